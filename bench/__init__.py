@@ -1,0 +1,1 @@
+"""The benchmark suite. Its public surface is the command line; every module here is private."""

@@ -1,0 +1,1 @@
+"""Prompt sets: the shipped ones, the synthetic ones and the files that users bring."""
