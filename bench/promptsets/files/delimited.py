@@ -12,6 +12,7 @@ from bench.promptsets.files.tables import HEADER_ROWS, Header, Row, find_header,
 
 _DELIMITERS = {",": "CSV", "\t": "TSV", ";": "CSV with semicolons", "|": "CSV with bars"}
 _NO_DELIMITER = "\uffff"  # a noncharacter, so no text holds it
+_FENCE = "```"
 _HEAD_LINES = 500  # enough for HEADER_ROWS and a first record of many lines
 
 
@@ -26,6 +27,9 @@ def delimited_records(path: Path, field: str | None, reading: Reading) -> Iterat
     # Indentation belongs to a prompt, unless the header shows that a space follows every delimiter.
     padded = len(names.cells) > 1 and all(cell.startswith(" ") for cell in names.cells[1:])
     rows = _rows(chain(head, lines), delimiter, header.position, padded)
+    if head[0].startswith(_FENCE):
+        # Pasted from a chat. The opening fence passes for a title, but the closing one would be a prompt.
+        rows = (row for row in rows if row.where == "line 1" or row.cells != [_FENCE])
     yield from table_records(_no_wider(rows, header, len(names.cells)), header, field, reading)
 
 

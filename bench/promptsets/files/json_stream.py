@@ -12,6 +12,7 @@ from bench.promptsets.files.reading import MAX_DEPTH, MAX_RECORD_CHARS, BadInput
 
 _DECODER = json.JSONDecoder()
 _SPACE = re.compile(r"[ \t\n\ufeff]*")  # joining files with `cat` leaves byte-order marks between records
+_STRAYS = {"`": "a Markdown code fence", "/": "comments", "#": "comments"}
 _TOKEN_CHARS = 16  # an error this near the window's end may be only a literal or an escape cut in two
 
 
@@ -46,7 +47,8 @@ class JsonStream:
             raise _invalid(f"expected {character!r}, found {found}", self.where)
 
     def record(self) -> Record:
-        self.peek()
+        if stray := _STRAYS.get(self.peek()):
+            raise BadInput(f"JSON does not allow {stray}. Remove the line.", self.where)
         value, end = self._decode()
         if end - self._at > MAX_RECORD_CHARS:
             raise TooLarge(self.where)

@@ -30,6 +30,7 @@ _FOREIGN = {
 # Tabs, line ends, form feeds and terminal colours all turn up in honest text.
 _CONTROL = re.compile(r"[\x01-\x08\x0e-\x1a\x1c-\x1f]")
 _BINARY = "this is binary data, not text. Give JSON, JSON Lines, CSV, TSV, xlsx, Parquet or text."
+_NUL = "there is a NUL byte, so this is binary data or damaged text. Remove it, or give a text file."
 
 
 class NotText(BadInput):
@@ -72,7 +73,8 @@ def text_chunks(path: Path, reading: Reading) -> Iterator[str]:
             raise _undecodable(error, chunk, line) from error
         text = newlines.decode(text, final=not chunk)
         if "\0" in text:
-            raise NotText(_BINARY, f"line {line + text.count(chr(10), 0, text.index(chr(0)))}")
+            line += text.count("\n", 0, text.index("\0"))
+            raise NotText(_NUL, f"line {line}")
         if index == 0 and len(_CONTROL.findall(text)) > 2 + len(text) / 50:
             raise NotText(_BINARY)
         line += text.count("\n")

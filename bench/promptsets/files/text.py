@@ -22,7 +22,8 @@ def text_records(path: Path, split: Split, reading: Reading) -> Iterator[Record]
             _joined(run) for filled, run in groupby(lines, lambda pair: bool(pair[1].strip())) if filled
         )
     else:
-        yield from (Record(f"line {number}", line) for number, line in lines if line.strip())
+        # Nobody sees a space at the end of a line, and it would become a token of its own.
+        yield from (Record(f"line {number}", line.rstrip()) for number, line in lines if line.strip())
 
 
 def _joined(lines: Iterator[tuple[int, str]]) -> Record:
