@@ -1,0 +1,24 @@
+import pytest
+
+from bench.promptsets.files import ReadOptions, read_prompts
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write
+
+
+@pytest.fixture
+def read(write):
+    return lambda name, content, **options: read_prompts(write(name, content), ReadOptions(**options))
+
+
+@pytest.fixture
+def texts(read):
+    return lambda name, content, **options: [prompt.text for prompt in read(name, content, **options).prompts]
