@@ -1,0 +1,116 @@
+"""A generation in progress: what every strategy reads and advances. The stop rules live here."""
+
+from array import array
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from time import perf_counter
+from typing import NamedTuple
+
+from decoder.models.base import Cache, Model, Rows
+from decoder.sampling.base import History, Row, Sampler
+
+
+@dataclass
+class Stats:
+    """Where a generation's time went. Steps and the sampler overlap under `Optimistic`.
+
+    `steps` counts the target model's steps after the prefill, wasted ones included. `step_seconds` includes
+    a draft model's.
+    """
+
+    prefill_seconds: float = 0.0
+    decode_seconds: float = 0.0
+    step_seconds: float = 0.0
+    sampler_seconds: float = 0.0
+    steps: int = 0
+    guesses: int = 0
+    hits: int = 0
+    drafted: int = 0
+    accepted: int = 0
+
+
+class Verification(NamedTuple):
+    """One step of a drafting strategy, `position` tokens into the answer."""
+
+    position: int
+    drafted: int
+    accepted: int
+
+
+class Prefill:
+    """A prompt run through a model once, from which any number of generations can start."""
+
+    def __init__(self, model: Model, prompt: Sequence[int], length: int, shared: bool = False) -> None:
+        self.model, self.prompt, self.length, self._shared = model, prompt, length, shared
+        self._cache = model._new_cache()
+        self._cache.reserve(length)
+        self.row: Row = self._cache.step(prompt, 0)[0].copy()
+        self._others: dict[Model, Prefill] = {}
+
+    def cache(self) -> Cache:
+        return self._cache.fork() if self._shared else self._cache
+
+    def through(self, model: Model, prompt: Sequence[int]) -> "Prefill":
+        """The same start for a draft model."""
+        if model not in self._others:
+            self._others[model] = Prefill(model, prompt, min(self.length, model.context_length or self.length), self._shared)
+        return self._others[model]
+
+
+def stop_reason(tokens: Sequence[int], new_tokens_left: int, eos: Collection[int], model: Model) -> str | None:
+    if tokens[-1] in eos:
+        return "eos"
+    if new_tokens_left <= 0:
+        return "max_new_tokens"
+    return "context_length" if len(tokens) == model.context_length else None
+
+
+class State:
+    def __init__(self, prefill: Prefill, sampler: Sampler, max_new_tokens: int, eos: Collection[int]) -> None:
+        self.prefill, self.model, self.cache = prefill, prefill.model, prefill.cache()
+        self.sampler, self.sampling, self.eos = sampler, sampler._sampling, eos
+        self.tokens = array("q", prefill.prompt)
+        self.prompt_length = len(self.tokens)
+        self.history = History(self.tokens, self.prompt_length)
+        self._end = self.prompt_length + max_new_tokens
+        # The logits of the next token, if they are known. The cache holds every token but the last, at least.
+        self.row: Row | None = prefill.row
+        self.stats = Stats()
+        self.verifications: list[Verification] = []
+        self.stop_reason = stop_reason(self.tokens, max_new_tokens, eos, self.model)
+
+    @property
+    def new_tokens(self) -> int:
+        return len(self.tokens) - self.prompt_length
+
+    @property
+    def room(self) -> int:
+        """How many more tokens there can be."""
+        return min(self._end, self.model.context_length or self._end) - len(self.tokens)
+
+    def step(self, draft: Sequence[int] = ()) -> Rows:
+        """Logits after the last token, and after each token of `draft`."""
+        started = perf_counter()
+        rows = self.cache.step([self.tokens[-1], *draft], len(self.tokens) - 1, 1 + len(draft))
+        self.stats.step_seconds += perf_counter() - started
+        self.stats.steps += 1
+        return rows
+
+    def next_row(self) -> Row:
+        if self.row is None:
+            self.row = self.step()[0]
+        return self.row
+
+    def sample(self, row: Row) -> int:
+        started = perf_counter()
+        token = self.sampler._draw(row, self.new_tokens, self.history)
+        self.stats.sampler_seconds += perf_counter() - started
+        return token
+
+    def emit(self, token: int) -> None:
+        self.tokens.append(token)
+        self.row = None
+        self.stop_reason = stop_reason(self.tokens, self._end - len(self.tokens), self.eos, self.model)
+
+    def plain_token(self) -> None:
+        self.emit(self.sample(self.next_row()))

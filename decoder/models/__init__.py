@@ -1,0 +1,57 @@
+"""The model protocol, two models for tests and plug-ins, and the backends."""
+
+import os
+import warnings
+
+from decoder._checks import one_of, refuse, whole_number
+from decoder._cores import default_threads
+from decoder.models.base import Model
+
+BACKENDS = ("auto", "native", "transformers")
+DTYPES = ("float32", "float16", "bfloat16")
+_MAX_THREADS = 1024
+
+
+def load(
+    model: str | os.PathLike[str],
+    backend: str = "auto",
+    threads: int | None = None,
+    device: str = "cpu",
+    dtype: object = None,
+    context_length: int | None = None,
+    revision: str | None = None,
+) -> Model:
+    """Load a hub id or a folder. A checkpoint's own code is never run.
+
+    "auto" is `native` on a CPU. Where `native` lacks a feature of the checkpoint, it warns and uses `transformers`.
+    """
+    if not isinstance(model, str | os.PathLike) or not os.fspath(model):
+        refuse("model", model, "a hub id or the path of a folder")
+    one_of("backend", backend, BACKENDS)
+    threads = default_threads() if threads is None else whole_number("threads", threads, 1, _MAX_THREADS)
+    dtype = None if dtype is None else one_of("dtype", str(dtype).removeprefix("torch."), DTYPES)
+    context_length = None if context_length is None else whole_number("context_length", context_length, 2)
+    device = str(device)
+    if backend == "native" and device != "cpu":
+        refuse("device", device, "'cpu' for backend 'native'")
+
+    # Imported here because transformers takes seconds, which table and function models needn't pay.
+    from decoder.models import transformers
+    from decoder.models.checkpoint import open_checkpoint
+
+    transformers.check_device(device)
+    checkpoint = open_checkpoint(os.fspath(model), revision)
+    if context_length and context_length > (checkpoint.longest_context or context_length):
+        refuse("context_length", context_length, f"at most the model's {checkpoint.longest_context}")
+    if backend != "transformers" and device == "cpu":
+        from decoder.models.native.architecture import UnsupportedError
+        from decoder.models.native.model import load_native
+
+        try:
+            return load_native(checkpoint, threads, dtype, context_length)
+        except UnsupportedError as error:
+            reason = f"backend 'native' can't run {checkpoint.name}: {error}"
+            if backend == "native":
+                raise ValueError(f"{reason}; use backend 'transformers'") from None
+            warnings.warn(f"{reason}; using 'transformers', which is slower", stacklevel=2)
+    return transformers.TransformersModel(checkpoint, threads, device, dtype, context_length)

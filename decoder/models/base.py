@@ -1,0 +1,142 @@
+"""What strategies need of a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from threading import Event
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from decoder._checks import refuse, token_ids
+
+Rows = NDArray[np.float32]
+Conversation = Sequence[Mapping[str, str]]
+
+
+class StepCancelled(Exception):
+    """Raised inside a step that has seen its cache's `cancelled` event."""
+
+
+class Tokenizer(Protocol):
+    def encode(self, text: str) -> list[int]: ...
+    def encode_chat(self, messages: Conversation) -> list[int]: ...
+    def decode(self, ids: list[int], special: bool) -> str: ...
+    @property
+    def pieces(self) -> Sequence[str]: ...
+    @property
+    def special_ids(self) -> frozenset[int]: ...
+    @property
+    def has_chat_template(self) -> bool: ...
+
+
+class Cache(ABC):
+    """One generation's state, written by position: to roll back, step again from an earlier one."""
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads  # for a step
+        self.cancelled = Event()
+        self._second_thread: ThreadPoolExecutor | None = None
+
+    @abstractmethod
+    def step(self, tokens: Sequence[int], position: int, rows: int = 1) -> Rows:
+        """Logits after each of the last `rows` of `tokens`. They stay valid during the next step, but no longer."""
+
+    @abstractmethod
+    def fork(self) -> "Cache":
+        """An independent copy."""
+
+    def reserve(self, length: int) -> None:  # noqa: B027
+        """A hint of the length to come, so that growing doesn't land on a step's clock."""
+
+    def step_beside(
+        self, sample: Callable[[], int], guess: int, position: int, cancel: bool
+    ) -> tuple[int, Rows | None]:
+        """Step on `guess` while `sample` runs here on one of the threads. Nothing is in flight afterwards.
+
+        Returns the sampled token, and the step's logits if it is the guess.
+        """
+        if self._second_thread is None:
+            self._second_thread = ThreadPoolExecutor(1, "decoder-step")
+        threads = self.threads
+        try:
+            self.threads = threads - 1
+            self.cancelled.clear()
+            step = self._second_thread.submit(self.step, [guess], position)
+            token = sample()
+            if cancel and token != guess:
+                self.cancelled.set()
+            wait([step])
+        except BaseException:
+            self.cancelled.set()
+            self.close()
+            raise
+        finally:
+            self.threads = threads
+            self.cancelled.clear()
+        try:
+            rows = step.result()
+        except StepCancelled:
+            return token, None
+        return token, rows if token == guess else None
+
+    def close(self) -> None:
+        if self._second_thread is not None:
+            self._second_thread.shutdown()
+            self._second_thread = None
+
+
+class Model(ABC):
+    """Weights that any number of generations can share.
+
+    `vocab_size` and `context_length` are None where unknown or unbounded. `eos` holds the end tokens.
+    `threads` is all the cores that a generation may use, the sampler's included.
+    """
+
+    backend: str
+    vocab_size: int | None
+    context_length: int | None
+    eos: tuple[int, ...]
+    threads: int
+
+    _tokenizer: Tokenizer | None = None
+    _cancels = False  # whether a step in flight can be stopped
+    _no_rollback: str | None = None  # why its cache can't roll back, if it can't
+    _same_logits_at_any_width = True
+    _same_logits_on_any_threads = True
+    _facts: Mapping[str, Any] = {}  # what a benchmark records of it
+    _generation_config: Mapping[str, Any] = {}
+
+    @abstractmethod
+    def _new_cache(self) -> Cache: ...
+
+    def _with_head_sizes(self, sizes: Sequence[int]) -> "list[Model]":
+        """This model's body under output heads of these sizes, for timing. Empty if the backend can't."""
+        return []
+
+    def _require_tokenizer(self) -> Tokenizer:
+        if self._tokenizer is None:
+            raise ValueError(f"this {self.backend} model has no tokenizer: work with token ids")
+        return self._tokenizer
+
+    def encode(self, text: str | Conversation, chat: bool = False) -> list[int]:
+        """Token ids of raw text. With `chat`, of one user turn or a list of `role` and `content` messages."""
+        tokenizer = self._require_tokenizer()
+        if isinstance(text, str):
+            return tokenizer.encode_chat([{"role": "user", "content": text}]) if chat else tokenizer.encode(text)
+        is_list = isinstance(text, Sequence) and len(text) > 0
+        if not (chat and is_list and all(isinstance(turn, Mapping) and {"role", "content"} <= set(turn) for turn in text)):
+            refuse("text", text, "a string or, with chat=True, a list of messages with 'role' and 'content'")
+        return tokenizer.encode_chat(text)
+
+    def decode(self, ids: Any, *, special: bool = True) -> str:
+        """The text of `ids`, without markers such as the end token if `special` is false."""
+        return self._require_tokenizer().decode(token_ids("ids", ids, self.vocab_size), special)
+
+
+def end_tokens(eos: Any, vocab_size: int | None) -> tuple[int, ...]:
+    """One id or several, as a tuple."""
+    ids = sorted(eos) if isinstance(eos, set | frozenset) else eos
+    is_several = isinstance(ids, list | tuple | range) or getattr(ids, "ndim", 0) > 0
+    return tuple(token_ids("eos", ids if is_several else [ids], vocab_size))

@@ -1,0 +1,38 @@
+"""A model that is a table, small enough to check by hand."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from decoder._checks import as_array
+from decoder._cores import usable_cores
+from decoder.models.base import Cache, Model, Rows
+
+
+class BigramModel(Model):
+    """Row i of the square `table` holds the logits of the token after i."""
+
+    backend = "bigram"
+
+    def __init__(self, table: Any) -> None:
+        array = as_array("table", table, "a square table of numbers, not ragged: every row of one length")
+        if array.ndim != 2 or array.size == 0 or array.shape[0] != array.shape[1]:
+            raise ValueError(f"table must be square, with a row and a column a token, not of shape {array.shape}")
+        self._table = np.array(array, np.float32, order="C")
+        self.vocab_size, self.context_length, self.eos, self.threads = len(array), None, (), usable_cores()
+
+    def _new_cache(self) -> Cache:
+        return _BigramCache(self._table, self.threads)
+
+
+class _BigramCache(Cache):
+    def __init__(self, table: Rows, threads: int) -> None:
+        super().__init__(threads)
+        self._table = table
+
+    def step(self, tokens: Sequence[int], position: int, rows: int = 1) -> Rows:
+        return self._table[list(tokens[-rows:])]
+
+    def fork(self) -> Cache:
+        return _BigramCache(self._table, self.threads)

@@ -1,0 +1,1 @@
+"""The `native` backend: a CPU engine written in numba."""

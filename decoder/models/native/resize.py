@@ -1,0 +1,39 @@
+"""Cut or widen the output head, so that a step and a sampler can be timed at another vocabulary."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from decoder._jit.memory import aligned_zeros
+from decoder.models.native.panels import CHUNK, PANEL, narrow, pack, round_up, unpack, widen
+from decoder.models.native.weights import Matrix, Weights
+
+_BATCH_ROWS = 2048
+_MIXED_ROWS = 2
+# Added rows score this much lower, so that even 200,000 of them hold a negligible share of the mass.
+_HANDICAP = 8.0
+
+
+def widened_head(head: Matrix, real_rows: int, rows: int) -> Matrix:
+    """`head` followed by rows that score like its tail: each is the mean of two rare tokens' rows.
+
+    Copies would tie, and a sort's cost depends on its data.
+    """
+    rows, columns = round_up(max(rows, real_rows), CHUNK), head.panels.shape[1]
+    panels = aligned_zeros(rows * columns, head.panels.dtype).reshape(rows // PANEL, columns, PANEL)
+    panels[: len(head.panels)] = head.panels
+    random = np.random.default_rng(0)
+    for first in range(real_rows, rows, _BATCH_ROWS):
+        places = np.arange(first, min(rows, first + _BATCH_ROWS))
+        sources = random.integers(real_rows // 2, real_rows, (_MIXED_ROWS, len(places)))  # high ids are rare
+        mixed = np.mean([widen(unpack(head.panels, head.kind, ids), head.kind) for ids in sources], axis=0)
+        pack(narrow(np.ascontiguousarray(mixed), head.kind), places, head.kind, panels)
+    return Matrix(panels, head.kind, np.where(np.arange(rows) < real_rows, 0, -_HANDICAP).astype(np.float32))
+
+
+def with_head(weights: Weights, head: Matrix, rows: int) -> Weights:
+    """`weights` under the first `rows` rows of `head`, sharing their memory."""
+    head = replace(head, panels=head.panels[: round_up(rows, CHUNK) // PANEL])
+    phases = weights.phases.copy()
+    head.describe(phases[-1])
+    return replace(weights, phases=phases, head=head)

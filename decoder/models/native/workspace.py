@@ -1,0 +1,79 @@
+"""The buffers that a pass works in, and the job record that points at them."""
+
+from typing import Any
+
+import numpy as np
+
+from decoder._jit.memory import aligned_zeros
+from decoder.models.native import records
+from decoder.models.native.architecture import Architecture
+from decoder.models.native.attention import PART_EXTRA, SPAN
+from decoder.models.native.panels import CHUNK, round_up
+from decoder.models.native.scheduler import LINE
+from decoder.models.native.weights import Weights
+
+# A pass's inputs should stay in the cache while the weights stream past them.
+MAX_PASS_TOKENS = 96
+# Attention leaves a part for each token and span. At long contexts, passes shrink to stay within this.
+_TOKEN_SPANS = 4096
+
+
+def _stride(floats: int) -> int:
+    """Whole chunks and one more cache line: rows a power of two apart would evict each other."""
+    return round_up(floats, CHUNK) + 16
+
+
+class Workspace:
+    """One a model. The pool's lock keeps it to one pass at a time."""
+
+    def __init__(self, shape: Architecture, weights: Weights, threads: int, context_length: int) -> None:
+        width, tokens = round_up(shape.head_size, CHUNK), MAX_PASS_TOKENS
+        self._token_spans = max(_TOKEN_SPANS, context_length // SPAN + 2)
+        self.span_floats = len(shape.windows) * shape.kv_heads * 2 * SPAN * width
+        self.token_ids = np.zeros(tokens, np.int64)
+        residual_stride, expanded_stride = _stride(shape.hidden), _stride(shape.intermediate)
+        input_stride = _stride(max(shape.hidden, shape.heads * width))
+        input_floats = tokens * input_stride
+        scratch_floats = input_floats + tokens * max(width, shape.heads // shape.kv_heads * SPAN)
+        self._buffers: dict[str, Any] = {
+            "phases": weights.phases,
+            "embedding": weights.embedding.panels,
+            "frequencies": shape.frequencies,
+            "token_ids": self.token_ids,
+            "angles": aligned_zeros(tokens * 2 * len(shape.frequencies), np.float32),
+            "residual": aligned_zeros(tokens * residual_stride, np.float32),
+            "queries": aligned_zeros(tokens * shape.heads * width, np.float32),
+            "parts": aligned_zeros(self._token_spans * shape.heads * (width + PART_EXTRA), np.float32),
+            "expanded": aligned_zeros(tokens * expanded_stride, np.float32),
+            "counters": aligned_zeros(len(weights.phases) * (threads + 1) * LINE, np.int64),
+            "inputs": aligned_zeros(threads * scratch_floats, np.float32),
+        }
+        fields = {name: buffer.ctypes.data for name, buffer in self._buffers.items()} | {
+            "phase_count": len(weights.phases),
+            "layers": len(shape.windows),
+            "hidden": shape.hidden,
+            "heads": shape.heads,
+            "kv_heads": shape.kv_heads,
+            "head_size": shape.head_size,
+            "head_width": width,
+            "embedding_kind": weights.embedding.kind,
+            "embedding_rows": shape.vocab_size,
+            "frequency_count": len(shape.frequencies),
+            "epsilon": shape.epsilon,
+            "rotary_scale": shape.rotary_scale,
+            "residual_stride": residual_stride,
+            "expanded_stride": expanded_stride,
+            "input_stride": input_stride,
+            "outputs": self._buffers["inputs"][input_floats:].ctypes.data,
+            "scratch_bytes": 4 * scratch_floats,
+        }
+        self._job = np.zeros(1, records.JOB)
+        for name, value in fields.items():
+            self._job[name] = value
+        self.job_address = self._job.ctypes.data
+        # The job's last fields as one array, since setting them by name would cost a microsecond each.
+        self.this_pass = self._job.view(np.int64)[-len(records.PASS_FIELDS) :]
+
+    def pass_tokens(self, end: int) -> int:
+        """How many tokens a pass may take, in a step that reaches the position `end`."""
+        return min(MAX_PASS_TOKENS, self._token_spans // -(-end // SPAN))

@@ -1,0 +1,113 @@
+"""The `transformers` backend: any causal language model with a cache, on any torch device."""
+
+import copy
+import inspect
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+
+from decoder._cores import torch_threads
+from decoder.models.base import Cache, Model, Rows, StepCancelled
+from decoder.models.checkpoint import Checkpoint
+
+# Exact types: subclasses hold further state, and some of them claim to crop but roll back wrongly.
+_PLAIN_LAYERS = (transformers.cache_utils.DynamicLayer, transformers.cache_utils.DynamicSlidingWindowLayer)
+
+_this_thread = threading.local()
+
+
+def check_device(device: str) -> None:
+    try:
+        torch.zeros(1, device=device).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).partition("\n")[0]
+        raise ValueError(f"device {device!r} can't be used here ({cause}): try 'cpu'") from error
+
+
+def _stop_if_cancelled(*_: Any) -> None:
+    cancelled = getattr(_this_thread, "cancelled", None)
+    if cancelled is not None and cancelled.is_set():
+        raise StepCancelled
+
+
+def _load_network(checkpoint: Checkpoint, dtype: str | None) -> Any:
+    if type(checkpoint.config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        raise ValueError(f"model {checkpoint.name!r} is a {checkpoint.config.model_type}, not a causal language model")
+    try:
+        network, report = transformers.AutoModelForCausalLM.from_pretrained(
+            checkpoint.folder, dtype=dtype or "auto", trust_remote_code=False, output_loading_info=True
+        )
+    except (OSError, RuntimeError, ImportError, SafetensorError) as error:
+        raise ValueError(f"model {checkpoint.name!r} can't be loaded by transformers: {error}") from error
+    if report["missing_keys"]:  # transformers would fill them with random numbers
+        raise ValueError(f"model {checkpoint.name!r} lacks the weights {sorted(report['missing_keys'])[0]}")
+    return network
+
+
+class TransformersModel(Model):
+    backend = "transformers"
+    _same_logits_at_any_width = _same_logits_on_any_threads = False
+
+    def __init__(
+        self, checkpoint: Checkpoint, threads: int, device: str, dtype: str | None, context_length: int | None
+    ) -> None:
+        self._network = network = _load_network(checkpoint, dtype).to(device).eval()
+        self.threads = threads
+        checkpoint.describe(
+            self,
+            context_length,
+            dtype=str(network.dtype).removeprefix("torch."),
+            device=device,
+            weight_bytes=sum(weight.numel() * weight.element_size() for weight in network.parameters()),
+        )
+        parameters = inspect.signature(network.forward).parameters
+        self._cache_argument = next(filter(parameters.__contains__, ("cache", "past_key_values", "cache_params")), "")
+        self._keeps_some_logits = "logits_to_keep" in parameters
+        probe = self._forward([0], None, 1)[1] if self._cache_argument else None
+        if probe is None:
+            raise ValueError(f"model {checkpoint.name!r} keeps no key-value cache, which decoding needs")
+        layers = {type(layer) for layer in getattr(probe, "layers", ())}
+        if type(probe) is not transformers.DynamicCache or not layers <= set(_PLAIN_LAYERS):
+            self._no_rollback = "its cache holds recurrent or compressed state"
+        # Kernels that a GPU has already queued can't be called back.
+        self._cancels = network.device.type == "cpu"
+        for stack in network.modules():
+            for layer in stack if isinstance(stack, torch.nn.ModuleList) else ():
+                layer.register_forward_pre_hook(_stop_if_cancelled)
+
+    def _forward(self, tokens: Sequence[int], state: Any, rows: int) -> tuple[Rows, Any]:
+        options = {self._cache_argument: state} | ({"logits_to_keep": rows} if self._keeps_some_logits else {})
+        with torch.inference_mode():
+            ids = torch.tensor([list(tokens)], device=self._network.device)
+            out = self._network(input_ids=ids, use_cache=True, **options)
+            # The copy to the host waits for the device, so a clock read after a step is true.
+            logits = out.logits[0, -rows:].float().cpu().contiguous().numpy()
+        return logits, getattr(out, self._cache_argument, None)
+
+    def _new_cache(self) -> Cache:
+        # Built without the config, every layer keeps its whole past, so a sliding window rolls back too.
+        # The attention mask still applies the window.
+        return _TransformersCache(self, None if self._no_rollback else transformers.DynamicCache())
+
+
+class _TransformersCache(Cache):
+    def __init__(self, model: TransformersModel, state: Any) -> None:
+        super().__init__(model.threads)
+        self._model, self._state = model, state
+
+    def step(self, tokens: Sequence[int], position: int, rows: int = 1) -> Rows:
+        if not self._model._no_rollback:
+            for layer in self._state.layers:  # one by one, since a cancelled step leaves them uneven
+                layer.crop(min(0, position - layer.get_seq_length()))
+        _this_thread.cancelled = self.cancelled
+        with torch_threads(self.threads):
+            logits, self._state = self._model._forward(tokens, self._state, rows)
+        return logits
+
+    def fork(self) -> Cache:
+        with torch.inference_mode():
+            return _TransformersCache(self._model, copy.deepcopy(self._state))

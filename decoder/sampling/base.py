@@ -1,0 +1,65 @@
+"""What every sampler offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from decoder._checks import logits_row, token_ids, whole_number
+from decoder.sampling.penalties import Penalties
+from decoder.sampling.settings import Sampling, has_penalties
+
+Row = NDArray[np.float32]
+
+
+class History(NamedTuple):
+    """The sequence so far. Presence and frequency penalties skip its first `prompt_length` tokens."""
+
+    tokens: Sequence[int] = ()
+    prompt_length: int = 0
+
+
+def checked_history(tokens: Any, prompt_length: int, vocab_size: int) -> History:
+    if isinstance(tokens, tuple) and not tokens and not prompt_length:
+        return History()
+    ids = token_ids("history", tokens, vocab_size)
+    return History(ids, whole_number("prompt_length", prompt_length, 0, len(ids)))
+
+
+def refuse_row(row: Row) -> NoReturn:
+    for fault, where in (("NaN", np.isnan(row)), ("+inf", np.isposinf(row))):
+        if where.any():
+            raise ValueError(f"logits has {fault} at id {where.argmax()}: each must be a finite float32 or -inf")
+    raise ValueError("logits are all -inf, so there is no valid token: at least one must be finite")
+
+
+class Sampler(ABC):
+    """Calling it is public. The underscored methods are for strategies, and take a writable float32 row."""
+
+    def __init__(self, sampling: Sampling) -> None:
+        self._sampling = sampling
+        self._penalties = Penalties(sampling) if has_penalties(sampling) else None
+
+    def __call__(self, logits: Any, step: int, history: Any = (), *, prompt_length: int = 0) -> int:
+        row = self._as_row(logits_row(logits))
+        return self._draw(row, whole_number("step", step, 0), checked_history(history, prompt_length, len(row)))
+
+    def _as_row(self, logits: NDArray[Any]) -> Row:
+        with np.errstate(over="ignore"):  # refused later, by name
+            return np.require(logits, np.float32, "CAW")
+
+    def _penalised(self, row: Row, history: History) -> Row:
+        return row if self._penalties is None else self._penalties.apply(row, *history)
+
+    def _guess(self, row: Row, history: History) -> int:
+        """The likeliest token. No filter or temperature changes which that is, but penalties do."""
+        return int(self._penalised(row, history).argmax())
+
+    @abstractmethod
+    def _draw(self, row: Row, step: int, history: History) -> int: ...
+
+    @abstractmethod
+    def _distribution(self, row: Row, history: History) -> Row:
+        """A new array of the probabilities that `_draw` follows, in id order."""

@@ -1,0 +1,118 @@
+"""From a row to the tokens that pass the filters.
+
+Each filter has a cheap floor that no survivor is below. Only logits above it are collected and ranked.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from decoder._jit import simd
+from decoder._jit.compile import kernel
+from decoder._jit.target import LANES
+from decoder.sampling.fused.blocks import BLOCK, Floats, gather, weigh_blocks, weight_of
+from decoder.sampling.fused.select import BUCKETS, find_edge, keep
+from decoder.sampling.settings import EDGE_TOLERANCE, Sampling, min_p_margin, temperatures
+
+
+class Rules(NamedTuple):
+    greedy: bool
+    filter_scale: np.float32  # log2(e) / temperature
+    draw_scale: np.float32
+    top_k: int
+    top_p: float
+    min_p_margin: float
+
+
+def rules_for(sampling: Sampling) -> Rules:
+    filtering, drawing = (np.float32(simd.LOG2_E / temperature) for temperature in temperatures(sampling))
+    return Rules(sampling.temperature == 0, filtering, drawing, sampling.top_k, sampling.top_p, min_p_margin(sampling))
+
+
+class Scratch(NamedTuple):
+    tail: Floats
+    peaks: Floats
+    masses: Floats
+    ids: NDArray[np.int32]
+    logits: Floats
+    weights: Floats
+    open_: NDArray[np.int32]
+    buckets: NDArray[np.float64]
+
+
+def scratch_for(vocab_size: int) -> Scratch:
+    blocks = -(-vocab_size // BLOCK)
+    tail, peaks, masses = (np.zeros(size, np.float32) for size in (BLOCK, blocks, blocks))
+    ids, logits, weights, open_ = (np.zeros(blocks * BLOCK, kind) for kind in ("i4", "f4", "f4", "i4"))
+    return Scratch(tail, peaks, masses, ids, logits, weights, open_, np.zeros(BUCKETS))
+
+
+@kernel
+def weigh(logits: Floats, count: int, top: float, scale: float, weights: Floats) -> float:
+    """Fill the first `count` weights and return their total. Both arrays are padded to whole vectors."""
+    for index in range(count, (count + LANES - 1) // LANES * LANES):
+        logits[index] = -np.inf
+    total = 0.0
+    for index in range(0, count, LANES):
+        values = weight_of(simd.load(logits, index), top, scale)
+        simd.store(weights, index, values)
+        total += simd.lane_sum(values)
+    return total
+
+
+@kernel
+def _kth_largest(logits: Floats, k: int, scratch: Scratch) -> tuple[float, int]:
+    for index in range(len(logits)):
+        scratch.weights[index] = 1.0
+    return find_edge(logits, scratch.weights, float(k), scratch.open_, scratch.buckets)
+
+
+@kernel
+def _top_k(row: Floats, k: int, floor: float, scratch: Scratch) -> int:
+    if k <= len(scratch.peaks):  # k blocks each hold a logit this high
+        floor = max(floor, _kth_largest(scratch.peaks, k, scratch)[0])
+    count = gather(row, scratch.tail, scratch.peaks, floor, scratch.ids, scratch.logits)
+    if count <= k:
+        return count
+    edge, ties = _kth_largest(scratch.logits[:count], k, scratch)
+    return keep(scratch.ids, scratch.logits[:count], edge, ties)
+
+
+@kernel
+def _gather_nucleus(row: Floats, top: float, rules: Rules, total: float, scratch: Scratch) -> int:
+    """Collect and weigh enough of the top tokens to reach top-p, or all that pass min-p."""
+    spare = (1 - rules.top_p + EDGE_TOLERANCE) * total
+    target, lowest = (rules.top_p - EDGE_TOLERANCE) * total, top - rules.min_p_margin
+    count = 0
+    # Tokens that each weigh under spare / V can't outweigh `spare` together, so the third floor holds on
+    # paper. Peaked rows need only the first. The last is for a floor that rounding has lifted.
+    for weight in (spare / 16, spare / 1024, spare / len(row) / 2, 0.0):
+        floor = max(top + math.log2(min(weight, 1.0)) / rules.filter_scale, lowest) if weight else lowest
+        count = gather(row, scratch.tail, scratch.peaks, floor, scratch.ids, scratch.logits)
+        if weigh(scratch.logits, count, top, rules.filter_scale, scratch.weights) >= target or floor == lowest:
+            break
+    return count
+
+
+@kernel
+def apply_filters(row: Floats, top: float, rules: Rules, scratch: Scratch) -> int:
+    """Put the survivors, in id order, at the front of `scratch.ids` and `scratch.logits`; return how many."""
+    lowest = top - rules.min_p_margin
+    uses_top_k = 0 < rules.top_k < len(row)
+    if rules.top_p == 1:
+        if uses_top_k:
+            return _top_k(row, rules.top_k, lowest, scratch)
+        return gather(row, scratch.tail, scratch.peaks, lowest, scratch.ids, scratch.logits)
+    if uses_top_k:
+        count = _top_k(row, rules.top_k, -np.inf, scratch)
+        total = weigh(scratch.logits, count, top, rules.filter_scale, scratch.weights)
+    else:
+        total = weigh_blocks(row, scratch.tail, scratch.peaks, top, rules.filter_scale, scratch.masses)
+        count = _gather_nucleus(row, top, rules, total, scratch)
+    target = (rules.top_p - EDGE_TOLERANCE) * total
+    edge, ties = find_edge(scratch.logits[:count], scratch.weights, target, scratch.open_, scratch.buckets)
+    if edge < lowest:
+        return keep(scratch.ids, scratch.logits[:count], lowest, count)
+    return keep(scratch.ids, scratch.logits[:count], np.float64(edge), ties)

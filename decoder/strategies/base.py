@@ -1,0 +1,27 @@
+"""What the decoding loop needs of a strategy."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from decoder._state import State
+from decoder.models.base import Model
+from decoder.sampling.base import Sampler
+
+# Emits at least one token, and leaves nothing in flight.
+Round = Callable[[], None]
+
+
+class Strategy(ABC):
+    """Settings only, so one strategy can serve many generations."""
+
+    def _check(self, model: Model, sampler: Sampler) -> None:  # noqa: B027
+        """Refuse, before any work, what can't be done exactly."""
+
+    @abstractmethod
+    def _start(self, state: State) -> Round: ...
+
+    def _require_rollback(self, model: Model, role: str = "model") -> None:
+        if model._no_rollback:
+            raise ValueError(
+                f"{type(self).__name__} must roll back the {role}, but {model._no_rollback}: use Plain()"
+            )

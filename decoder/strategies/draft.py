@@ -1,0 +1,164 @@
+"""A smaller model drafts."""
+
+from dataclasses import dataclass, replace
+from time import perf_counter
+
+import numpy as np
+
+from decoder._checks import refuse, whole_number
+from decoder._state import State
+from decoder.models.base import Model
+from decoder.sampling import make_sampler
+from decoder.sampling.base import History, Row, Sampler
+from decoder.strategies.base import Round, Strategy
+from decoder.strategies.costs import MAX_DRAFT, Rate, best_length, step_costs
+from decoder.strategies.verify import Draft, Drafter, draw_from
+
+_CONFIDENCE_BANDS = 5
+_LONGEST_REST = 64  # steps without a draft before one is tried again
+
+
+@dataclass(frozen=True)
+class DraftModel(Strategy):
+    """Samples from exactly the target's distribution. `length` is the draft's; None adapts it."""
+
+    draft_model: Model
+    length: int | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.draft_model, Model):
+            refuse("draft_model", self.draft_model, "a model from decoder.load, a BigramModel or a FunctionModel")
+        if self.length is not None:
+            whole_number("length", self.length, 1)
+
+    def _check(self, model: Model, sampler: Sampler) -> None:
+        self._require_rollback(model)
+        self._require_rollback(self.draft_model, "draft model")
+        ours, theirs = model._tokenizer, self.draft_model._tokenizer
+        if ours is not None and theirs is not None and ours.pieces != theirs.pieces:
+            # One may merely have added tokens at the end.
+            for token, (piece, drafted) in enumerate(zip(ours.pieces, theirs.pieces, strict=False)):
+                if piece != drafted:
+                    raise ValueError(
+                        f"draft_model must share the model's tokenizer, but id {token} is {piece!r} "
+                        f"in the model and {drafted!r} in the draft"
+                    )
+
+    def _start(self, state: State) -> Round:
+        if len(state.tokens) >= (self.draft_model.context_length or np.inf):
+            return state.plain_token
+        return _ModelDrafter(state, self.draft_model, self.length).round
+
+
+class _AdaptiveLength:
+    """Drafts on while the next token is expected to add more than it costs.
+
+    The draft's own confidence in a token tells how likely it is to be accepted. That decides only whether
+    to draft another, never whether to keep this one, so the output's distribution is untouched.
+    """
+
+    def __init__(self) -> None:
+        self._overall = Rate(0.7, weight=6.0)
+        self._by_confidence = [Rate(0.4 + 0.55 * band / (_CONFIDENCE_BANDS - 1)) for band in range(_CONFIDENCE_BANDS)]
+        self._bands: list[int] = []
+        self._rest, self._rested = 2, 0
+        self._speedup = self._reached = 1.0
+
+    def begins(self, costs: list[float], draft_cost: float) -> bool:
+        self._bands, self._reached = [], 1.0
+        length, self._speedup = best_length([self._overall.value] * MAX_DRAFT, costs, draft_cost)
+        if length:
+            self._rest, self._rested = 2, 0
+            return True
+        # Drafting doesn't pay. Try it again after ever longer rests, or it could never recover.
+        self._rested += 1
+        if self._rested < self._rest * max(1.0, draft_cost):
+            return False
+        self._rest, self._rested = min(2 * self._rest, _LONGEST_REST), 0
+        return True
+
+    def goes_on(self, confidence: float, costs: list[float], draft_cost: float) -> bool:
+        self._bands.append(min(int(confidence * _CONFIDENCE_BANDS), _CONFIDENCE_BANDS - 1))
+        self._reached *= self._by_confidence[self._bands[-1]].value
+        drafted, gain, reached = len(self._bands), 0.0, self._reached
+        for more in range(1, min(3, MAX_DRAFT - drafted) + 1):  # costs rise unevenly, so look a little ahead
+            reached *= self._overall.value
+            gain += reached
+            if gain > self._speedup * (more * draft_cost + costs[drafted + more] - costs[drafted]):
+                return True
+        return False
+
+    def learn(self, accepted: int) -> None:
+        probing = self._speedup == 1
+        for index, band in enumerate(self._bands[: accepted + 1]):
+            self._by_confidence[band].add(index < accepted)
+            for _ in range(4 if probing else 1):  # a probe speaks for the rest before it
+                self._overall.add(index < accepted)
+        self._bands = []
+
+
+class _ModelDrafter(Drafter):
+    def __init__(self, state: State, model: Model, length: int | None) -> None:
+        super().__init__(state)
+        self._model, self._length, self._policy = model, length, _AdaptiveLength()
+        if model.vocab_size is None:  # a function's is known only once it has been called
+            model._new_cache().step([0], 0)
+        self._cache = state.prefill.through(model, self._readable(list(state.tokens))).cache()
+        self._cache.threads = min(model.threads, state.cache.threads)
+        self._cached = len(state.tokens)  # how much of the sequence its cache holds
+        self._own_costs = step_costs(model, self._cache.threads)
+        self._greedy = state.sampling.temperature == 0
+        # A greedy distribution is all on one token, so confidence is read at temperature 1.
+        self._confidence = make_sampler("fused", replace(state.sampling, temperature=1.0, top_k=8, top_p=1.0, min_p=0))
+
+    def _readable(self, tokens: list[int]) -> list[int]:
+        """An id that only the target has gets a stand-in. That can spoil a draft, but never the output."""
+        size = self._model.vocab_size or np.inf
+        return [token if token < size else 0 for token in tokens]
+
+    def _next_row(self, tokens: list[int]) -> Row:
+        """The draft's logits after `tokens`, cut or padded to the target's vocabulary."""
+        started = perf_counter()
+        row: Row = self._cache.step(self._readable(tokens), self._cached)[0]
+        self._cached += len(tokens)
+        seconds = perf_counter() - started
+        self._own_costs.record(len(tokens), seconds)
+        self.state.stats.step_seconds += seconds
+        size = len(self.state.prefill.row)
+        return row[:size] if len(row) >= size else np.pad(row, (0, size - len(row)), constant_values=-np.inf)
+
+    def _add_token(self, draft: Draft, row: Row) -> float:
+        """Draft one token, and return the draft's confidence in it."""
+        state, started = self.state, perf_counter()
+        history = History(state.tokens[:], state.prompt_length)
+        history.tokens.extend(draft.tokens)  # type: ignore[attr-defined]
+        if self._greedy:
+            distribution = self._confidence._distribution(row, history)
+            draft.tokens.append(state.sampler._guess(row, history))
+        else:
+            distribution = state.sampler._distribution(row, history)
+            draft.tokens.append(draw_from(distribution, self.noise))
+            draft.distributions.append(distribution)
+        state.stats.sampler_seconds += perf_counter() - started
+        return float(distribution[draft.tokens[-1]])
+
+    def propose(self, most: int) -> Draft:
+        state, draft, costs = self.state, Draft(), self.costs
+        if self._model.context_length:
+            most = min(most, self._model.context_length - len(state.tokens) + 1)
+        draft_cost = self._own_costs.seconds / costs.seconds if costs.seconds else 0.0
+        if not self._length and (costs.needs_single_step or not self._policy.begins(costs.relative, draft_cost)):
+            return draft
+        unseen = list(state.tokens[self._cached :])
+        while len(draft.tokens) < min(most, self._length or MAX_DRAFT):
+            confidence = self._add_token(draft, self._next_row(unseen))
+            unseen = draft.tokens[-1:]
+            goes_on = self._length or self._policy.goes_on(confidence, costs.relative, draft_cost)
+            if not goes_on or unseen[0] in state.eos:
+                break
+        return draft
+
+    def learn(self, draft: Draft, accepted: int) -> None:
+        # Its cache agrees with the sequence up to the first rejection, and never holds the last token.
+        self._cached = min(self._cached, len(self.state.tokens) - 1)
+        self._policy.learn(accepted)
