@@ -73,7 +73,9 @@ class Generation:
         """Prefill, or begin from a shared prefill of the same prompt."""
         started = perf_counter()
         if prefill is None:
-            prefill = Prefill(self._model, self._prompt, _planned_length(self._model, self._prompt, self._max_new_tokens))
+            prefill = Prefill(
+                self._model, self._prompt, _planned_length(self._model, self._prompt, self._max_new_tokens)
+            )
         self._state = state = State(prefill, self._sampler, self._max_new_tokens, self._eos)
         state.cache.threads = threads or self._model.threads
         self._round = self._strategy._start(state)

@@ -53,7 +53,9 @@ class Prefill:
     def through(self, model: Model, prompt: Sequence[int]) -> "Prefill":
         """The same start for a draft model."""
         if model not in self._others:
-            self._others[model] = Prefill(model, prompt, min(self.length, model.context_length or self.length), self._shared)
+            self._others[model] = Prefill(
+                model, prompt, min(self.length, model.context_length or self.length), self._shared
+            )
         return self._others[model]
 
 

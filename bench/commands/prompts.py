@@ -6,19 +6,17 @@ No model is loaded, so this is the quick way to check a file before a long run.
 import argparse
 import json
 import sys
-import unicodedata
 from dataclasses import asdict
 from pathlib import Path
 from typing import get_args
 
+from bench.printable import printable
 from bench.promptsets.files import PromptFile, ReadOptions, preview_prompts, read_prompts
 from bench.promptsets.files.options import Split
 from bench.promptsets.prompt import Prompt
 
 SHOWN_PROMPTS = 5
 SHOWN_CHARS = 160
-# Controls, direction overrides, stray surrogates and line separators: all can rewrite or break a line.
-_UNSAFE_CATEGORIES = ("Cc", "Cf", "Cs", "Zl", "Zp")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,12 +36,8 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
         help="what one prompt is in plain text (default: a line; in a folder, a file)",
     )
     mode = parser.add_mutually_exclusive_group()
-    mode.add_argument(
-        "--chat", dest="chat", action="store_const", const=True, help="put prompts in the chat template"
-    )
-    mode.add_argument(
-        "--raw", dest="chat", action="store_const", const=False, help="continue prompts as raw text"
-    )
+    mode.add_argument("--chat", dest="chat", action="store_const", const=True, help="put prompts in the chat template")
+    mode.add_argument("--raw", dest="chat", action="store_const", const=False, help="continue prompts as raw text")
 
 
 def read_options(args: argparse.Namespace, limit: int | None = None, seed: int = 0) -> ReadOptions:
@@ -59,18 +53,14 @@ def main(args: argparse.Namespace) -> None:
             print(_literal(line), file=sys.stderr)
         return
     # A preview must not hold a large file in memory, so without --limit it keeps only the first few.
-    found = (
-        read_prompts(args.file, options) if args.limit else preview_prompts(args.file, options, SHOWN_PROMPTS)
-    )
+    found = read_prompts(args.file, options) if args.limit else preview_prompts(args.file, options, SHOWN_PROMPTS)
     for line in _summary(found, args):
         print(_literal(line))
 
 
 def _summary(found: PromptFile, args: argparse.Namespace) -> list[str]:
     sampled = args.limit is not None and args.limit < found.total
-    count = f"{found.total:,}" + (
-        f", of which {args.limit:,} sampled with seed {args.seed}" if sampled else ""
-    )
+    count = f"{found.total:,}" + (f", of which {args.limit:,} sampled with seed {args.seed}" if sampled else "")
     lines = [
         f"File     {args.file}",
         f"Kind     {found.kind}",
@@ -119,8 +109,5 @@ def _as_json(prompt: Prompt) -> dict[str, object]:
 
 def _literal(line: str) -> str:
     """One line that a terminal shows and does not obey, whatever its encoding."""
-    safe = "".join(
-        ascii(char)[1:-1] if unicodedata.category(char) in _UNSAFE_CATEGORIES else char for char in line
-    )
     encoding = sys.stdout.encoding or "utf-8"
-    return safe.encode(encoding, "backslashreplace").decode(encoding)
+    return printable(line).encode(encoding, "backslashreplace").decode(encoding)

@@ -14,6 +14,4 @@ _FEATURES = set((get_host_cpu_features() if _requested is None else _requested).
 CONVERTS_HALF = "+f16c" in _FEATURES or not IS_X86
 
 # Floats in a vector. LLVM splits or joins registers to fit, so tests can force any width on any CPU.
-LANES = int(
-    os.environ.get("_DECODER_LANES") or (16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4)
-)
+LANES = int(os.environ.get("_DECODER_LANES") or (16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4))

@@ -2,12 +2,13 @@
 
 import os
 import warnings
+from pathlib import Path
 
 from decoder._checks import one_of, refuse, whole_number
 from decoder._cores import default_threads
 from decoder.models.base import Model
 
-BACKENDS = ("auto", "native", "transformers")
+BACKENDS = ("auto", "native", "transformers", "llama.cpp")
 DTYPES = ("float32", "float16", "bfloat16")
 _MAX_THREADS = 1024
 
@@ -21,12 +22,12 @@ def load(
     context_length: int | None = None,
     revision: str | None = None,
 ) -> Model:
-    """Load a hub id or a folder. A checkpoint's own code is never run.
+    """Load a hub id, a folder or a .gguf file. A checkpoint's own code is never run.
 
     "auto" is `native` on a CPU. Where `native` lacks a feature of the checkpoint, it warns and uses `transformers`.
     """
     if not isinstance(model, str | os.PathLike) or not os.fspath(model):
-        refuse("model", model, "a hub id or the path of a folder")
+        refuse("model", model, "a hub id, or the path of a folder or a .gguf file")
     one_of("backend", backend, BACKENDS)
     threads = default_threads() if threads is None else whole_number("threads", threads, 1, _MAX_THREADS)
     dtype = None if dtype is None else one_of("dtype", str(dtype).removeprefix("torch."), DTYPES)
@@ -34,6 +35,15 @@ def load(
     device = str(device)
     if backend == "native" and device != "cpu":
         refuse("device", device, "'cpu' for backend 'native'")
+
+    if backend == "llama.cpp" or os.fspath(model).lower().endswith(".gguf"):
+        one_of("backend, for a .gguf file,", backend, ("auto", "llama.cpp"))
+        for name, value in (("dtype", dtype), ("revision", revision)):
+            if value is not None:
+                refuse(name, value, "None for a .gguf file, which is run as it is")
+        from decoder.models.llamacpp.model import LlamaCppModel
+
+        return LlamaCppModel(Path(model).expanduser(), threads, device, context_length)
 
     # Imported here because transformers takes seconds, which table and function models needn't pay.
     from decoder.models import transformers

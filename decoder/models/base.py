@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
 from threading import Event
 from typing import Any, Protocol
 
@@ -101,6 +102,7 @@ class Model(ABC):
     threads: int
 
     _tokenizer: Tokenizer | None = None
+    _folder: Path | None = None  # of its checkpoint
     _cancels = False  # whether a step in flight can be stopped
     _no_rollback: str | None = None  # why its cache can't roll back, if it can't
     _same_logits_at_any_width = True
@@ -126,7 +128,9 @@ class Model(ABC):
         if isinstance(text, str):
             return tokenizer.encode_chat([{"role": "user", "content": text}]) if chat else tokenizer.encode(text)
         is_list = isinstance(text, Sequence) and len(text) > 0
-        if not (chat and is_list and all(isinstance(turn, Mapping) and {"role", "content"} <= set(turn) for turn in text)):
+        if not (
+            chat and is_list and all(isinstance(turn, Mapping) and {"role", "content"} <= set(turn) for turn in text)
+        ):
             refuse("text", text, "a string or, with chat=True, a list of messages with 'role' and 'content'")
         return tokenizer.encode_chat(text)
 

@@ -33,7 +33,7 @@ class Checkpoint:
         model.eos = () if eos is None else (eos,) if isinstance(eos, int) else tuple(eos)
         model.vocab_size = config.vocab_size
         model.context_length = context_length or self.longest_context
-        model._tokenizer = HubTokenizer.find(self.folder)
+        model._folder, model._tokenizer = self.folder, HubTokenizer.find(self.folder)
         model._facts = {"revision": self.revision, **facts}
 
     @property

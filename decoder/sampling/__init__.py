@@ -12,6 +12,7 @@ SAMPLERS = {
     "fused": ("decoder.sampling.fused.sampler", "FusedSampler"),
     "reference": ("decoder.sampling.reference", "ReferenceSampler"),
     "transformers": ("decoder.sampling.transformers", "TransformersSampler"),
+    "llama.cpp": ("decoder.sampling.llamacpp", "LlamaCppSampler"),
 }
 
 

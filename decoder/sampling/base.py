@@ -38,6 +38,8 @@ def refuse_row(row: Row) -> NoReturn:
 class Sampler(ABC):
     """Calling it is public. The underscored methods are for strategies, and take a writable float32 row."""
 
+    _has_distribution = True
+
     def __init__(self, sampling: Sampling) -> None:
         self._sampling = sampling
         self._penalties = Penalties(sampling) if has_penalties(sampling) else None

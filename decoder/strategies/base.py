@@ -22,6 +22,4 @@ class Strategy(ABC):
 
     def _require_rollback(self, model: Model, role: str = "model") -> None:
         if model._no_rollback:
-            raise ValueError(
-                f"{type(self).__name__} must roll back the {role}, but {model._no_rollback}: use Plain()"
-            )
+            raise ValueError(f"{type(self).__name__} must roll back the {role}, but {model._no_rollback}: use Plain()")

@@ -1,5 +1,6 @@
 """A smaller model drafts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from time import perf_counter
 
@@ -34,6 +35,10 @@ class DraftModel(Strategy):
     def _check(self, model: Model, sampler: Sampler) -> None:
         self._require_rollback(model)
         self._require_rollback(self.draft_model, "draft model")
+        if sampler._sampling.temperature > 0 and not sampler._has_distribution:
+            raise ValueError(
+                "a sampled DraftModel needs the sampler's distribution: use sampler 'fused' or 'reference'"
+            )
         ours, theirs = model._tokenizer, self.draft_model._tokenizer
         if ours is not None and theirs is not None and ours.pieces != theirs.pieces:
             # One may merely have added tokens at the end.
@@ -48,6 +53,17 @@ class DraftModel(Strategy):
         if len(state.tokens) >= (self.draft_model.context_length or np.inf):
             return state.plain_token
         return _ModelDrafter(state, self.draft_model, self.length).round
+
+
+def readable(draft: Model, tokens: Sequence[int]) -> list[int]:
+    """An id that only the target has gets a stand-in. That can spoil a draft, but never the output."""
+    size = draft.vocab_size or np.inf
+    return [token if token < size else 0 for token in tokens]
+
+
+def fitted_row(row: Row, size: int) -> Row:
+    """A draft's logits, cut or padded to the target's vocabulary."""
+    return row[:size] if len(row) >= size else np.pad(row, (0, size - len(row)), constant_values=-np.inf)
 
 
 class _AdaptiveLength:
@@ -103,7 +119,7 @@ class _ModelDrafter(Drafter):
         self._model, self._length, self._policy = model, length, _AdaptiveLength()
         if model.vocab_size is None:  # a function's is known only once it has been called
             model._new_cache().step([0], 0)
-        self._cache = state.prefill.through(model, self._readable(list(state.tokens))).cache()
+        self._cache = state.prefill.through(model, readable(model, state.tokens)).cache()
         self._cache.threads = min(model.threads, state.cache.threads)
         self._cached = len(state.tokens)  # how much of the sequence its cache holds
         self._own_costs = step_costs(model, self._cache.threads)
@@ -111,21 +127,14 @@ class _ModelDrafter(Drafter):
         # A greedy distribution is all on one token, so confidence is read at temperature 1.
         self._confidence = make_sampler("fused", replace(state.sampling, temperature=1.0, top_k=8, top_p=1.0, min_p=0))
 
-    def _readable(self, tokens: list[int]) -> list[int]:
-        """An id that only the target has gets a stand-in. That can spoil a draft, but never the output."""
-        size = self._model.vocab_size or np.inf
-        return [token if token < size else 0 for token in tokens]
-
     def _next_row(self, tokens: list[int]) -> Row:
-        """The draft's logits after `tokens`, cut or padded to the target's vocabulary."""
         started = perf_counter()
-        row: Row = self._cache.step(self._readable(tokens), self._cached)[0]
+        row: Row = self._cache.step(readable(self._model, tokens), self._cached)[0]
         self._cached += len(tokens)
         seconds = perf_counter() - started
         self._own_costs.record(len(tokens), seconds)
         self.state.stats.step_seconds += seconds
-        size = len(self.state.prefill.row)
-        return row[:size] if len(row) >= size else np.pad(row, (0, size - len(row)), constant_values=-np.inf)
+        return fitted_row(row, len(self.state.prefill.row))
 
     def _add_token(self, draft: Draft, row: Row) -> float:
         """Draft one token, and return the draft's confidence in it."""

@@ -37,9 +37,7 @@ def parquet(**columns):
 
 
 @pytest.mark.parametrize("delimiter", ",;\t|")
-@pytest.mark.parametrize(
-    "above", [[], [["Our prompts, March"], []], [["Prompt"]], [["Prompt", ""], ["", ""]]]
-)
+@pytest.mark.parametrize("above", [[], [["Our prompts, March"], []], [["Prompt"]], [["Prompt", ""], ["", ""]]])
 def test_delimiters_and_titles(texts, delimiter, above):
     assert texts("a.csv", delimited(above + ROWS, delimiter=delimiter)) == TEXTS
 

@@ -51,9 +51,7 @@ def _dialect(head: list[str], field: str | None) -> tuple[str, Header, Row]:
         with suppress(BadInput):
             for row in islice(_rows(head, delimiter, HEADER_ROWS, padded=False), HEADER_ROWS):
                 rows.append(row._replace(cells=[_unquoted(cell) for cell in row.cells]))
-    found = [
-        (header, delimiter) for delimiter, rows in tables.items() if (header := find_header(rows, field))
-    ]
+    found = [(header, delimiter) for delimiter, rows in tables.items() if (header := find_header(rows, field))]
     if not found:
         firsts = [row for rows in tables.values() for row in islice((r for r in rows if r.filled), 3)]
         raise no_header(_likely_header(firsts), field)
@@ -96,8 +94,7 @@ def _rows(lines: Iterable[str], delimiter: str, lenient_rows: int, padded: bool)
             cells = next(lenient if rows_read < lenient_rows else strict, None)
         except csv.Error as error:
             raise BadInput(
-                'a quote is misplaced or never closed. Put the whole cell in quotes, with "" for each '
-                "quote inside it.",
+                'a quote is misplaced or never closed. Put the whole cell in quotes, with "" for each quote inside it.',
                 f"line {start}",
             ) from error
         finally:

@@ -29,9 +29,7 @@ def parquet_records(path: Path, field: str | None, reading: Reading) -> Iterator
         except BadInput:
             raise
         except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
-            raise BadInput(
-                f"the Parquet data is damaged or cut short ({quoted(error)}). Export it again."
-            ) from error
+            raise BadInput(f"the Parquet data is damaged or cut short ({quoted(error)}). Export it again.") from error
 
 
 def _decoded(cell: object) -> object:

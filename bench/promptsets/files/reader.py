@@ -77,9 +77,7 @@ def _read(path: Path, options: ReadOptions, keep: _Keep) -> PromptFile:
     )
 
 
-def _prompts(
-    records: Iterable[Record], field: str | None, reading: Reading, layout: _Layout
-) -> Iterator[Prompt]:
+def _prompts(records: Iterable[Record], field: str | None, reading: Reading, layout: _Layout) -> Iterator[Prompt]:
     for where, value in records:
         try:
             found = find_prompt(value, field)

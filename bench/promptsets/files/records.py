@@ -82,12 +82,8 @@ def _not_text(value: object, name: str | None) -> BadInput:
     what = kinds.get(type(value), type(value).__name__)
     if name is None:
         return BadInput(f"the record is {what}. Make it a string, or an object with a 'prompt' field.")
-    example = (
-        f", such as {quoted(f'{name}.{next(iter(value))}')}" if isinstance(value, dict) and value else ""
-    )
-    return BadInput(
-        f"{quoted(name)} holds {what}, not text. Mend it, or use --field to pick another{example}."
-    )
+    example = f", such as {quoted(f'{name}.{next(iter(value))}')}" if isinstance(value, dict) and value else ""
+    return BadInput(f"{quoted(name)} holds {what}, not text. Mend it, or use --field to pick another{example}.")
 
 
 def _category(value: object) -> str | None:

@@ -47,9 +47,7 @@ def no_header(rows: Sequence[Row], field: str | None) -> BadInput:
     return BadInput(f"{problem} If there is no header row, add one.", likeliest.where)
 
 
-def table_records(
-    rows: Iterable[Row], header: Header, field: str | None, reading: Reading
-) -> Iterator[Record]:
+def table_records(rows: Iterable[Row], header: Header, field: str | None, reading: Reading) -> Iterator[Record]:
     names: list[str] = []
     plain_names: list[str] = []
     for position, row in enumerate(rows):

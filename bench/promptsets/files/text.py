@@ -18,9 +18,7 @@ def text_records(path: Path, split: Split, reading: Reading) -> Iterator[Record]
     if split == "file":
         yield _joined(lines)
     elif split == "paragraph":
-        yield from (
-            _joined(run) for filled, run in groupby(lines, lambda pair: bool(pair[1].strip())) if filled
-        )
+        yield from (_joined(run) for filled, run in groupby(lines, lambda pair: bool(pair[1].strip())) if filled)
     else:
         # Nobody sees a space at the end of a line, and it would become a token of its own.
         yield from (Record(f"line {number}", line.rstrip()) for number, line in lines if line.strip())

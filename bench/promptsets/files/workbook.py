@@ -19,9 +19,7 @@ from bench.promptsets.files.unpacked import check_unpacked_size, unpacked
 _MAX_ROWS = 1_048_576  # Excel's own limit; openpyxl would pad its way to any row number a file claims
 
 
-def workbook_records(
-    path: Path, sheet_name: str | None, field: str | None, reading: Reading
-) -> Iterator[Record]:
+def workbook_records(path: Path, sheet_name: str | None, field: str | None, reading: Reading) -> Iterator[Record]:
     with unpacked(path) as stream, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions, never values
         try:
@@ -31,9 +29,7 @@ def workbook_records(
         except BadInput:
             raise
         except Exception as error:  # openpyxl has no error type of its own: damage surfaces as anything
-            raise BadInput(
-                f"the workbook is damaged ({quoted(error)}). Save it again, as xlsx or CSV."
-            ) from error
+            raise BadInput(f"the workbook is damaged ({quoted(error)}). Save it again, as xlsx or CSV.") from error
 
 
 def _check_archive(stream: IO[bytes]) -> None:
@@ -56,11 +52,7 @@ def _named(sheets: list[Any], name: str | None) -> list[Any]:
 
 def _records(sheets: list[Any], field: str | None, reading: Reading) -> Iterator[Record]:
     heads = [list(islice(_rows(sheet), HEADER_ROWS)) for sheet in sheets]
-    found = [
-        (sheet, header)
-        for sheet, head in zip(sheets, heads, strict=True)
-        if (header := find_header(head, field))
-    ]
+    found = [(sheet, header) for sheet, head in zip(sheets, heads, strict=True) if (header := find_header(head, field))]
     if not found:
         raise no_header([row for head in heads for row in head], field)
     if len(found) > 1:

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decoder._jit import simd
-from decoder._jit.compile import kernel
+from decoder._jit.compile import inline, kernel
 from decoder._jit.memory import address_of
 from decoder._jit.target import LANES
-from decoder.models.native.matmul import multiply
-from decoder.models.native.panels import CHUNK, F32, PANEL
+from decoder.models.native.matmul import Packed, multiply
+from decoder.models.native.panels import CHUNK, F32, PANEL, place
 
 SPAN = 128
 # A part is a head's weighted values, then its largest score and its sum of weights, padded to a cache line.
@@ -24,15 +24,16 @@ Floats = NDArray[np.float32]
 
 @kernel
 def store_key(keys: Floats, offset: int, key: Floats) -> None:
-    start = offset // PANEL * len(key) * PANEL + offset % PANEL
-    for dimension in range(len(key)):
-        keys[start + dimension * PANEL] = key[dimension]
+    for parity in range(2):
+        start = place(offset, parity, SPAN // CHUNK, len(key) // 2) + offset % PANEL
+        for pair in range(len(key) // 2):
+            keys[np.uint64(start + pair * PANEL)] = key[np.uint64(2 * pair + parity)]
 
 
 @kernel
 def store_value(values: Floats, offset: int, value: Floats) -> None:
     for dimension in range(0, len(value), LANES):
-        start = (dimension // PANEL * SPAN + offset) * PANEL + dimension % PANEL
+        start = place(dimension, offset, len(value) // CHUNK, SPAN // 2) + dimension % PANEL
         simd.store(values, start, simd.load(value, dimension))
 
 
@@ -55,6 +56,11 @@ def weigh(scores: Floats, begin: int, end: int, length: int) -> tuple[float, flo
     return largest, simd.lane_sum(total)
 
 
+@inline
+def _packed(floats: Floats, rows: int, columns: int) -> Packed:
+    return Packed(address_of(floats), np.int64(F32), rows // CHUNK, columns // 2)
+
+
 @kernel
 def attend_span(
     queries: Floats, group: int, offset: int, window: int, keys: Floats, values: Floats, scores: Floats, parts: Floats
@@ -63,12 +69,13 @@ def attend_span(
     width = queries.shape[1]
     seen = min(SPAN, offset + len(queries) // group)
     length = (seen + CHUNK - 1) // CHUNK * CHUNK
-    multiply(address_of(keys), np.int64(F32), length // PANEL, width, width, queries, scores, np.int64(0))
+    zero = np.int64(0)
+    multiply(_packed(keys, SPAN, width), zero, length // CHUNK, width // 2, queries, scores, zero)
     for row in range(len(queries)):
         end = offset + row // group + 1
         parts[row, width], parts[row, width + 1] = weigh(scores[row], end - window, end, length)
     weights = scores[: len(queries)]
-    multiply(address_of(values), np.int64(F32), width // PANEL, np.int64(SPAN), seen, weights, parts, np.int64(0))
+    multiply(_packed(values, width, SPAN), zero, width // CHUNK, (seen + 1) // 2, weights, parts, zero)
 
 
 @kernel

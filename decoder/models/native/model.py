@@ -10,7 +10,7 @@ from decoder.models.base import Cache, Model, Rows
 from decoder.models.checkpoint import Checkpoint
 from decoder.models.native.architecture import Architecture, UnsupportedError, read_architecture
 from decoder.models.native.attention import SPAN
-from decoder.models.native.panels import BF16, F16, F32, PANEL
+from decoder.models.native.panels import BF16, CHUNK, F16, F32, round_up
 from decoder.models.native.pool import POOL
 from decoder.models.native.resize import widened_head, with_head
 from decoder.models.native.tensors import list_tensors
@@ -67,12 +67,13 @@ class _NativeCache(Cache):
         self._model, self._workspace = model, model._workspace
         self._length = self._capacity = self._spans_address = 0
         self._spans = np.zeros(0, np.float32)
-        self._logit_stride = len(model._weights.head.panels) * PANEL
+        self._logit_stride = round_up(model.vocab_size, CHUNK)
         # Two buffers take turns, so that a step never writes the row that is being sampled.
         self._logits = [self._new_logits(1), self._new_logits(1)]
 
     def _new_logits(self, rows: int) -> tuple[Rows, int]:
         buffer = aligned_zeros(rows * self._logit_stride, np.float32).reshape(rows, -1)
+        buffer.fill(0)  # fault its pages in now, and not during a step
         return buffer[:, : self._model.vocab_size], buffer.ctypes.data
 
     def _used_floats(self) -> int:
@@ -96,7 +97,9 @@ class _NativeCache(Cache):
         if not (0 <= position <= self._length and end <= self._model.context_length and 1 <= rows <= end - position):
             raise ValueError(f"no step from {position} to {end} with {rows} rows, in a cache of {self._length}")
         if not 1 <= self.threads <= self._model._max_threads:
-            raise ValueError(f"threads must be from 1 to the {self._model._max_threads} loaded with, not {self.threads}")
+            raise ValueError(
+                f"threads must be from 1 to the {self._model._max_threads} loaded with, not {self.threads}"
+            )
         if end > self._capacity:
             self.reserve(min(max(end, 2 * self._capacity), self._model.context_length))
         self._length = position

@@ -3,6 +3,9 @@
 A *panel* is `PANEL` rows stored column by column, so a product reads it once, front to back, and each
 output is one running sum. That sum is the same however many tokens or threads share the work.
 A *chunk* is two panels: the unit that a worker takes.
+
+The matrix is dealt into four *planes*, by whether the panel and the column are even or odd. A core reads
+four streams much faster than one, because its prefetcher runs only so far ahead in each.
 """
 
 from typing import Any
@@ -11,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decoder._jit.compile import inline, kernel
-from decoder._jit.memory import viewer
+from decoder._jit.memory import floats_at, viewer
 from decoder._jit.target import LANES
 
 PANEL = 2 * LANES
@@ -23,11 +26,21 @@ KINDS = {"BF16": BF16, "F16": F16, "F32": F32}
 STORAGE: dict[int, Any] = {BF16: np.uint16, F16: np.uint16, F32: np.uint32}
 
 _halves_at = viewer(np.uint16)
-_words_at = viewer(np.uint32)
 
 
 def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
+
+
+def packed_shape(rows: int, columns: int) -> tuple[int, ...]:
+    """Panel parity, column parity, chunk, pair of columns, row in the panel."""
+    return 2, 2, round_up(rows, CHUNK) // CHUNK, round_up(columns, 2) // 2, PANEL
+
+
+@inline
+def place(row: int, column: int, chunks: int, pairs: int) -> int:
+    """Where a column of `row`'s panel starts, counted in weights."""
+    return (((row // PANEL % 2 * 2 + column % 2) * chunks + row // CHUNK) * pairs + column // 2) * PANEL
 
 
 @inline
@@ -44,16 +57,20 @@ def _slot(kind: int, row: int) -> int:
 
 @kernel
 def pack(rows: NDArray[Any], places: NDArray[np.int64], kind: int, panels: NDArray[Any]) -> None:
-    """Store `rows[i]` as row `places[i]` of `panels`, whose shape is (panels, columns, PANEL)."""
+    """Store `rows[i]` as row `places[i]` of `panels`."""
     for index in range(len(rows)):
-        panel, slot, row = panels[places[index] // PANEL], _slot(kind, places[index] % PANEL), rows[index]
-        for column in range(len(row)):
-            panel[column, slot] = row[column]
+        at, row = places[index], rows[index]
+        slot = np.uint64(_slot(kind, at % PANEL))
+        for parity in range(2):
+            plane = panels[at // PANEL % 2, parity, at // CHUNK]
+            for pair in range((len(row) + 1 - parity) // 2):
+                plane[np.uint64(pair), slot] = row[np.uint64(2 * pair + parity)]
 
 
 def unpack(panels: NDArray[Any], kind: int, rows: NDArray[np.int64]) -> NDArray[Any]:
     slots = np.array([_slot(kind, row) for row in range(PANEL)])
-    return panels[rows // PANEL, :, slots[rows % PANEL]]
+    by_parity = panels[rows // PANEL % 2, :, rows // CHUNK, :, slots[rows % PANEL]]
+    return by_parity.transpose(0, 2, 1).reshape(len(rows), -1)
 
 
 def widen(bits: NDArray[Any], kind: int) -> NDArray[np.float32]:
@@ -79,16 +96,14 @@ def _half_to_float(bits: int) -> float:
 
 
 @kernel
-def read_row(weights: int, kind: int, row: int, out: NDArray[np.float32]) -> None:
+def read_row(weights: int, kind: int, chunks: int, row: int, out: NDArray[np.float32]) -> None:
     """One row of the packed matrix at the address `weights`, as float32: a token's embedding."""
-    columns = len(out)
-    panel = weights + row // PANEL * columns * PANEL * weight_bytes(kind)
-    halves, words = _halves_at(panel, (columns, PANEL)), _words_at(panel, (columns, PANEL))
-    slot = _slot(kind, row % PANEL)
-    for column in range(columns):
+    pairs, slot = (len(out) + 1) // 2, _slot(kind, row % PANEL)
+    for column in range(len(out)):
+        address = weights + (place(row, column, chunks, pairs) + slot) * weight_bytes(kind)
         if kind == F16:
-            out[column] = _half_to_float(np.int64(halves[column, slot]))  # type: ignore[arg-type]
+            out[column] = _half_to_float(np.int64(_halves_at(address, 1)[0]))  # type: ignore[arg-type]
         elif kind == BF16:
-            out[column] = np.uint32(halves[column, slot] << 16).view(np.float32)
+            out[column] = np.uint32(_halves_at(address, 1)[0] << 16).view(np.float32)
         else:
-            out[column] = np.uint32(words[column, slot]).view(np.float32)
+            out[column] = floats_at(address, 1)[0]

@@ -10,8 +10,8 @@ from decoder._jit.compile import inline, kernel, view
 from decoder._jit.memory import floats_at, ints_at
 from decoder.models.native import attention, rowwise
 from decoder.models.native.attention import PART_EXTRA, SPAN
-from decoder.models.native.matmul import multiply
-from decoder.models.native.panels import CHUNK, PANEL, read_row, weight_bytes
+from decoder.models.native.matmul import Packed, multiply
+from decoder.models.native.panels import CHUNK, PANEL, read_row
 from decoder.models.native.records import ATTEND, CONTRACT, EXPAND, HEAD, PROJECT_OUT, PROJECT_QKV
 
 Job = Phase = Any  # records, as `records.py` lays them out
@@ -65,7 +65,7 @@ def embed(job: Job) -> None:
     for token in range(job.tokens):
         # Only a widened head yields ids past the embedding, and any row will do for timing.
         row = ints_at(job.token_ids, job.tokens)[token] % job.embedding_rows
-        read_row(job.embedding, job.embedding_kind, row, _residual(job)[token, : job.hidden])
+        read_row(job.embedding, job.embedding_kind, job.embedding_chunks, row, _residual(job)[token, : job.hidden])
         cosines, sines = _angles(job, token, 0), _angles(job, token, 1)
         for index in range(job.frequency_count):
             angle = np.float64(np.float32(job.position + token) * frequencies[index])  # rounded as transformers does
@@ -93,8 +93,8 @@ def prepare(job: Job, phase: Phase, thread: int) -> None:
 
 @kernel
 def _project(phase: Phase, first_row: int, rows: int, inputs: Any, out: Any, first_output: int) -> None:
-    weights = phase.weights + first_row * phase.depth * weight_bytes(phase.kind)
-    multiply(weights, phase.kind, rows // PANEL, phase.depth, phase.depth, inputs, out, first_output)
+    matrix = Packed(phase.weights, phase.kind, phase.chunks, phase.pairs)
+    multiply(matrix, first_row // CHUNK, rows // CHUNK, phase.pairs, inputs, out, first_output)
     if phase.bias:
         for token in range(len(inputs)):
             rowwise.add(out[token], first_output, floats_at(phase.bias, first_row + rows), first_row, rows)

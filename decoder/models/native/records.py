@@ -14,8 +14,8 @@ def _int_fields(names: str) -> list[tuple[str, type]]:
 
 PHASE = np.dtype(
     _int_fields("operation layer window")
-    # The matrix: `items` pieces of work with `depth` columns each.
-    + _int_fields("weights kind depth items")
+    # The matrix: as `matmul.Packed` has it, and how many pieces of work it makes.
+    + _int_fields("weights kind chunks pairs items")
     # Addresses of float32 vectors, 0 where the model has none. `gain` belongs to the norm before the matrix.
     + _int_fields("bias gain query_gain key_gain")
 )
@@ -27,7 +27,7 @@ JOB = np.dtype(
     [
         # The model. `head_width` is `head_size` padded to whole chunks.
         *_int_fields("phases phase_count layers hidden heads kv_heads head_size head_width"),
-        *_int_fields("embedding embedding_kind embedding_rows frequencies frequency_count"),
+        *_int_fields("embedding embedding_kind embedding_chunks embedding_rows frequencies frequency_count"),
         ("epsilon", np.float64),
         ("rotary_scale", np.float64),
         # Addresses of the buffers that all threads share, with their rows' lengths in floats.

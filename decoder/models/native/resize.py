@@ -1,17 +1,18 @@
 """Cut or widen the output head, so that a step and a sampler can be timed at another vocabulary."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from decoder._jit.memory import aligned_zeros
-from decoder.models.native.panels import CHUNK, PANEL, narrow, pack, round_up, unpack, widen
+from decoder.models.native.panels import CHUNK, narrow, pack, packed_shape, round_up, unpack, widen
 from decoder.models.native.weights import Matrix, Weights
 
 _BATCH_ROWS = 2048
 _MIXED_ROWS = 2
 # Added rows score this much lower, so that even 200,000 of them hold a negligible share of the mass.
-_HANDICAP = 8.0
+_HANDICAP = 6.0
 
 
 def widened_head(head: Matrix, real_rows: int, rows: int) -> Matrix:
@@ -19,9 +20,10 @@ def widened_head(head: Matrix, real_rows: int, rows: int) -> Matrix:
 
     Copies would tie, and a sort's cost depends on its data.
     """
-    rows, columns = round_up(max(rows, real_rows), CHUNK), head.panels.shape[1]
-    panels = aligned_zeros(rows * columns, head.panels.dtype).reshape(rows // PANEL, columns, PANEL)
-    panels[: len(head.panels)] = head.panels
+    rows = round_up(max(rows, real_rows), CHUNK)
+    shape = packed_shape(rows, 2 * head.panels.shape[3])
+    panels = aligned_zeros(math.prod(shape), head.panels.dtype).reshape(shape)
+    panels[:, :, : head.chunks] = head.panels
     random = np.random.default_rng(0)
     for first in range(real_rows, rows, _BATCH_ROWS):
         places = np.arange(first, min(rows, first + _BATCH_ROWS))
@@ -33,7 +35,7 @@ def widened_head(head: Matrix, real_rows: int, rows: int) -> Matrix:
 
 def with_head(weights: Weights, head: Matrix, rows: int) -> Weights:
     """`weights` under the first `rows` rows of `head`, sharing their memory."""
-    head = replace(head, panels=head.panels[: round_up(rows, CHUNK) // PANEL])
     phases = weights.phases.copy()
     head.describe(phases[-1])
+    phases[-1]["items"] = round_up(rows, CHUNK) // CHUNK
     return replace(weights, phases=phases, head=head)

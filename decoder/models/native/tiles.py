@@ -14,8 +14,13 @@ from decoder.models.native.panels import BF16, F16, F32, PANEL
 
 # Twelve sums, two vectors of weights and one input fill sixteen registers.
 MAX_TILE_TOKENS = 6
-# Up to this many tokens a tile takes both panels of a chunk, since fewer sums would wait on each other.
-PAIRED_TOKENS = 2
+# Up to this many tokens a tile takes both panels of a chunk, which keeps four streams going.
+PAIRED_TOKENS = 3
+
+# Panels and tokens. Many tokens are split evenly, so a tile of one panel never gets fewer than three.
+_SHAPES = [(2, count) for count in range(1, PAIRED_TOKENS + 1)] + [
+    (1, count) for count in range(3, MAX_TILE_TOKENS + 1)
+]
 
 _HALVES = ir.VectorType(ir.IntType(16), LANES)
 
@@ -58,9 +63,8 @@ def _prefetch(builder: Any, address: Any) -> None:
     simd.emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
 
 
-def _emit_tile(builder: Any, kind: int, tokens: int, arguments: Any) -> None:
-    weights, panel_bytes, depth, inputs, input_bytes, out, out_bytes, ahead, ahead_bytes = arguments
-    panels = 2 if tokens <= PAIRED_TOKENS else 1
+def _emit_tile(builder: Any, kind: int, panels: int, tokens: int, arguments: Any) -> None:
+    weights, plane_bytes, pairs, inputs, input_bytes, out, out_bytes, ahead, ahead_bytes = arguments
     column_bytes = PANEL * (4 if kind == F32 else 2)
 
     def offset(base: Any, count: Any, stride: Any) -> Any:
@@ -68,19 +72,20 @@ def _emit_tile(builder: Any, kind: int, tokens: int, arguments: Any) -> None:
 
     zero = ir.Constant(FLOATS, None)
     sums = [[cgutils.alloca_once_value(builder, zero) for _ in range(2 * panels)] for _ in range(tokens)]
-    with cgutils.for_range(builder, depth) as loop:
-        column = []
-        for panel in range(panels):
-            start = offset(weights, I64(panel), panel_bytes)
-            column += _load_column(builder, offset(start, loop.index, I64(column_bytes)), kind)
-            upcoming = offset(offset(ahead, I64(panel), panel_bytes), loop.index, ahead_bytes)
-            for line in range(0, column_bytes, 64):
-                _prefetch(builder, builder.add(upcoming, I64(line)))
-        for token, cells in enumerate(sums):
-            source = offset(offset(inputs, I64(token), input_bytes), loop.index, I64(4))
-            value = simd.emit_splat(builder, _load(builder, source, simd.F32))
-            for cell, vector in zip(cells, column, strict=True):
-                builder.store(simd.emit_multiply_add(builder, vector, value, builder.load(cell)), cell)
+    with cgutils.for_range(builder, pairs) as loop:
+        for parity in range(2):
+            column = []
+            for plane in range(parity, 2 * panels, 2):
+                start = offset(weights, I64(plane), plane_bytes)
+                column += _load_column(builder, offset(start, loop.index, I64(column_bytes)), kind)
+                upcoming = offset(offset(ahead, I64(plane), plane_bytes), loop.index, ahead_bytes)
+                for line in range(0, column_bytes, 64):
+                    _prefetch(builder, builder.add(upcoming, I64(line)))
+            for token, cells in enumerate(sums):
+                source = offset(offset(inputs, I64(token), input_bytes), loop.index, I64(8))
+                value = simd.emit_splat(builder, _load(builder, builder.add(source, I64(4 * parity)), simd.F32))
+                for cell, vector in zip(cells, column, strict=True):
+                    builder.store(simd.emit_multiply_add(builder, vector, value, builder.load(cell)), cell)
     for token, cells in enumerate(sums):
         for index, cell in enumerate(cells):
             target = builder.add(offset(out, I64(token), out_bytes), I64(4 * LANES * index))
@@ -88,24 +93,25 @@ def _emit_tile(builder: Any, kind: int, tokens: int, arguments: Any) -> None:
 
 
 @intrinsic
-def tile(_: Any, kind: Any, tokens: Any, operands: Any) -> Any:
+def tile(_: Any, kind: Any, panels: Any, tokens: Any, operands: Any) -> Any:
     """Multiply `tokens` inputs by one panel, or by two for up to `PAIRED_TOKENS` tokens.
 
-    `operands` are addresses and strides in bytes: weights and the stride between panels, the number of
-    columns, inputs and their stride, outputs and their stride, then where to prefetch and its stride.
+    `operands` are addresses and strides in bytes: weights and the stride between planes, the number of
+    pairs of columns, inputs and their stride, outputs and their stride, then where to prefetch and its stride.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        arguments = cgutils.unpack_tuple(builder, values[2])
+        arguments = cgutils.unpack_tuple(builder, values[3])
         done = builder.append_basic_block("done")
-        switch = builder.switch(builder.add(builder.mul(values[1], I64(3)), values[0]), done)
-        for count in range(1, MAX_TILE_TOKENS + 1):
+        key = builder.or_(values[0], builder.or_(builder.shl(values[1], I64(2)), builder.shl(values[2], I64(4))))
+        switch = builder.switch(key, done)
+        for width, count in _SHAPES:
             for stored in (BF16, F16, F32):
-                case = builder.append_basic_block(f"kind{stored}.tokens{count}")
-                switch.add_case(I64(count * 3 + stored), case)
+                case = builder.append_basic_block(f"kind{stored}.panels{width}.tokens{count}")
+                switch.add_case(I64(stored | width << 2 | count << 4), case)
                 builder.position_at_end(case)
-                _emit_tile(builder, stored, count, arguments)
+                _emit_tile(builder, stored, width, count, arguments)
                 builder.branch(done)
         builder.position_at_end(done)
 
-    return types.void(types.int64, types.int64, types.UniTuple(types.int64, 9)), generate
+    return types.void(types.int64, types.int64, types.int64, types.UniTuple(types.int64, 9)), generate

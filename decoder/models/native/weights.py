@@ -1,5 +1,6 @@
 """Turn a checkpoint's tensors into packed matrices, and the list of phases that points at them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from decoder._jit.memory import aligned_zeros
 from decoder.models.native import records
 from decoder.models.native.architecture import Architecture, UnsupportedError
-from decoder.models.native.panels import CHUNK, PANEL, STORAGE, pack, round_up, widen
+from decoder.models.native.panels import CHUNK, PANEL, STORAGE, pack, packed_shape, round_up, widen
 from decoder.models.native.tensors import Tensor
 
 Places = NDArray[np.int64]  # the packed row of each stored row
@@ -22,9 +23,14 @@ class Matrix:
     kind: int
     bias: NDArray[np.float32] | None = None
 
+    @property
+    def chunks(self) -> int:
+        return int(self.panels.shape[2])
+
     def describe(self, phase: Any, item_rows: int = CHUNK) -> None:
-        phase["weights"], phase["kind"], phase["depth"] = self.panels.ctypes.data, self.kind, self.panels.shape[1]
-        phase["items"] = len(self.panels) * PANEL // item_rows
+        phase["weights"], phase["kind"] = self.panels.ctypes.data, self.kind
+        phase["chunks"], phase["pairs"] = self.panels.shape[2:4]
+        phase["items"] = self.chunks * CHUNK // item_rows
         phase["bias"] = 0 if self.bias is None else self.bias.ctypes.data
 
 
@@ -46,12 +52,13 @@ class _Packer:
 
     def _allocate(self, rows: int, columns: int, kind: int) -> NDArray[Any]:
         """From large blocks, which the system can back with huge pages."""
-        size = rows * columns * np.dtype(STORAGE[kind]).itemsize
+        shape = packed_shape(rows, columns)
+        size = math.prod(shape) * np.dtype(STORAGE[kind]).itemsize
         if size > len(self._arena):
             self._arena = aligned_zeros(max(size, 1 << 29), np.uint8)
         block, self._arena = self._arena[:size], self._arena[round_up(size, 64) :]
         self.stored_bytes += size
-        return block.view(STORAGE[kind]).reshape(rows // PANEL, columns, PANEL)
+        return block.view(STORAGE[kind]).reshape(shape)
 
     def _take(self, name: str, *shape: int) -> Tensor:
         if name not in self.unused:

@@ -57,6 +57,7 @@ class Workspace:
             "head_size": shape.head_size,
             "head_width": width,
             "embedding_kind": weights.embedding.kind,
+            "embedding_chunks": weights.embedding.chunks,
             "embedding_rows": shape.vocab_size,
             "frequency_count": len(shape.frequencies),
             "epsilon": shape.epsilon,

@@ -1,0 +1,1 @@
+"""Pure functions from stored blocks to estimates. Nothing here loads a model or reads a clock."""

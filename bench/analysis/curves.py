@@ -1,0 +1,111 @@
+"""The clock-free curves: hit rate, what a draft of fixed length would gain, and what the text is like."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from bench.analysis.bootstrap import Resampler, Samples
+from bench.plan import Study
+from bench.results.run import Block, Run
+
+REFERENCE_LENGTH = 8  # the draft length at which sets are compared
+LOOPS_ABOVE = 0.5  # an answer loops when more than this share of it is repetition
+
+
+class Replay(NamedTuple):
+    """Totals for one answer under drafts of a fixed length. Its first token is the prefill's."""
+
+    tokens: float
+    steps: float
+    drafted: float
+    accepted: float
+
+
+def replay_lookup(runs: Sequence[int], length: int) -> Replay:
+    place, steps, drafted, accepted = 1, 0, 0, 0
+    while place < len(runs):
+        draft = 0 if runs[place] < 0 else min(length, len(runs) - place - 1)
+        taken = min(max(runs[place], 0), draft)
+        place, steps, drafted, accepted = place + taken + 1, steps + 1, drafted + draft, accepted + taken
+    return Replay(len(runs) - 1, steps, drafted, accepted)
+
+
+def replay_draft(chances: Sequence[float], length: int) -> Replay:
+    """Expected totals, where `chances[i]` is that of token i having been an accepted draft."""
+    starts = np.zeros(len(chances) + 1)  # the chance that a step starts at each place
+    starts[1] = 1
+    steps = drafted = accepted = 0.0
+    for place in range(1, len(chances)):
+        draft, reached = min(length, len(chances) - place - 1), starts[place]
+        steps, drafted = steps + reached, drafted + reached * draft
+        for index in range(draft):
+            starts[place + index + 1] += reached * (1 - chances[place + index])
+            reached *= chances[place + index]
+            accepted += reached
+        starts[place + draft + 1] += reached
+    return Replay(len(chances) - 1, steps, drafted, accepted)
+
+
+def replay(block: Block, strategy: str, length: int) -> Replay:
+    text = block["text"]
+    return (
+        replay_lookup(text["lookup_runs"], length)
+        if strategy == "lookup"
+        else replay_draft(text["draft_acceptance"], length)
+    )
+
+
+@dataclass(frozen=True)
+class TextCell:
+    """The answers to one prompt set at one temperature."""
+
+    study: Study
+    prompt_set: str
+    temperature: float
+    blocks: list[Block]
+    resampler: Resampler
+
+    def mean(self, name: str, most: float = 1.0) -> Samples:
+        """A measure of the text, weighted by length."""
+        return self.resampler.ratio(
+            self.blocks, lambda b: b["text"][name] * b["text"]["tokens"], lambda b: b["text"]["tokens"], most
+        )
+
+    @cached_property
+    def hit_rate(self) -> Samples:
+        return self.mean("hit_rate")
+
+    def _replayed(self, strategy: str, above: str, below: str, most: float | None) -> Samples:
+        totals = {block["id"]: replay(block, strategy, REFERENCE_LENGTH)._asdict() for block in self.blocks}
+        return self.resampler.ratio(
+            self.blocks, lambda b: totals[b["id"]][above], lambda b: totals[b["id"]][below], most
+        )
+
+    def tokens_per_step(self, strategy: str) -> Samples:
+        return self._replayed(strategy, "tokens", "steps", None)
+
+    def acceptance(self, strategy: str) -> Samples:
+        return self._replayed(strategy, "accepted", "drafted", 1)
+
+
+def text_cells(run: Run, study: Study) -> list[TextCell]:
+    cells = []
+    for name in study.sets:
+        blocks = run.blocks_of(study, name)
+        resampler = Resampler(blocks, f"{study.name} {name}")
+        for temperature in sorted({block["temperature"] for block in blocks}):
+            cells.append(
+                TextCell(study, name, temperature, [b for b in blocks if b["temperature"] == temperature], resampler)
+            )
+    return cells
+
+
+def by_category(cell: TextCell) -> dict[str, TextCell]:
+    cells = {}
+    for category in sorted({block["category"] for block in cell.blocks if block["category"]}):
+        blocks = [block for block in cell.blocks if block["category"] == category]
+        cells[category] = TextCell(cell.study, cell.prompt_set, cell.temperature, blocks, Resampler(blocks, category))
+    return cells

@@ -1,0 +1,57 @@
+"""Load a command's models, and settle the sampling settings that they are served with."""
+
+import argparse
+import sys
+from typing import Any
+
+import decoder
+from bench.commands.options import SETTINGS, given_settings, switched_on
+from bench.printable import printable
+from decoder import _harness
+
+_FROM_CHECKPOINT = ("temperature", *(name for name in SETTINGS if name != "temperature_last"))
+_WITHOUT_EFFECT = """
+    bos_token_id eos_token_id pad_token_id decoder_start_token_id transformers_version do_sample use_cache
+    cache_implementation max_length max_new_tokens output_attentions output_hidden_states output_scores
+    return_dict_in_generate
+"""
+_OFF = {"num_beams": 1, "typical_p": 1, "length_penalty": 1, "num_return_sequences": 1, "num_beam_groups": 1}
+
+
+def note(message: str) -> None:
+    print(printable(message), file=sys.stderr)
+
+
+def load_model(args: argparse.Namespace, name: str) -> decoder.Model:
+    note(f"Loading {name}")
+    return decoder.load(name, args.backend, args.threads, args.device, args.dtype, args.context_length)
+
+
+def served_settings(args: argparse.Namespace, model: decoder.Model) -> dict[str, Any]:
+    """The flags, then the checkpoint's generation config, then the defaults. Says which is which."""
+    config = {name: value for name, value in _harness.generation_config(model).items() if value is not None}
+    shipped = {name: config[name] for name in _FROM_CHECKPOINT if name in config}
+    if config.get("do_sample") is False:
+        shipped["temperature"] = 0.0
+    if shipped.get("top_k") == -1:  # vLLM's way to turn it off
+        shipped["top_k"] = 0
+    given = given_settings(args) | ({} if args.temperature is None else {"temperature": args.temperature})
+    merged = {"temperature": 1.0} | shipped | given
+    settings = {"temperature": merged["temperature"]} | switched_on(merged)
+    sources = dict.fromkeys(shipped, "checkpoint") | dict.fromkeys(given, "flag")
+    note(
+        "In effect: "
+        + ", ".join(f"{name}={value} ({sources.get(name, 'default')})" for name, value in settings.items())
+    )
+    for name, value in config.items():
+        if (
+            name not in (*_FROM_CHECKPOINT, *_WITHOUT_EFFECT.split())
+            and not name.startswith("_")
+            and value
+            and value != _OFF.get(name)
+        ):
+            note(
+                f"warning: the checkpoint's generation config sets {name}={value}, which can't be honoured and is left out"
+            )
+    decoder.Sampling(**settings)
+    return settings

@@ -1,0 +1,68 @@
+"""Project speculation's gain for an engine that was timed elsewhere.
+
+  decoder-bench predict --step-ms 4.535 --sampler-ms 1.009
+  decoder-bench predict --step-ms 20 --sampler-ms 0.1 --extra-token-ms 1 --draft-step-ms 3
+
+The curves are the reference run's, unless --curves names a run, or --model or --prompts asks for new ones.
+"""
+
+import argparse
+from pathlib import Path
+
+from bench import presets
+from bench.commands import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    costs, positive, cost = (
+        parser.add_argument_group("your engine"),
+        options.number(float, 0, True),
+        options.number(float, 0),
+    )
+    costs.add_argument("--step-ms", type=positive, required=True, metavar="F", help="one forward step")
+    costs.add_argument("--sampler-ms", type=positive, required=True, metavar="S", help="one sampler call")
+    costs.add_argument(
+        "--miss-ms", type=cost, metavar="C", help="what a miss costs beyond a plain token (default: F − S)"
+    )
+    costs.add_argument("--overhead-ms", type=cost, default=0.0, metavar="MS", help="what every guess adds, hit or miss")
+    costs.add_argument(
+        "--extra-token-ms", type=cost, metavar="MS", help="each further token verified in a step; projects lookup"
+    )
+    costs.add_argument("--draft-step-ms", type=cost, metavar="MS", help="one step of the draft model; projects it too")
+    parser.add_argument("--curves", type=Path, metavar="RESULTS_DIR", help="take the curves from this run")
+    parser.add_argument("--json", action="store_true", help="print the projection as JSON")
+    options.add_measuring_arguments(parser)
+
+
+def _reference_run() -> Path:
+    """A wheel carries it inside the package, and a checkout under results/."""
+    package = Path(__file__).parents[1]
+    return package / "reference" if (package / "reference").is_dir() else package.parent / "results" / "reference"
+
+
+def main(args: argparse.Namespace) -> None:
+    from bench.analysis.predict import Costs
+    from bench.report import as_json, projection, terminal
+    from bench.results.run import read_run
+
+    request = options.request_of(args)
+    measures = any((request.models, request.sets, request.sampling, request.temperatures, request.draft_model))
+    if args.draft_step_ms is not None and args.extra_token_ms is None:
+        raise ValueError("--draft-step-ms needs --extra-token-ms: what each drafted token adds to the target's step")
+    if measures and args.curves:
+        raise ValueError("--curves takes stored curves, so it can't go with a model, prompts or sampling settings")
+    if measures and args.draft_step_ms is not None and not request.draft_model:
+        raise ValueError("--draft-step-ms needs --draft-model when the curves are measured")
+    if measures:
+        from bench.commands import measuring
+
+        run = measuring.measure(args, presets.curves_only(request, (0.05, 0.2, 0.4, 0.7, 1.0, 1.5))).run
+    else:
+        run = read_run(args.curves or _reference_run())
+    costs = Costs(
+        args.step_ms, args.sampler_ms, args.miss_ms, args.overhead_ms, args.extra_token_ms, args.draft_step_ms
+    )
+    if args.json:
+        as_json.print_json(projection.as_data(run, costs))
+    else:
+        terminal.show(projection.elements(run, costs))

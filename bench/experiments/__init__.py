@@ -1,0 +1,1 @@
+"""Experiments measure and store, nothing else. Each turns a study and a round into tasks."""

@@ -1,0 +1,163 @@
+"""Prefill, decoding and whole answers, engine against engine."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain, count, islice
+from typing import Any
+
+import numpy as np
+
+import decoder
+from bench.experiments.lab import Lab, Task
+from bench.experiments.peers.field import Field
+from bench.experiments.peers.floor import ReadFloor
+from bench.experiments.peers.race import Contestant, clocked, race
+from bench.plan import Study
+from decoder import _harness
+
+_SHALLOW, _DEEP = 128, 2048
+_DTYPES = ("float32", "bfloat16")
+_GREEDY = decoder.Sampling(temperature=0)
+_COMPARED_ROWS, _STEP_REPEATS, _LOOKUP_TOKENS = 64, 4, 10
+
+
+def _field(lab: Lab, name: str) -> Field:
+    found: Field = lab.kept.setdefault(("field", name), Field(lab.models[name]))
+    return found
+
+
+def _text(lab: Lab, study: Study, tokens: int) -> list[int]:
+    return list(
+        islice(chain.from_iterable(lab.prompt(study.model, study.sets[0], index)[0] for index in count()), tokens)
+    )
+
+
+def _prefill_at(field: Field, name: str, prompt: list[int], new_tokens: int) -> _harness.Prefill:
+    if (name, len(prompt)) not in field.prefills:
+        field.prefills[name, len(prompt)] = _harness.shared_prefill(field.engines[name], prompt, new_tokens + 2)
+    return field.prefills[name, len(prompt)]
+
+
+def _decode(field: Field, name: str, prompt: list[int], tokens: int) -> tuple[float, int]:
+    generation = _harness.Generation(field.engines[name], prompt, _GREEDY, tokens + 2, ())
+    generation.start(_prefill_at(field, name, prompt, tokens))
+    generation.advance(2)  # a new context's first step sets up its buffers
+    return clocked(lambda: generation.advance(tokens), tokens)
+
+
+def _prefill(field: Field, name: str, prompt: list[int]) -> tuple[float, int]:
+    cache = _prefill_at(field, name, prompt[:_SHALLOW], len(prompt)).cache()
+    cache.reserve(len(prompt))
+    cache.step(prompt[:1], 0)
+    return clocked(lambda: cache.step(prompt, 0), len(prompt))
+
+
+def _generate_decoding(field: Field, dtype: str, prompt: list[int], tokens: int) -> tuple[float, int]:
+    arrivals = field.generate(dtype, prompt, tokens + 1, min_new_tokens=tokens + 1)
+    return arrivals[-1][0] - arrivals[1][0], tokens
+
+
+def _generate_prefill(field: Field, dtype: str, prompt: list[int]) -> tuple[float, int]:
+    arrivals = field.generate(dtype, prompt, 1)
+    return arrivals[1][0] - arrivals[0][0], len(prompt)
+
+
+def _decoders(lab: Lab, study: Study, depth: int) -> dict[str, Contestant]:
+    field, prompt, tokens = _field(lab, study.model), _text(lab, study, depth), study.max_new_tokens
+    contestants: dict[str, Contestant] = {name: partial(_decode, field, name, prompt, tokens) for name in field.engines}
+    if depth == _SHALLOW:
+        contestants |= {
+            f"transformers {dtype}": partial(_generate_decoding, field, dtype, prompt, tokens) for dtype in _DTYPES
+        }
+        if ("floor", study.model) not in lab.kept:
+            lab.kept["floor", study.model] = ReadFloor(_harness.facts(field.ours)["weight_bytes"], field.ours.threads)
+        contestants["reading the weights"] = lab.kept["floor", study.model]
+    return contestants
+
+
+def _prefillers(lab: Lab, study: Study, depth: int) -> dict[str, Contestant]:
+    field, prompt = _field(lab, study.model), _text(lab, study, depth)
+    contestants: dict[str, Contestant] = {name: partial(_prefill, field, name, prompt) for name in field.engines}
+    return contestants | {"transformers float32": partial(_generate_prefill, field, "float32", prompt)}
+
+
+def _widths(lab: Lab, study: Study) -> dict[str, Contestant]:
+    field, prompt = _field(lab, study.model), _text(lab, study, _SHALLOW)
+    cache = _prefill_at(field, field.ours.backend, prompt, study.max_new_tokens).cache()
+
+    def steps(width: int) -> tuple[float, int]:
+        cache.step(prompt[:width], _SHALLOW, width)
+        return clocked(
+            lambda: [cache.step(prompt[:width], _SHALLOW, width) for _ in range(_STEP_REPEATS)], _STEP_REPEATS
+        )
+
+    return {f"{width}-token step": partial(steps, width) for width in (1, 2, 4, 8)}
+
+
+def shallow(lab: Lab, study: Study, pair: int) -> Iterator[Task]:
+    yield race(study.model, f"decoding at depth {_SHALLOW}", "token", pair, partial(_decoders, lab, study, _SHALLOW))
+    yield race(study.model, f"prefill of {_SHALLOW}", "token", pair, partial(_prefillers, lab, study, _SHALLOW))
+    yield race(study.model, "a step by width", "step", pair, partial(_widths, lab, study))
+
+
+def _has_room(lab: Lab, study: Study) -> bool:
+    return (lab.models[study.model].context_length or np.inf) > _DEEP + study.max_new_tokens + 2
+
+
+def deep(lab: Lab, study: Study, pair: int) -> Iterator[Task]:
+    if _has_room(lab, study):
+        yield race(study.model, f"decoding at depth {_DEEP:,}", "token", pair, partial(_decoders, lab, study, _DEEP))
+
+
+def long_prefill(lab: Lab, study: Study, pair: int) -> Iterator[Task]:
+    if _has_room(lab, study):
+        yield race(study.model, f"prefill of {_DEEP:,}", "token", pair, partial(_prefillers, lab, study, _DEEP))
+
+
+def _answerers(lab: Lab, study: Study, pair: int) -> dict[str, Contestant]:
+    field, small = _field(lab, study.model), _field(lab, str(study.draft_model))
+    prompt, tokens = lab.prompt(study.model, study.sets[0], pair)[0], study.max_new_tokens
+    timings = [block["arms"] for block in lab.store.run.blocks if "transformers bfloat16" in block.get("arms", ())]
+    dtype = min(_DTYPES, key=lambda dtype: sum(arms[f"transformers {dtype}"]["seconds"] for arms in timings))
+
+    def ours(strategy: _harness.Strategy) -> tuple[float, int]:
+        out = decoder.generate(field.ours, prompt, _GREEDY, tokens, strategy=strategy)
+        return out.stats.prefill_seconds + out.stats.decode_seconds, len(out.tokens) - len(prompt)
+
+    def theirs(**options: Any) -> tuple[float, int]:
+        arrivals = field.generate(dtype, prompt, tokens, **options)
+        return arrivals[-1][0] - arrivals[0][0], sum(size for _, size in arrivals[1:])
+
+    return {
+        f"{field.ours.backend}, plain": partial(ours, decoder.Plain()),
+        f"{field.ours.backend}, lookup": partial(ours, decoder.PromptLookup()),
+        f"{field.ours.backend}, draft": partial(ours, decoder.DraftModel(small.ours)),
+        f"transformers {dtype}, plain": theirs,
+        f"transformers {dtype}, lookup": partial(theirs, prompt_lookup_num_tokens=_LOOKUP_TOKENS),
+        f"transformers {dtype}, assisted": partial(theirs, assistant_model=small.network(dtype)),
+    }
+
+
+def answers(lab: Lab, study: Study, pair: int) -> Iterator[Task]:
+    work = f"greedy answers to {study.sets[0]}, prefill included"
+    yield race(study.model, work, "token", pair, partial(_answerers, lab, study, pair))
+
+
+def _agreement(lab: Lab, study: Study) -> dict[str, Any]:
+    import torch
+
+    field, prompt = _field(lab, study.model), _text(lab, study, _COMPARED_ROWS + 1)
+    network = field.network("float32")
+    with torch.inference_mode():
+        exact = network(torch.tensor([prompt[:-1]], device=network.device)).logits[0].cpu().numpy()
+    found = {}
+    for name, engine in field.engines.items():
+        prefill = _harness.shared_prefill(engine, prompt[:1], len(prompt))
+        rows = np.stack([row.copy() for row in _harness.rows_along(prefill, prompt[1:])])
+        same_top = float((rows.argmax(1) == exact.argmax(1)).mean())
+        found[name] = {"largest_error": float(np.abs(rows - exact).max()), "same_top_token": same_top}
+    return {"agreement": found}
+
+
+def agreement(lab: Lab, study: Study, pair: int) -> Iterator[Task]:
+    yield Task({"model": study.model, "work": "agreement", "pair": pair}, partial(_agreement, lab, study))

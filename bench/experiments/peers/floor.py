@@ -1,0 +1,32 @@
+"""The least that a step can take: the time to read its weights' bytes once."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numba
+import numpy as np
+
+from bench.experiments.peers.race import clocked
+
+_PASSES = 8
+
+
+@numba.njit(nogil=True)  # type: ignore[untyped-decorator]
+def _read(words: Any, passes: int) -> int:
+    """Four streams at once, which a core reads faster than one."""
+    size, total = len(words) // 4, 0
+    a, b, c, d = words[:size], words[size : 2 * size], words[2 * size : 3 * size], words[3 * size :]
+    for turn in range(passes):
+        for index in range(size):
+            total += (a[index] ^ turn) + b[index] + c[index] + d[index]
+    return total
+
+
+class ReadFloor:
+    def __init__(self, weight_bytes: int, threads: int) -> None:
+        self._shares = np.array_split(np.ones(weight_bytes // 8, np.int64), threads)
+        _read(self._shares[0][:4], 1)
+
+    def __call__(self) -> tuple[float, int]:
+        with ThreadPoolExecutor(len(self._shares)) as pool:
+            return clocked(lambda: list(pool.map(_read, self._shares, [_PASSES] * len(self._shares))), _PASSES)

@@ -1,0 +1,66 @@
+"""Samplers alone, on rows that are in the cache, as a step has just left them."""
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+import decoder
+from bench.experiments.isolated import real_rows
+from bench.experiments.lab import Lab, Task
+from bench.experiments.peers.race import Contestant, clocked, has_llama_cpp, race
+from bench.experiments.share import heads, prompt_for
+from bench.plan import FILTERS, Study
+
+_ROWS = 8
+_USUAL = 151_936
+_HARD = {
+    "flat, top-p 0.9": ("flat", {"top_p": 0.9}),
+    "flat, top-k 40": ("flat", {"top_k": 40}),
+    "flat, min-p 0.05": ("flat", {"min_p": 0.05}),
+    "near-flat, top-p 0.9": ("near-flat", {"top_p": 0.9}),
+    "near-flat, top-p 1e-8": ("near-flat", {"top_p": 1e-8}),
+    "tied in 16 levels, top-p 0.9": ("tied", {"top_p": 0.9}),
+    "tied in 16 levels, top-k 40": ("tied", {"top_k": 40}),
+}
+
+
+def _over_rows(call: Callable[[Any, int], object], rows: Any) -> tuple[float, int]:
+    call(rows[0], 0)
+    fresh, seconds = np.empty_like(rows[0]), 0.0
+    for step, row in enumerate(rows):
+        fresh[:] = row
+        seconds += clocked(partial(call, fresh, step), 1)[0]
+    return seconds, len(rows)
+
+
+def _contestants(make_rows: Callable[[], Any], settings: dict[str, Any], names: list[str]) -> dict[str, Contestant]:
+    rows, sampling = make_rows(), decoder.Sampling(**settings)
+    calls: dict[str, Callable[[Any, int], object]] = {
+        name: decoder.make_sampler(name, sampling) for name in names if name != "llama.cpp" or has_llama_cpp()
+    }
+    calls["one argmax"] = lambda row, _: row.argmax()
+    return {name: partial(_over_rows, call, rows) for name, call in calls.items()}
+
+
+def on_real_rows(lab: Lab, study: Study, pair: int) -> Iterator[Task]:
+    names = ["fused", "llama.cpp", "transformers", "reference"]
+    for size, model in heads(lab, study, study.model).items():
+        rows = cache(partial(real_rows, model, prompt_for(lab, study, study.model, pair), _ROWS))
+        for label in study.filters:
+            yield race(
+                study.model, f"{label}, {size:,}", "call", pair, partial(_contestants, rows, FILTERS[label], names)
+            )
+
+
+def _hard_rows(kind: str, size: int, pair: int) -> Any:
+    noise = np.random.default_rng(pair).random((2, size), np.float32)
+    return {"flat": noise * 0, "near-flat": noise * 1e-3, "tied": np.floor(noise * 16)}[kind]
+
+
+def on_hard_rows(lab: Lab, study: Study, pair: int) -> Iterator[Task]:
+    for label, (kind, settings) in _HARD.items():
+        for size in (_USUAL, 10 * _USUAL):
+            enter = partial(_contestants, partial(_hard_rows, kind, size, pair), settings, ["fused", "llama.cpp"])
+            yield race(study.model, f"{label}, {size:,}", "call", pair, enter)

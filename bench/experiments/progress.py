@@ -1,0 +1,48 @@
+"""Progress on stderr. It is drawn between blocks only, since a refresh thread would land on an arm's clock."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+from bench.printable import printable
+
+_LINE_SECONDS = 30  # between lines, when stderr is a file
+
+
+def _minutes(seconds: float) -> str:
+    return "{}:{:02}".format(*divmod(round(seconds), 60))
+
+
+class Bars:
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._whole = progress.add_task("whole run", total=1, left="")
+        self._stage = progress.add_task("", total=1, left="")
+        self._last_line = "", 0.0
+
+    def show(self, stage: str, stage_spent: float, stage_left: float, spent: float, left: float) -> None:
+        stage = printable(stage)
+        bars = (self._whole, "whole run", spent, left), (self._stage, stage, stage_spent, stage_left)
+        for bar, name, done, to_go in bars:
+            text = f"about {_minutes(to_go)} left"
+            self._progress.update(bar, description=name, completed=done, total=done + to_go + 1e-9, left=text)
+        self._progress.refresh()
+        is_due = stage != self._last_line[0] or time.monotonic() - self._last_line[1] > _LINE_SECONDS
+        if self._progress.disable and is_due:
+            self.say(f"{_minutes(spent)} done, about {_minutes(left)} left: {stage}")
+            self._last_line = stage, time.monotonic()
+
+    def say(self, message: str) -> None:
+        self._progress.console.print(message, markup=False, highlight=False, soft_wrap=True)
+
+
+@contextmanager
+def progress_bars() -> Iterator[Bars]:
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    options = {"auto_refresh": False, "transient": True, "disable": not console.is_terminal}
+    with Progress(*columns, TextColumn("{task.fields[left]}"), console=console, **options) as progress:  # type: ignore[arg-type]
+        yield Bars(progress)

@@ -1,0 +1,10 @@
+"""Users' text, made safe to show."""
+
+import unicodedata
+
+# Controls, direction overrides, stray surrogates and line separators: all can rewrite or break a line.
+_UNSAFE_CATEGORIES = ("Cc", "Cf", "Cs", "Zl", "Zp")
+
+
+def printable(text: str) -> str:
+    return "".join(ascii(char)[1:-1] if unicodedata.category(char) in _UNSAFE_CATEGORIES else char for char in text)

@@ -1,0 +1,34 @@
+"""The sets that have names."""
+
+from pathlib import Path
+
+SYNTHETIC = ("filler", "loop", "random")
+# Model-written, each with whether it goes through the chat template.
+SHIPPED_AS_CHAT = {"prose": False, "chat": True, "code": False, "edit": True, "document": True}
+REALISTIC = tuple(SHIPPED_AS_CHAT)
+
+
+def shipped_file(name: str) -> Path:
+    """A wheel carries the sets inside the package, and a checkout at its root."""
+    installed = Path(__file__).parent / "data"
+    return (installed if installed.is_dir() else Path(__file__).parents[2] / "prompts") / f"{name}.jsonl"
+
+
+def is_named(source: str) -> bool:
+    return source in SYNTHETIC or source in REALISTIC
+
+
+def set_names(sources: list[str]) -> dict[str, str]:
+    """A short name for each source. A file goes by its own name, and its folders stay out of the results."""
+    names: dict[str, str] = {}
+    for source in sources:
+        if not is_named(source) and not Path(source).expanduser().exists():
+            known = ", ".join((*SYNTHETIC, *REALISTIC))
+            raise ValueError(f"prompt set {source!r} is neither a file, a folder, nor one of {known}")
+        name = base = source if is_named(source) else Path(source).expanduser().resolve().name
+        copies = 1
+        while name in names or (is_named(name) and not is_named(source)):
+            copies += 1
+            name = f"{base} ({copies})"
+        names[name] = source
+    return names

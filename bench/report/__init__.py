@@ -1,0 +1,1 @@
+"""Figures, tables and text. A report is a pure function of its results."""

@@ -1,0 +1,1 @@
+"""Stored runs: writing them block by block, and reading them back."""

@@ -1,0 +1,72 @@
+"""The machine and software that a run was made with. No path and no host name is kept."""
+
+import hashlib
+import os
+import platform
+import subprocess
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+_PACKAGES = ("decoder-bench", "torch", "transformers", "numba", "numpy", "pyperf", "llama-cpp-python")
+_SPEED_VARIABLES = ("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "NUMBA_", "MALLOC_", "CUDA_VISIBLE", "HF_HOME")
+
+
+def _cpu_name() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    fields = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    if "model name" not in fields:
+        return platform.processor() or platform.machine()
+    flags = fields.get("flags", "").split()
+    return fields["model name"] + (" (AVX-512)" if "avx512f" in flags else " (AVX2)" if "avx2" in flags else "")
+
+
+def machine(cores: int) -> dict[str, Any]:
+    return {
+        "cpu": _cpu_name(),
+        "cores": cores,
+        "memory_gib": round(psutil.virtual_memory().total / 2**30),
+        "system": f"{platform.system()} {platform.machine()}",
+        "host_hash": hashlib.sha256(platform.node().encode()).hexdigest()[:8],
+    }
+
+
+def _commit() -> str | None:
+    root = Path(__file__).parents[2]
+    if not (root / ".git").exists():
+        return None
+    command = ["git", "-C", str(root), "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        return None
+
+
+def software() -> dict[str, str | None]:
+    versions = {"commit": _commit(), "python": platform.python_version()}
+    for package in _PACKAGES:
+        versions |= {package: found.version for found in metadata.distributions(name=package)}
+    return versions
+
+
+def environment() -> dict[str, str]:
+    """The variables that bear on speed. A path is recorded only as set."""
+    found = sorted((name, value) for name, value in os.environ.items() if name.startswith(_SPEED_VARIABLES))
+    return {name: "set" if os.sep in value else value for name, value in found}
+
+
+def differences(first: Any, second: Any, path: str = "") -> list[tuple[str, Any, Any]]:
+    """Where two JSON values differ: each place as a dotted path, with both values."""
+    if isinstance(first, list) and isinstance(second, list) and all(isinstance(item, dict) for item in first + second):
+        first, second = ({item.get("name"): item for item in items} for items in (first, second))
+    if not (isinstance(first, dict) and isinstance(second, dict)):
+        first, second = ("present" if isinstance(value, dict) else value for value in (first, second))
+        return [] if first == second else [(path, first, second)]
+    return [
+        difference
+        for key in first | second
+        for difference in differences(first.get(key), second.get(key), f"{path}.{key}" if path else str(key))
+    ]

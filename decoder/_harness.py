@@ -1,0 +1,127 @@
+"""What the benchmarks need beyond the public names. Private, and free to change."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from decoder._cores import torch_threads, usable_cores
+from decoder._generation import Generation, shared_prefill
+from decoder._state import Prefill
+from decoder.models.base import Model, Tokenizer
+from decoder.models.text_stream import text_pieces
+from decoder.sampling import make_sampler
+from decoder.sampling.base import History, Row
+from decoder.sampling.settings import Sampling
+from decoder.strategies.base import Strategy
+from decoder.strategies.costs import MAX_DRAFT
+from decoder.strategies.draft import fitted_row, readable
+from decoder.strategies.lookup import NgramIndex
+from decoder.strategies.optimistic import require_two_cores
+
+__all__ = [
+    "Generation",
+    "Prefill",
+    "Row",
+    "Strategy",
+    "distribution_of",
+    "checkpoint_folder",
+    "draft_rows",
+    "facts",
+    "force_guesses",
+    "generation_config",
+    "lookup_runs",
+    "require_two_cores",
+    "rows_along",
+    "set_flash_attention",
+    "shared_prefill",
+    "text_pieces",
+    "tokenizer",
+    "torch_threads",
+    "usable_cores",
+    "with_head_sizes",
+]
+
+_SCORED_AT_ONCE = 48
+
+
+def facts(model: Model) -> dict[str, Any]:
+    return {
+        "backend": model.backend,
+        "vocab_size": model.vocab_size,
+        "threads": model.threads,
+        "cancels": model._cancels,
+        "same_logits_at_any_width": model._same_logits_at_any_width,
+        "same_logits_on_any_threads": model._same_logits_on_any_threads,
+        **model._facts,
+    }
+
+
+def checkpoint_folder(model: Model) -> Path | None:
+    return model._folder
+
+
+def set_flash_attention(model: Model, enabled: bool) -> None:
+    """For a llama.cpp model's later generations."""
+    model._flash_attention = int(enabled)  # type: ignore[attr-defined]
+
+
+def generation_config(model: Model) -> Mapping[str, Any]:
+    return model._generation_config
+
+
+def tokenizer(model: Model) -> Tokenizer | None:
+    return model._tokenizer
+
+
+def with_head_sizes(model: Model, sizes: Sequence[int]) -> list[Model]:
+    return model._with_head_sizes(sizes)
+
+
+def force_guesses(generation: Generation, answer: Sequence[int], right: bool) -> None:
+    """A control: make every guess a hit, or a miss, given the `answer` that is coming."""
+    state = generation.state
+    honest = state.sampler._guess
+
+    def guess(row: Row, history: History) -> int:
+        token, likeliest = answer[min(state.new_tokens, len(answer) - 1)], honest(row, history)
+        if right:
+            return token
+        while likeliest == token or likeliest in state.eos:
+            likeliest = (likeliest + 1) % len(row)
+        return likeliest
+
+    state.sampler._guess = guess  # type: ignore[method-assign]
+
+
+def distribution_of(sampling: Sampling, prompt_length: int) -> Callable[[Row, Sequence[int]], Row]:
+    """`probabilities`, but fast: a function of a row and the sequence before it."""
+    sampler = make_sampler("fused", sampling)
+    return lambda row, tokens: sampler._distribution(row, History(tokens, prompt_length))
+
+
+def rows_along(prefill: Prefill, answer: Sequence[int]) -> Iterator[Row]:
+    """The logits from which each token of `answer` was drawn. Each is valid until the next is asked for."""
+    yield prefill.row
+    cache = prefill.cache()
+    for start in range(0, len(answer) - 1, _SCORED_AT_ONCE):
+        tokens = answer[start : min(start + _SCORED_AT_ONCE, len(answer) - 1)]
+        yield from cache.step(tokens, len(prefill.prompt) + start, len(tokens))
+
+
+def draft_rows(prefill: Prefill, draft: Model, answer: Sequence[int]) -> Iterator[Row]:
+    """As `rows_along`, from a draft model, in the target's vocabulary."""
+    start = prefill.through(draft, readable(draft, prefill.prompt))
+    return (fitted_row(row, len(prefill.row)) for row in rows_along(start, readable(draft, answer)))
+
+
+def lookup_runs(prompt: Sequence[int], answer: Sequence[int]) -> list[int]:
+    """At each place in `answer`, how many looked-up tokens would be accepted; -1 where nothing is found."""
+    index, runs = NgramIndex(prompt), []
+    for place, token in enumerate(answer):
+        coming = answer[place : place + MAX_DRAFT]
+        agrees = np.equal(index.continuation(len(coming)), coming) if index.matched else None
+        runs.append(-1 if agrees is None else int(np.cumprod(agrees).sum()))
+        index.add(token)
+    return runs
