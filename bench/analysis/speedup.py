@@ -14,7 +14,7 @@ from bench.results.run import Block, Run
 
 
 def baseline_seconds(block: Block, candidate: str, baseline: str) -> float:
-    """What the baseline would take for the candidate's tokens. The first comes from the prefill, so it isn't counted."""
+    """What the baseline would take for the candidate's tokens. The first is the prefill's, and isn't counted."""
     ours, theirs = block["arms"][candidate], block["arms"][baseline]
     return float(theirs["seconds"] * (ours["tokens"] - 1) / (theirs["tokens"] - 1))
 

@@ -37,11 +37,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _timings(stats: "Stats", prompt_tokens: int, new_tokens: int) -> list[str]:
+    decode = stats.decode_seconds
     lines = [
         f"Prefill  {stats.prefill_seconds:7.3f} s  {prompt_tokens} tokens, and setting up",
-        f"Decode   {stats.decode_seconds:7.3f} s  {new_tokens} tokens, {new_tokens / stats.decode_seconds:.1f} a second",
-        f"Steps    {stats.step_seconds:7.3f} s  {stats.step_seconds / stats.decode_seconds:.1%} of decoding, in {stats.steps} steps",
-        f"Sampler  {stats.sampler_seconds:7.3f} s  {stats.sampler_seconds / stats.decode_seconds:.1%} of decoding",
+        f"Decode   {decode:7.3f} s  {new_tokens} tokens, {new_tokens / decode:.1f} a second",
+        f"Steps    {stats.step_seconds:7.3f} s  {stats.step_seconds / decode:.1%} of decoding, in {stats.steps} steps",
+        f"Sampler  {stats.sampler_seconds:7.3f} s  {stats.sampler_seconds / decode:.1%} of decoding",
     ]
     lines += (
         [f"Guesses  {stats.hits} hits in {stats.guesses}; the sampler ran beside the steps"] if stats.guesses else []
@@ -67,7 +68,7 @@ def main(args: argparse.Namespace) -> None:
         strategy = decoder.DraftModel(loading.load_model(args, args.draft_model))
     sampling = decoder.Sampling(**loading.served_settings(args, model), seed=args.seed)
     if name == "optimistic" and not 0 < sampling.temperature <= args.max_temperature:
-        loading.note(f"The gate is closed: it opens for 0 < temperature ≤ {args.max_temperature:g} (--max-temperature)")
+        loading.note(f"The gate is closed: it opens for 0 < T ≤ {args.max_temperature:g} (--max-temperature)")
     tokenizer = _harness.tokenizer(model)
     prompt = model.encode(
         args.text, bool(tokenizer and tokenizer.has_chat_template) if args.chat is None else args.chat

@@ -51,7 +51,8 @@ def served_settings(args: argparse.Namespace, model: decoder.Model) -> dict[str,
             and value != _OFF.get(name)
         ):
             note(
-                f"warning: the checkpoint's generation config sets {name}={value}, which can't be honoured and is left out"
+                f"warning: the checkpoint's generation config sets {name}={value}, which can't be honoured and is "
+                "left out"
             )
     decoder.Sampling(**settings)
     return settings

@@ -42,7 +42,7 @@ class Bars:
 @contextmanager
 def progress_bars() -> Iterator[Bars]:
     console = Console(stderr=True)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
-    options = {"auto_refresh": False, "transient": True, "disable": not console.is_terminal}
-    with Progress(*columns, TextColumn("{task.fields[left]}"), console=console, **options) as progress:  # type: ignore[arg-type]
-        yield Bars(progress)
+    texts = [TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[left]}")]
+    columns = texts[0], BarColumn(), TaskProgressColumn(), texts[1]
+    with Progress(*columns, console=console, auto_refresh=False, transient=True, disable=not console.is_terminal) as bars:
+        yield Bars(bars)

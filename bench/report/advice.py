@@ -10,6 +10,7 @@ from bench.report import words
 from bench.report.conclusions import gives_away
 from bench.report.document import Code, Column, Element, Point, Table
 
+_WORTH_HAVING = 1.03
 _CHOICES = {
     "fused": "the fused sampler",
     "cancel": "optimistic forward",
@@ -46,45 +47,42 @@ def gates_table(findings: Findings) -> Table:
 
 
 def _sampler_advice(findings: Findings) -> list[Element]:
-    curves = [
-        curve for curve in findings.guessing if curve.candidate == "fused" and findings.is_realistic(curve.prompt_set)
-    ]
-    parts, paying = [], 0
-    firsts = list({curve.study.name: curve for curve in reversed(curves)}.values())[::-1]
-    for curve in firsts:
-        speedup, verdict = curve.pooled.speedup, curve.pooled.verdict
-        paying += verdict == "pays"
-        parts.append(
-            f"{words.times(speedup)} with {words.filters(curve.study.sampling)}{'' if verdict == 'pays' else f' ({verdict})'}"
-        )
-    if not parts:
+    by_study: dict[str, Curve] = {}
+    for curve in findings.guessing:
+        if curve.candidate == "fused" and findings.is_realistic(curve.prompt_set):
+            by_study.setdefault(curve.study.name, curve)
+    curves = list(by_study.values())
+    if not curves:
         return []
-    lead = "Use the fused sampler." if paying else "The fused sampler showed no clear gain."
-    return [
-        Point(
-            lead, f"Against {firsts[0].study.arm('best').sampler}, with no speculation, it gives {words.listed(parts)}."
-        )
-    ]
+    pays = any(curve.pooled.verdict == "pays" for curve in curves)
+    gains = [f"{words.times(curve.pooled.speedup)} with {words.filters(curve.study.sampling)}" for curve in curves]
+    text = f"Against {curves[0].study.arm('best').sampler}, with no speculation, it gives {words.listed(gains)}."
+    return [Point("Use the fused sampler." if pays else "The fused sampler showed no clear gain.", text)]
+
+
+def _is_settled(curves: list[Curve]) -> bool:
+    """Whether the intervals rule out any gain worth having, and don't merely fail to show one."""
+    return all(rung.speedup.high < _WORTH_HAVING for curve in curves for rung in curve.rungs) or any(
+        curve.rungs[0].verdict == "loses" for curve in curves
+    )
+
+
+def _gate_choice(curves: list[Curve]) -> str:
+    if (gate := gate_of(curves)) is not None:
+        return f'use Optimistic(max_temperature={gate:g}, on_miss="{curves[0].strategy}")'
+    return "leave it off" if _is_settled(curves) else "leave it off for now, as no win is clear"
 
 
 def _gate_advice(findings: Findings) -> list[Element]:
     groups = gate_curves(findings)
-    if not groups:
-        return (
-            [Point("No gate is advised.", "Optimistic forward ran on no realistic prompts.")]
-            if findings.guessing
-            else []
-        )
-    parts = []
-    for curves in (group for group in groups if group[0].study.model == groups[0][0].study.model):
-        gate, study = gate_of(curves), curves[0].study
-        choice = (
-            "leave it off"
-            if gate is None
-            else f'use Optimistic(max_temperature={gate:g}, on_miss="{curves[0].strategy}")'
-        )
-        parts.append(f"With {study.arm('best').sampler} and {words.filters(study.sampling)}, {choice}.")
-    return [Point("The gate.", " ".join(parts))]
+    if findings.guessing and not groups:
+        return [Point("No gate is advised.", "Optimistic forward ran on no realistic prompts.")]
+    parts = [
+        f"With {study.arm('best').sampler} and {words.filters(study.sampling)}, {_gate_choice(curves)}."
+        for curves in groups
+        if (study := curves[0].study).model == groups[0][0].study.model
+    ]
+    return [Point("The gate.", " ".join(parts))] if parts else []
 
 
 def _draft_advice(findings: Findings) -> list[Element]:
@@ -94,10 +92,11 @@ def _draft_advice(findings: Findings) -> list[Element]:
         own = [curve for curve in curves if curve.study.name == study]
         gates = [f"{curve.prompt_set} up to T = {curve.gate:g}" for curve in own if curve.gate is not None]
         name, model = _CHOICES[strategy], words.short(own[0].study.model)
+        remedy = "leave it off" if _is_settled(own) else "more --minutes may show one"
         points.append(
             Point(f"Switch on {name}", f"for {words.listed(gates)}, on {model}.")
             if gates
-            else Point(f"Leave {name} off", f"on {model}: it showed no clear win.")
+            else Point(f"No clear win for {name}", f"on {model}: {remedy}.")
         )
     return points
 
@@ -156,7 +155,8 @@ def python_line(study: Study, arm: str) -> str:
         "draft": f"DraftModel(decoder.load({study.draft_model!r}))",
     }[study.arm(arm).strategy]
     sampling = ", ".join(f"{name}={value!r}" for name, value in settings.items())
-    return f"decoder.generate(model, prompt, decoder.Sampling({sampling}), sampler={study.arm(arm).sampler!r}, strategy=decoder.{strategy})"
+    choices = f"sampler={study.arm(arm).sampler!r}, strategy=decoder.{strategy}"
+    return f"decoder.generate(model, prompt, decoder.Sampling({sampling}), {choices})"
 
 
 def fastest_lines(findings: Findings) -> dict[str, str]:

@@ -19,9 +19,9 @@ def _load(run: Run) -> list[Point]:
     return [
         Point(
             "Other load.",
-            f"Other processes or the hypervisor took up to {max(block['foreign_cores'] for block in disturbed):.2f} cores "
-            f"during {len(disturbed)} of {len(timed)} timed blocks, which are kept and flagged. That slows overlapped arms "
-            "most, and the noise floor can't show it. Stop them and measure again.",
+            f"Other processes or the hypervisor took up to {max(block['foreign_cores'] for block in disturbed):.2f} "
+            f"cores during {len(disturbed)} of {len(timed)} timed blocks, which are kept and flagged. That slows "
+            "overlapped arms most, and the noise floor can't show it. Stop them and measure again.",
         )
     ]
 
@@ -89,8 +89,8 @@ def _cut_off(findings: Findings) -> list[Point]:
     ]
     if 2 * sum(answers) <= len(answers):
         return []
-    text = f"{sum(answers)} of {len(answers)} drafted answers reached the token limit, and acceptance changes along an answer."
-    return [Point("Answers were cut off.", f"{text} If yours are longer, raise --max-new-tokens.")]
+    text = f"{sum(answers)} of {len(answers)} drafted answers reached the token limit."
+    return [Point("Answers were cut off.", f"{text} Acceptance changes along an answer: raise --max-new-tokens.")]
 
 
 def partial_run(run: Run) -> list[Point]:

@@ -85,10 +85,10 @@ def section(findings: Findings) -> list[Element]:
     columns = [Column(name) for name in ("Conclusion", "Published", "Here", "Verdict")]
     return [
         Heading("The original's five conclusions"),
-        "Optimistic forward comes from the Go engine goinfer (townsendmerino/goinfer), which steps on a GPU and samples "
-        "on the host. Its conclusions are judged here by rules fixed beforehand, on the closest configuration: reference "
-        "with temperature only, waiting on a miss, against the reserved baseline. goinfer also backs off when its hit "
-        "rate drops, so its losses are smaller than those of a gate forced open.",
+        "Optimistic forward comes from the Go engine goinfer (townsendmerino/goinfer), which steps on a GPU and "
+        "samples on the host. Its conclusions are judged here by rules fixed beforehand, on the closest "
+        "configuration: reference with temperature only, waiting on a miss, against the reserved baseline. goinfer "
+        "also backs off when its hit rate drops, so its losses are smaller than those of a gate forced open.",
         Table(
             "conclusions",
             "Do they hold on this machine?",

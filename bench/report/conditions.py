@@ -70,9 +70,9 @@ def section(findings: Findings) -> list[Element]:
     run, warnings = findings.run, cautions(findings)
     return [
         Heading("Conditions, noise and warnings"),
-        "Figures in brackets are 95% intervals, from resampling (prompt, seed) pairs. A speed-up is the baseline's total "
-        "time over the candidate's. The noise floor is how far plain decoding differs from itself. It shrinks with the "
-        "square root of a cell's pairs, and nothing inside it is called a win or a loss.",
+        "Figures in brackets are 95% intervals, from resampling (prompt, seed) pairs. A speed-up is the baseline's "
+        "total time over the candidate's. The noise floor is how far plain decoding differs from itself. It shrinks "
+        "with the square root of a cell's pairs, and nothing inside it is called a win or a loss.",
         *(warnings or ["There are no warnings."]),
         _noise_table(run),
         _conditions_table(run),

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from functools import partial
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from bench.analysis.bootstrap import Estimate, Resampler
 from bench.analysis.drafts import ANSWER_BANDS, by_answer_position, by_draft_position, summarise
 from bench.analysis.findings import Findings
 from bench.analysis.speedup import Curve, speedup_samples
+from bench.printable import printable
 from bench.report import style, words
 from bench.report.document import Column, Element, Heading, Plot, Point, Table
 from bench.results.run import Block
@@ -52,7 +54,7 @@ def _draw(findings: Findings, figure: Figure) -> None:
     groups = _groups(findings)
     for row, curves in zip(figure.subfigures(len(groups), 1, squeeze=False)[:, 0], groups, strict=True):
         speed, in_draft, in_answer = row.subplots(1, 3, width_ratios=(4, 3, 3))
-        row.suptitle(" ".join(map(style.label, title(curves[0]).split(" "))), fontsize=10.5)
+        row.suptitle(printable(title(curves[0])), fontsize=10.5)
         for curve in curves:
             colour = style.set_colour(curve.prompt_set, list(findings.run.sets))
             style.band(
@@ -69,7 +71,8 @@ def _draw(findings: Findings, figure: Figure) -> None:
         style.fit_to_estimates(speed, [rung.speedup for curve in curves for rung in curve.rungs])
         style.temperature_axis(speed, [rung for curve in curves for rung in curve.temperatures])
         in_draft.set(xlabel="Position in the draft", ylabel="Acceptance, all temperatures", ylim=(0, 1.03))
-        in_draft.xaxis.get_major_locator().set_params(integer=True)
+        in_draft.set_xlim(0.5, max(4.5, in_draft.get_xlim()[1]))
+        in_draft.xaxis.set_major_locator(MaxNLocator(8, integer=True))
         in_answer.set(xlabel="Tokens into the answer", ylabel="Acceptance, all temperatures", ylim=(0, 1.03))
         in_answer.set_xticks(range(len(ANSWER_BANDS)), [f"{start}+" for start in ANSWER_BANDS])
     style.legend_below(figure, 5)
@@ -130,10 +133,11 @@ def section(findings: Findings) -> list[Element]:
     inches = 9.5, 0.9 + 3.1 * len(_groups(findings))
     return [
         Heading("Draft and lookup on the same axis"),
-        "Both guess several tokens, and the model checks them all in one step. Prompt lookup copies what followed the same "
-        "words earlier. A draft model is a smaller one that runs ahead. Each is compared with plain decoding on the same "
-        "sampler and threads. Acceptance is tokens accepted over tokens drafted. By position in the draft, it counts only "
-        "drafts that got that far. An answer is cut off if it reached the token limit before its end token.",
+        "Both guess several tokens, and the model checks them all in one step. Prompt lookup copies what followed "
+        "the same words earlier. A draft model is a smaller one that runs ahead. Each is compared with plain "
+        "decoding on the same sampler and threads. Acceptance is tokens accepted over tokens drafted. By position in "
+        "the draft, it counts only drafts that got that far. An answer is cut off if it reached the token limit "
+        "before its end token.",
         Plot("drafts", "When do lookup and a draft model pay?", partial(_draw, findings), inches),
         Table(
             "draft-crossovers",

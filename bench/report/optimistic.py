@@ -93,7 +93,8 @@ def _map(findings: Findings) -> list[Element]:
         return []
     return [
         "Hit rates don't depend on the hardware, so they project to any engine that waits on a miss. The lines are "
-        f"projections from {words.short(cells[0].study.model)}'s text. goinfer's marks are its own models' measurements.",
+        f"projections from {words.short(cells[0].study.model)}'s text. goinfer's marks are its own models' "
+        "measurements.",
         Plot(
             "crossover-map",
             "Where would the crossover be on another engine?",
@@ -113,10 +114,10 @@ def section(findings: Findings) -> list[Element]:
             groups.setdefault(words.configuration(curve), []).append(curve)
     elements: list[Element] = [
         Heading("When optimistic forward pays"),
-        "Optimistic forward starts the next step on the likeliest token while the sampler is still choosing. A hit hides "
-        "the sampler, a miss wastes a step, and hits get rarer as temperature rises. The gate was forced open here. "
-        "The reserved baseline is plain decoding with one thread fewer, as beside an accelerator. The best baseline is "
-        "plain decoding at its best thread count, which is what a CPU user has today.",
+        "Optimistic forward starts the next step on the likeliest token while the sampler is still choosing. A hit "
+        "hides the sampler, a miss wastes a step, and hits get rarer as temperature rises. The gate was forced open "
+        "here. The reserved baseline is plain decoding with one thread fewer, as beside an accelerator. The best "
+        "baseline is plain decoding at its best thread count, which is what a CPU user has today.",
         Plot(
             "crossover",
             "At which temperature does optimistic forward stop paying?",

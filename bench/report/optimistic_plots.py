@@ -12,6 +12,7 @@ from bench.analysis.cost_model import fit_of
 from bench.analysis.curves import TextCell
 from bench.analysis.predict import crossover_at_share
 from bench.analysis.speedup import Curve
+from bench.printable import printable
 from bench.report import style, words
 from bench.results.run import Run
 
@@ -59,7 +60,7 @@ def draw_main(run: Run, curves: Sequence[Curve], figure: Figure) -> None:
         axes.axvline(FIXED_GATE, color=style.GUIDE, linestyle=":", label=f"default gate, {FIXED_GATE}")
     _guide(top, 1)
     style.fit_to_estimates(top, [rung.speedup for curve in curves for rung in curve.rungs])
-    top.set(ylabel="Speed-up, ×", title=style.label(words.configuration(last)) + f": {words.contest(last)}")
+    top.set(ylabel="Speed-up, ×", title=printable(f"{words.configuration(last)}: {words.contest(last)}"))
     bottom.set(ylabel="Hit rate", ylim=(0, 1.02))
     style.temperature_axis(bottom, [rung for curve in curves for rung in curve.temperatures])
     style.legend_below(figure)

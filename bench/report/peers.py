@@ -86,7 +86,8 @@ def section(findings: Findings) -> list[Element]:
         weights = findings.run.conditions["models"][starts[0]["model"]]["weight_bytes"]
         elements.append(
             f"A new process reaches its first token of {words.short(starts[0]['model'])} in "
-            f"{median(block['first_token_seconds'] for block in starts):.1f} s, the median of {len(starts)}. Its memory "
-            f"peaks at {max(block['peak_bytes'] for block in starts) / 1e6:,.0f} MB, of which {weights / 1e6:,.0f} MB is weights."
+            f"{median(block['first_token_seconds'] for block in starts):.1f} s, the median of {len(starts)}. Its "
+            f"memory peaks at {max(block['peak_bytes'] for block in starts) / 1e6:,.0f} MB, of which "
+            f"{weights / 1e6:,.0f} MB is weights."
         )
     return elements

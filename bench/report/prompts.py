@@ -167,8 +167,8 @@ def section(findings: Findings) -> list[Element]:
     study = findings.texts[0].study
     return [
         Heading("What the prompts did to the answer"),
-        "Speculation gains only as far as the answer is predictable, and the prompt decides that. The figures here need "
-        f"no clock. They come from answers of up to {study.max_new_tokens} tokens by {words.short(study.model)}, "
+        "Speculation gains only as far as the answer is predictable, and the prompt decides that. The figures here "
+        f"need no clock. They come from answers of up to {study.max_new_tokens} tokens by {words.short(study.model)}, "
         f"with {words.filters(study.sampling)}. Synthetic sets are dashed.",
         Plot("prompt-sets", "How predictable is the answer to each prompt set?", partial(_draw, findings), (9.5, 4.4)),
         *(sets_table(findings), crossovers_table(findings), texts_table(findings)),

@@ -23,7 +23,7 @@ _PAGE = """<!doctype html>
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{title}</title>
 <style>
-body {{ max-width: 62rem; margin: 1.5rem auto; padding: 0 1rem; font: 16px/1.45 system-ui, sans-serif; color: #1c1c1c; }}
+body {{ max-width: 62rem; margin: 1.5rem auto; padding: 0 1rem; font: 16px/1.45 system-ui, sans-serif; }}
 h1 {{ font-size: 1.6rem; }} h2 {{ margin-top: 1.8rem; font-size: 1.3rem; border-bottom: 1px solid #ddd; }}
 li {{ margin: .25rem 0; }} img {{ max-width: 100%; }}
 table {{ display: block; overflow-x: auto; border-collapse: collapse; font-size: .85rem; }}

@@ -4,6 +4,7 @@ import hashlib
 import os
 import platform
 import subprocess
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -48,7 +49,8 @@ def _commit() -> str | None:
 def software() -> dict[str, str | None]:
     versions = {"commit": _commit(), "python": platform.python_version()}
     for package in _PACKAGES:
-        versions |= {package: found.version for found in metadata.distributions(name=package)}
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
     return versions
 
 

@@ -1,0 +1,53 @@
+# Every target sets up what it needs. Pass flags with ARGS="...".
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+BENCH := $(BIN)/python -m bench
+
+.PHONY: setup llama bench quick peers selfcheck compare advise report test lint
+
+setup: $(VENV)/.ready
+
+# torch goes first and alone: pip's search for the rest could otherwise fetch another build of it.
+$(VENV)/.ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) torch
+	$(INSTALL) --editable '.[dev]'
+	touch $@
+
+# The llama.cpp extra compiles for this CPU, which takes about six minutes on two cores.
+llama: $(VENV)/.llama
+$(VENV)/.llama: $(VENV)/.ready
+	$(INSTALL) --editable '.[llama-cpp-python]'
+	touch $@
+
+bench: setup
+	$(BENCH) run $(ARGS)
+
+quick: setup
+	$(BENCH) run --preset quick $(ARGS)
+
+peers: llama
+	$(BENCH) peers $(ARGS)
+
+selfcheck: setup
+	$(BENCH) selfcheck $(ARGS)
+
+compare: setup
+	$(if $(and $(A),$(B)),,$(error give two prompt sets: make compare A=filler B=my_prompts.jsonl))
+	$(BENCH) compare "$(A)" "$(B)" $(ARGS)
+
+advise: setup
+	$(BENCH) advise $(ARGS)
+
+report: setup
+	$(BENCH) report --each results/*/ $(ARGS)
+
+test: setup
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy

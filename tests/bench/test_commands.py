@@ -1,0 +1,169 @@
+"""Tiny runs of the whole pipeline, through the command line."""
+
+import errno
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import needs_llama_cpp
+
+from bench.cli import main
+from bench.results.run import read_run
+from bench.results.store import Store
+
+
+@pytest.fixture
+def command(tmp_path, talking_folders, capsys):
+    def run(*words, model=talking_folders[1], pairs=2):
+        tiny = ["--model", model, "--preset", "quick", "--pairs", pairs, "--max-new-tokens", 10, "--threads", 2]
+        status = main([*map(str, [*words, *tiny, "--out", tmp_path, "--name", "tiny"])])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def texts(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.suffix in (".md", ".csv")}
+
+
+def test_run_then_report_offline_and_without_torch(command, tmp_path, talking_folders, monkeypatch):
+    monkeypatch.setattr("bench.experiments.isolated._PROCESSES", 1)
+    monkeypatch.setenv("NUMBA_NUM_THREADS_UNUSED", "7")
+    status, out, _ = command("run", "--model", talking_folders[0], "--draft-model", talking_folders[0])
+    assert status == 0
+    assert "Optimistic forward." in out
+    results, report = tmp_path / "results/tiny", tmp_path / "reports/tiny"
+    run = read_run(results)
+    assert all(run.own_blocks(study) for study in run.studies)
+    assert run.conditions["environment"]["NUMBA_NUM_THREADS_UNUSED"] == "7"
+    assert "Continue this text" not in (results / "blocks.jsonl").read_text()
+    assert len(list(report.glob("figures/*.png"))) == 6
+    assert 'src="figures' not in (report / "index.html").read_text()
+
+    stats = subprocess.run([sys.executable, "-m", "pyperf", "stats", results / "pyperf.json"], capture_output=True, text=True)
+    assert "fused, top-p 0.9, 49152" in stats.stdout
+    assert "/" not in (results / "pyperf.json").read_text()
+
+    before = texts(report)
+    shutil.rmtree(report)
+    program = "import sys; from bench.cli import main; assert main(sys.argv[1:]) == 0 and 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", program, "report", results, "--out", tmp_path], check=True)
+    assert texts(report) == before
+
+
+@pytest.mark.parametrize("stop", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])
+def test_a_stopped_run_reports_as_partial_and_resumes(command, tmp_path, monkeypatch, stop):
+    words, add, folder = ("crossover", "--strategy", "lookup"), Store.add, tmp_path / "results/tiny"
+
+    def failing(store, block):
+        if len(store.run.blocks) == 3:
+            raise stop
+        add(store, block)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Store, "add", failing)
+        status, _, err = command(*words)
+    assert (status, "--name tiny to resume" in err) == (130 if isinstance(stop, KeyboardInterrupt) else 1, True)
+    kept = read_run(folder).blocks
+    assert main(["report", str(folder), "--out", str(tmp_path)]) == 0
+    assert "This run is partial" in (tmp_path / "reports/tiny/README.md").read_text()
+    assert "with other settings" in command(*words, "--top-k", 5)[2]
+    assert command(*words)[0] == 0
+    blocks = read_run(folder).blocks
+    assert (blocks[:3], len({block["id"] for block in blocks}), len(blocks)) == (kept, 6, 6)
+    assert "This run is partial" not in (tmp_path / "reports/tiny/README.md").read_text()
+    assert command(*words)[0] == 2
+
+
+def test_arms_that_differ_stop_the_run(command, monkeypatch):
+    monkeypatch.setattr("decoder.strategies.verify.Drafter._choose", lambda *_: 7)
+    with pytest.raises(RuntimeError, match="must give the same tokens"):
+        command("crossover", "--strategy", "lookup")
+
+
+def test_compare_reads_a_file_and_keeps_its_categories(command, tmp_path):
+    path = tmp_path / "mine.jsonl"
+    path.write_text("\n".join(json.dumps({"turns": [f"Secret question {n}?"], "category": "ab"[n % 2]}) for n in range(4)))
+    status, out, _ = command("compare", "filler", path, "--json", pairs=4)
+    found = json.loads(out)
+    assert (status, found["verdicts"][0]["real"]) == (0, "mine.jsonl")
+    assert {row["category"] for row in found["categories"]} == {"a", "b"}
+    assert {row["comparison"] for row in found["crossovers"]} >= {"wait against reserved", "lookup against best"}
+    assert any("chat template" in warning for warning in found["warnings"])
+    assert not any(b"Secret" in file.read_bytes() for file in tmp_path.glob("re*/tiny/*.*"))
+
+
+def test_advise_and_generate_follow_the_generation_config(command, talking_folders, tmp_path, capsys):
+    folder = shutil.copytree(talking_folders[0], tmp_path / "served")
+    shipped = {"do_sample": True, "temperature": 0.7, "top_p": 0.8, "top_k": 20, "repetition_penalty": 1.1, "typical_p": 0.5}
+    (folder / "generation_config.json").write_text(json.dumps(shipped))
+    status, out, err = command("advise", "--top-k", 0, "--top-p", 0.9, "--draft-model", folder, "--json", model=folder)
+    found = json.loads(out)
+    assert (status, found["sampling"]) == (0, {"temperature": 0.7, "top_p": 0.9, "repetition_penalty": 1.1})
+    assert len(found["strategies"]) == 4
+    assert "temperature=0.7 (checkpoint)" in err
+    assert "typical_p=0.5, which can't be honoured" in err
+    assert main(["generate", "hello", "--model", str(folder), "--max-new-tokens", "5", "--strategy", "lookup"]) == 0
+    out, err = capsys.readouterr()
+    assert out.strip()
+    assert "top_k=20 (checkpoint)" in err
+    assert "5 tokens" in err
+
+
+def test_predict_from_new_curves(command, talking_folders):
+    costs = "--step-ms", 4.535, "--sampler-ms", 1.009, "--extra-token-ms", 0.1, "--draft-step-ms", 0.5
+    status, out, _ = command("predict", *costs, "--prompts", "loop", "--draft-model", talking_folders[1], "--json")
+    found = json.loads(out)
+    assert (status, round(found["sampler_share"], 3), round(found["break_even_hit_rate"], 3)) == (0, 0.182, 0.778)
+    assert [projection["strategy"] for projection in found["projections"]] == ["optimistic", "lookup", "draft"]
+    assert min(found["projections"][2]["best_draft_lengths"]) >= 8  # the draft is the target itself
+
+
+def test_selfcheck_forces_every_guess_wrong(command, tmp_path):
+    assert "An injected delay is recovered" in command("selfcheck")[1]
+    run = read_run(tmp_path / "results/tiny")
+    arms = [block["arms"][mode] for block in run.own_blocks(run.study("wrong guesses")) for mode in ("wait", "cancel")]
+    assert {(arm["guesses"] > 0, arm["hits"]) for arm in arms} == {(True, 0)}
+
+
+@needs_llama_cpp
+def test_peers_and_a_gguf_model(command, tmp_path, talking_folders, monkeypatch):
+    from bench.experiments.peers.to_gguf import write_gguf
+
+    monkeypatch.setattr("bench.experiments.peers.samplers._USUAL", 1000)
+    status, out, _ = command("peers", pairs=1)
+    assert status == 0
+    for expected in ("llama.cpp BF16", "llama.cpp Q8_0", "reading the weights", "one argmax", "first token"):
+        assert expected in out
+    write_gguf(Path(talking_folders[1]), tmp_path / "tiny.gguf", "F32")
+    assert command("crossover", "--on-miss", "cancel", "--overwrite", model=tmp_path / "tiny.gguf")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("run --top-p 7", "top_p must be"),
+        ("run --min-p nan", "min_p must be"),
+        ("run --threads 1", "needs two cores"),
+        ("run --prompts nowhere.jsonl", "neither a file"),
+        ("run --name ../up", "--name must be"),
+        ("share --model not/a/model", "neither a folder nor"),
+        ("crossover --temperatures 0", "one above 0"),
+        ("crossover --strategy draft --model big", "needs --draft-model"),
+        ("compare filler", "at least two"),
+        ("report .", "is not a run"),
+        ("predict --step-ms 1 --sampler-ms 1 --draft-step-ms 1", "needs --extra-token-ms"),
+    ],
+)
+def test_bad_input_exits_2_with_one_message_and_leaves_no_run(tmp_path, capsys, words, message):
+    assert main([*words.split(), "--out", str(tmp_path)]) == 2
+    assert message in capsys.readouterr().err.splitlines()[-1]
+    assert not list(tmp_path.glob("*/*"))
+
+
+def test_help_and_prompts_import_nothing_slow():
+    program = "import sys, bench.cli; bench.cli._parser(); print({'torch', 'numba', 'numpy', 'matplotlib'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "set()\n"

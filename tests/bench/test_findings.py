@@ -1,0 +1,158 @@
+"""Every sentence must follow the results, whichever way they go."""
+
+import csv
+import html
+import math
+import re
+
+import pytest
+from simulation import Machine, add, add_texts, empty_run, simulate
+
+import decoder
+from bench import presets, studies
+from bench.analysis.findings import Findings
+from bench.analysis.predict import Costs, crossover_at_share, drafting_speedup
+from bench.plan import Study
+from bench.printable import printable
+from bench.report import advice, conclusions, prompts, terminal
+from bench.report.document import Point
+from bench.report.primer import primer
+from bench.report.side_by_side import side_by_side
+from bench.report.write import markdown, write_report
+
+HOLDS, FAILS, OPEN = "holds", "doesn't hold here", "unresolved"
+
+
+def guessing(decay, models=("m",), pairs=30, sets=("filler", "prose"), **costs):
+    plan = [studies.optimistic(m, m, "reference", ["wait", "cancel", "fused"], seconds=1, sets=sets) for m in models]
+    run = simulate(empty_run(plan), Machine(0, 0.3), pairs, lambda name, t: math.exp(-decay[name] * t), **costs)
+    return Findings(run)
+
+
+def text_of(findings):
+    return markdown(primer(findings))
+
+
+def test_the_original_findings_are_recognised():
+    findings = guessing({"filler": 0.25, "prose": 0.65}, ("m", "mm"))
+    assert [ruling for _, ruling in conclusions.judged(findings)][1:] == [HOLDS] * 4
+    text = text_of(findings)
+    assert re.search(r"On prose it stops paying at T = 0\.2\d", text)
+    assert re.search(r"use Optimistic\(max_temperature=0\.[12], on_miss=\"cancel\"\)", text)
+    assert "The fused sampler showed no clear gain" in text
+
+
+def test_the_opposite_findings_are_recognised():
+    findings = guessing({"filler": 3.0, "prose": 0.2}, ("m", "mm"), hit=0.6, miss=1.3)
+    assert [ruling for _, ruling in conclusions.judged(findings)][1:] == [FAILS] * 4
+    assert "On prose it pays throughout" in text_of(findings)
+
+
+def test_a_loss_and_a_tie_are_told_apart():
+    loss, tie = (text_of(guessing({"filler": 1, "prose": 1}, hit=cost, miss=cost)) for cost in (1.2, 1.0))
+    assert "On prose it never pays" in loss
+    assert "temperature only, leave it off." in loss
+    assert "On prose it has a crossover that is unresolved" in tie
+    assert "leave it off for now" in text_of(guessing({"filler": 1, "prose": 1}, pairs=1))
+    assert {ruling for _, ruling in conclusions.judged(guessing({"filler": 1, "prose": 1}, pairs=1))} == {OPEN}
+
+
+def test_no_gate_rests_on_synthetic_prompts():
+    text = text_of(guessing({"filler": 0.1}, sets=("filler",)))
+    assert "No gate is advised" in text
+    assert "filler looks synthetic" in text
+
+
+@pytest.mark.parametrize(
+    ("cost", "ruling"),
+    [
+        (lambda model, size: size, HOLDS),
+        (lambda model, size: 1e9 / size, FAILS),
+        (lambda model, size: size * len(model) ** 0.7, FAILS),
+    ],
+)
+def test_the_first_conclusion(cost, ruling):
+    study = Study("share", "share", "", ("m", "mm"), 1, samplers=("reference",), filters=("temperature only",))
+    run = empty_run([study])
+    for pair in range(5):
+        for model in study.models:
+            for size in (32_064, 151_936):
+                sampler, step = cost(model, size) * 1e-8 * (1 + pair / 100), 0.01 * len(model)
+                arm = {"steps": 1, "sampler_seconds": sampler, "step_seconds": step, "seconds": sampler + step}
+                add(run, study, model=model, vocabulary=size, pair=pair, resized=False, arms={"reference/temperature only": arm})
+    assert conclusions.judged(Findings(run))[0][1] == ruling
+
+
+def compared(hit_gap=0.0, run_length=2, pairs=40, seed=0, names=("mine", "real"), sets=None, **texture):
+    study = studies.curves("curves", "m", seconds=1, sets=names, temperatures=(0.2, 0.7, 1.0))
+    run = empty_run([study], "compare", sets)
+    hit_rate, runs = (lambda name, t: 0.8 - t / 3 + hit_gap * (name != "real")), (lambda name: 2 if name == "real" else run_length)
+    return Findings(add_texts(run, study, seed, pairs, hit_rate, runs, **texture))
+
+
+@pytest.mark.parametrize(
+    ("change", "judgement", "sentence"),
+    [
+        ({}, "fair", "is a fair stand-in for real"),
+        ({"hit_gap": 0.15}, "overstates", r"overstates speculation on real: hit rate \+0\.1"),
+        ({"run_length": 0}, "understates", "understates speculation on real: lookup's tokens per step 0.5"),
+        ({"hit_gap": -0.2, "run_length": 8}, "mixed", "overstates .* and understates"),
+        ({"pairs": 3, "spread": 0.05}, "unresolved", "Too few prompts of mine"),
+    ],
+)
+def test_each_verdict_on_a_stand_in(change, judgement, sentence):
+    findings = compared(**change)
+    assert findings.comparisons[0].judgement == judgement
+    assert re.search(sentence, text_of(findings))
+
+
+def test_two_halves_of_one_set_are_almost_never_called_biased():
+    found = [compared(pairs=12, seed=seed, spread=0.08).comparisons[0].judgement for seed in range(60)]
+    assert found.count("fair") + found.count("unresolved") >= 56
+
+
+def test_confounds_and_loops_are_warned_of():
+    text = text_of(compared(sets={"mine": {"chat": True, "median_tokens": 20, "prompts": 3}}, repetition=0.9))
+    for warning in ("mine goes through the chat template", "20 tokens in mine", "too few prompts (3)", "Output loops"):
+        assert warning in text
+    assert "There are no warnings" in text_of(compared())
+
+
+@pytest.mark.parametrize(("cost", "fastest"), [(0.5, "decoder.PromptLookup()"), (1.5, "decoder.Plain()")])
+def test_advise_names_the_fastest_clear_win(cost, fastest):
+    plan = presets.advise(presets.Request(sampling={"top_p": 0.9}), 0.0, True)
+    findings = Findings(simulate(empty_run(plan, "advise"), Machine(0), 20, lambda *_: 0.5, hit=cost, miss=cost))
+    line = advice.fastest_lines(findings)["chat"]
+    assert fastest in line
+    assert len(eval(line, {"decoder": decoder, "model": decoder.BigramModel([[0]]), "prompt": [0]}).tokens) == 65
+
+
+def test_projections_by_hand():
+    costs = Costs(4.535, 1.009)
+    assert (round(costs.sampler_share, 3), round(costs.break_even_hit_rate, 3)) == (0.182, 0.778)
+    assert costs.optimistic_speedup(costs.break_even_hit_rate) == pytest.approx(1)
+    assert Costs(4, 1, miss=0.5, overhead=0.25).break_even_hit_rate == 0.5
+    assert Costs(1, 4).break_even_hit_rate == 0
+    cells = [cell for cell in compared(spread=0).texts if cell.prompt_set == "real"]
+    assert crossover_at_share(cells, 1 / 3) == pytest.approx(0.9)  # where 0.8 - T / 3 falls to 1 / 2
+    free = drafting_speedup(cells[0], Costs(1, 1e-9, extra_token=0), "lookup", 8)
+    assert free[0] == pytest.approx(cells[0].tokens_per_step("lookup")[0])
+
+
+@pytest.mark.parametrize("name", ["=1+1 <b>|[red]$x$ $\\bad$ *a* _u_", "- [x](http://a) \x1b[2J`&amp;"])
+def test_users_names_stay_text(tmp_path, capsys, name):
+    findings = compared(hit_gap=0.2, names=(name, "real"))
+    write_report(primer(findings), tmp_path)
+    page = (tmp_path / "index.html").read_text()
+    assert f"<td>{html.escape(printable(name), quote=False)}</td>" in page
+    assert not re.search(r"<b>|<em>|href=\"http|\x1b", page)
+    assert next(row for row in csv.reader((tmp_path / "tables/prompt-sets.csv").open()) if "file" in row)[0] == f"'{name}"
+    terminal.show([prompts.sets_table(findings), Point(name, name)])
+    assert capsys.readouterr().out.count(printable(name)) == 3
+
+
+def test_side_by_side_says_what_differs():
+    first, second = guessing({"filler": 1, "prose": 1}, pairs=3), guessing({"filler": 1, "prose": 1}, pairs=3)
+    assert "conditions are the same" in markdown(side_by_side([first, second]))
+    second.run.header["conditions"]["machine"]["cpu"] = "Other"
+    assert "| machine.cpu | Fake | Other |" in markdown(side_by_side([first, second]))

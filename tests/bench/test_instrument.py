@@ -1,0 +1,145 @@
+"""The method, on a fake clock with known costs and noise like a shared machine's."""
+
+import itertools
+import math
+import random
+
+import numpy as np
+import pytest
+from simulation import Machine, Scripted, empty_run, simulate
+
+from bench import presets, studies
+from bench.analysis import bootstrap
+from bench.analysis.cost_model import fit_of
+from bench.analysis.crossover import find_crossover
+from bench.analysis.curves import replay_draft, replay_lookup
+from bench.analysis.drafts import by_answer_position, by_draft_position
+from bench.analysis.selfcheck import self_checks
+from bench.analysis.speedup import Rung, all_curves, block_speedup, curve_of
+from bench.experiments.load import LoadGuard
+from bench.experiments.pairing import alternate
+from decoder import _harness
+
+STUDY = studies.optimistic("headline", "m", "reference", ["wait"], seconds=1, sets=("prose",))
+HIT, MISS = 0.7, 1.6
+
+
+def falling(_, temperature):
+    return math.exp(-temperature)
+
+
+TRUE_CROSSOVER = -math.log((MISS - 1) / (MISS - HIT))
+
+
+def headline(seed, pairs=8, plan=(STUDY,), **costs):
+    run = simulate(empty_run(plan), Machine(seed), pairs, falling, **{"hit": HIT, "miss": MISS} | costs)
+    return run, curve_of(run, STUDY, "prose", "wait", "reserved")
+
+
+def test_the_crossover_is_recovered_and_its_interval_covers_the_truth(monkeypatch):
+    monkeypatch.setattr(bootstrap, "RESAMPLES", 400)
+    plan = STUDY, studies.focus(STUDY, "prose", 1)
+    found = [headline(seed, plan=plan)[1].crossover for seed in range(200)]
+    assert np.mean([crossover.temperature.value for crossover in found]) == pytest.approx(TRUE_CROSSOVER, abs=0.015)
+    assert 0.91 <= np.mean([c.temperature.low <= TRUE_CROSSOVER <= c.temperature.high for c in found]) <= 0.99
+    assert np.mean([crossover.outcome == "crosses" for crossover in found]) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("costs", "outcome", "gate"),
+    [
+        ({"hit": 1.2, "miss": 1.9}, "never pays", None),
+        ({"hit": 0.5, "miss": 0.8}, "pays throughout", 1.5),
+        ({"hit": 1.0, "miss": 1.0}, "unresolved", None),
+    ],
+)
+def test_curves_that_never_cross_are_reported_so(costs, outcome, gate):
+    curve = headline(1, **costs)[1]
+    assert (curve.crossover.outcome, curve.gate) == (outcome, gate)
+
+
+def test_equal_arms_are_rarely_called_a_win_or_a_loss():
+    verdicts = [rung.verdict for seed in range(25) for rung in headline(seed, hit=1.0, miss=1.0)[1].rungs]
+    assert verdicts.count("unresolved") >= 0.95 * len(verdicts)
+
+
+def test_nothing_inside_the_noise_floor_is_a_win():
+    samples = np.linspace(1.02, 1.03, 100)
+    assert [Rung(0.1, [], samples, floor).verdict for floor in (0.01, 0.05)] == ["pays", "unresolved"]
+
+
+def test_one_pair_gives_no_interval_and_no_verdict():
+    curve = headline(0, pairs=1)[1]
+    assert {rung.verdict for rung in curve.rungs} == {curve.crossover.outcome} == {"unresolved"}
+
+
+def test_no_shape_is_assumed_for_drafts():
+    samples = [np.full(50, speedup) for speedup in (1.3, 0.8, 1.3)]
+    found = find_crossover([0, 1, 2], samples, [5] * 3, ["pays", "loses", "pays"], falls=False)
+    assert found.outcome == "unresolved"
+
+
+def test_the_cost_model_recovers_the_costs_and_the_curve():
+    fit = fit_of(*headline(2, 100, (STUDY, studies.calibration(STUDY, 1))))
+    assert (fit.model.hit, fit.model.miss) == pytest.approx((HIT, MISS), rel=0.02)
+    assert max(map(abs, fit.errors)) < 0.04
+
+
+def test_arms_of_different_lengths_are_compared_by_the_token():
+    arms = {"draft": {"seconds": 10, "tokens": 21}, "best": {"seconds": 50, "tokens": 51}}
+    assert block_speedup({"arms": arms}, "draft", "best") == 2
+
+
+def test_slices_alternate_in_a_random_order():
+    turns = []
+
+    class Noting(Scripted):
+        def advance(self, count):
+            turns.append(self)
+            return super().advance(count)
+
+    machine = Machine(0, noise=0)
+    a, b = Noting(machine, [1] * 160), Noting(machine, [2] * 160)
+    assert alternate({"a": a, "b": b}, 8, random.Random(0), clock=machine.clock) == {"a": 160, "b": 320}
+    assert set(zip(turns[::2], turns[1::2], strict=True)) == {(a, b), (b, a)}
+
+
+def test_the_self_check_passes_a_sound_clock_and_fails_a_biased_one():
+    def outcomes(**costs):
+        run = simulate(empty_run(presets.selfcheck(presets.Request())), Machine(3), 150, falling, **costs)
+        return run, [check.status for check in self_checks(all_curves(run))]
+
+    run, sound = outcomes()
+    assert sound == ["passed"] * 3
+    assert outcomes(miss=0.9)[1][1] == "failed"
+    for block in run.blocks:
+        for arm in {"delay": ["delayed"], "wholes": ["cancel"]}.get(block["study"], ()):
+            block["arms"][arm]["seconds"] *= 1.1
+    assert [check.status for check in self_checks(all_curves(run))] == ["failed", "passed", "failed"]
+
+
+def test_load_is_repeated_then_flagged_and_lasting_load_stops_the_repeats():
+    state, loads = {"now": 0.0, "foreign": 0.0}, itertools.chain([0, 0.9, 0], itertools.repeat(0.9))
+
+    def block():
+        state["now"] += 100
+        state["foreign"] += 100 * next(loads)
+        return {}
+
+    guard = LoadGuard(10**6, lambda: state["foreign"], lambda: state["now"])
+    found = [guard.measure(block) for _ in range(6)]
+    assert [(b["repeats"], b["disturbed"]) for b in found] == [(0, False), (1, False), *[(2, True)] * 3, (0, True)]
+
+
+def test_replays_by_hand():
+    runs = _harness.lookup_runs([1, 2, 3, 4], [1, 2, 3, 4, 9, 2])
+    assert runs == [-1, 3, 2, 1, 0, -1]
+    assert replay_lookup(runs, 2) == (5, 3, 3, 2)
+    assert replay_draft([1] * 7, 2) == (6, 2, 4, 4)
+    assert replay_draft([0.5] * 3, 1) == (2, 1.5, 1, 0.5)
+
+
+def test_acceptance_by_position_by_hand():
+    blocks = [{"arms": {"lookup": {"drafts": [[1, 3, 1], [3, 2, 2], [40, 1, 0]]}}}]
+    assert by_draft_position(blocks, "lookup") == {1: (2, 3), 2: (1, 2)}
+    assert by_answer_position(blocks, "lookup") == {0: (3, 5), 32: (0, 1)}

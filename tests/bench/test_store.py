@@ -1,0 +1,72 @@
+"""Nothing that was measured is lost, and nothing is mixed or overwritten unasked."""
+
+import json
+
+import pytest
+from simulation import empty_run
+
+from bench import studies
+from bench.results.run import read_run
+from bench.results.store import open_store
+
+PLAN = [studies.optimistic("headline", "m", "reference", ["wait"], seconds=1, sets=("prose",))]
+CONDITIONS = empty_run(PLAN).conditions
+
+
+def measure(folder, blocks, finish=False, overwrite=False, plan=PLAN, conditions=CONDITIONS):
+    with open_store(folder, overwrite) as store:
+        store.begin(["run"], plan, conditions)
+        for number in blocks:
+            store.add({"id": str(number), "study": "headline", "seconds": number / 3})
+        if finish:
+            store.finish()
+    return [block["id"] for block in read_run(folder).blocks]
+
+
+def test_a_torn_last_block_is_dropped_and_the_run_resumes(tmp_path):
+    measure(tmp_path, [1, 2])
+    with (tmp_path / "blocks.jsonl").open("a") as file:
+        file.write('{"id": "3", "stu')
+    assert len(read_run(tmp_path).blocks) == 2
+    assert measure(tmp_path, [3], finish=True) == ["1", "2", "3"]
+    assert read_run(tmp_path).studies == PLAN
+
+
+def test_a_finished_run_is_replaced_only_when_asked(tmp_path):
+    measure(tmp_path, [1], finish=True)
+    with pytest.raises(ValueError, match="holds a finished run"):
+        measure(tmp_path, [2])
+    with open_store(tmp_path, overwrite=True):
+        pass  # as when the model then fails to load
+    assert len(read_run(tmp_path).blocks) == 1
+    assert measure(tmp_path, [2], overwrite=True) == ["2"]
+
+
+def test_other_settings_another_machine_and_a_second_process_are_refused(tmp_path):
+    measure(tmp_path, [1])
+    other = [studies.optimistic("headline", "m", "reference", ["wait"], seconds=1, sets=("chat",))]
+    with pytest.raises(ValueError, match=r"with other settings \(studies.headline.sets was"):
+        measure(tmp_path, [], plan=other)
+    with pytest.raises(ValueError, match="on another machine"):
+        measure(tmp_path, [], conditions=CONDITIONS | {"machine": {"cpu": "Other"}})
+    with open_store(tmp_path, False), pytest.raises(ValueError, match="another process"):
+        measure(tmp_path, [])
+    assert measure(tmp_path, []) == ["1"]
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "message"),
+    [
+        ("run.json", lambda text: text[:50], "run.json is damaged"),
+        ("run.json", lambda text: "[]", "run.json is damaged"),
+        ("run.json", lambda text: json.dumps(json.loads(text) | {"studies": [{}]}), "run.json is damaged"),
+        ("run.json", lambda text: json.dumps({"format_version": 2}), "run.json has format 2, newer"),
+        ("blocks.jsonl", lambda text: text.replace("0.66", "0.96"), r"blocks.jsonl is damaged \(line 2\)"),
+        ("blocks.jsonl", lambda text: text.splitlines(True)[0], r"blocks.jsonl is damaged \(1 blocks of 2\)"),
+    ],
+)
+def test_a_damaged_or_newer_file_is_named(tmp_path, file, change, message):
+    measure(tmp_path, [1, 2], finish=True)
+    (tmp_path / file).write_text(change((tmp_path / file).read_text()))
+    with pytest.raises(ValueError, match=message):
+        read_run(tmp_path)

@@ -1,0 +1,21 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+
+def test_kernels_without_vector_extensions_and_at_avx512s_width():
+    here = Path(__file__).parent
+    tests = [here / "test_kernels.py", f"{here / 'test_sampling_cases.py'}::test_distribution"]
+    whole = f"{here / 'test_native.py'}::test_logits_match_transformers"
+    runs = [
+        subprocess.Popen(
+            [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *tests, f"{whole}[qwen3]", f"{whole}[float16]"],
+            env=os.environ | variables,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        for variables in ({"NUMBA_CPU_NAME": "generic"}, {"_DECODER_LANES": "16"})
+    ]
+    outputs = [run.communicate()[0] for run in runs]
+    assert [run.returncode for run in runs] == [0, 0], "\n".join(outputs)

@@ -1,0 +1,46 @@
+import importlib.util
+
+import numpy as np
+import pytest
+from scipy import stats
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+needs_llama_cpp = pytest.mark.skipif(
+    not importlib.util.find_spec("llama_cpp"), reason="the llama-cpp-python extra is not installed (make llama)"
+)
+
+
+def logs(probabilities):
+    with np.errstate(divide="ignore"):
+        return np.log(np.array(probabilities, np.float64)).astype(np.float32)
+
+
+def fit(counts, probabilities):
+    """The p-value of a chi-squared test. Any draw of an impossible outcome gives 0."""
+    counts, probabilities = np.asarray(counts, float), np.asarray(probabilities, float)
+    if counts[probabilities == 0].any():
+        return 0.0
+    expected = probabilities / probabilities.sum() * counts.sum()
+    common, rare = expected >= 5, (expected < 5) & (expected > 0)
+    seen, wanted = list(counts[common]), list(expected[common])
+    if rare.any():
+        seen, wanted = [*seen, counts[rare].sum()], [*wanted, expected[rare].sum()]
+    return stats.chisquare(seen, wanted).pvalue if len(seen) > 1 else 1.0
+
+
+def save_tiny(folder, family="llama", dtype="float32", seed=0, shard=None, **settings):
+    """A random checkpoint whose sizes are no multiple of a vector, with biases and gains that matter."""
+    import torch
+    import transformers
+
+    sizes = {"vocab_size": 203, "hidden_size": 72, "intermediate_size": 101, "num_hidden_layers": 2}
+    sizes |= {"num_attention_heads": 6, "num_key_value_heads": 2, "max_position_embeddings": 512}
+    sizes |= {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+    torch.manual_seed(seed)
+    network = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(family, **sizes | settings))
+    with torch.no_grad():
+        for name, weight in network.named_parameters():
+            weight.normal_(1.0 if "norm" in name else 0.0, 0.15)
+    network.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=shard or "1GB")
+    return folder
