@@ -228,7 +228,8 @@ def advise(request: Request, temperature: float, overlaps: bool) -> list[Study]:
 
 def peers(request: Request) -> list[Study]:
     def study(name: str, model: str, seconds: float, **fields: Any) -> Study:
-        fields = {"sets": request.sets[-1:] or ("prose",), "max_new_tokens": request.max_new_tokens or 16} | fields
+        fields.setdefault("sets", request.sets[-1:] or ("prose",))
+        fields.setdefault("max_new_tokens", request.max_new_tokens or 16)
         return Study(name, "peers", name, (model,), seconds, **fields)
 
     model, sizes, once = request.model, request.sizes[:2], {"least_pairs": 1, "most_pairs": 1}

@@ -92,7 +92,16 @@ def with_thread_search(studies: Sequence[Study]) -> list[Study]:
     """`studies`, after a search for the best thread count of each model that they time."""
     models = dict.fromkeys(model for study in studies if study.kind in ("timed", "share") for model in study.models)
     searches = [
-        Study(f"threads for {model}", "threads", "best thread count", (model,), 3, least_pairs=2, max_new_tokens=9)
+        Study(
+            f"threads for {model}",
+            "threads",
+            "best thread count",
+            (model,),
+            3,
+            least_pairs=2,
+            most_pairs=6,
+            max_new_tokens=9,
+        )
         for model in models
     ]
     return [*searches, *studies]

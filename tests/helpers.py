@@ -38,7 +38,9 @@ def save_tiny(folder, family="llama", dtype="float32", seed=0, shard=None, **set
     sizes |= {"num_attention_heads": 6, "num_key_value_heads": 2, "max_position_embeddings": 512}
     sizes |= {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
     torch.manual_seed(seed)
-    network = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(family, **sizes | settings))
+    network = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model(family, **sizes | settings)
+    )
     with torch.no_grad():
         for name, weight in network.named_parameters():
             weight.normal_(1.0 if "norm" in name else 0.0, 0.15)

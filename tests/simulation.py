@@ -50,7 +50,8 @@ def empty_run(studies, command="run", sets=None):
         "environment": {},
         "models": {name: model | {"weight_bytes": len(name)} for study in studies for name in study.models},
         "sets": {
-            name: facts | {"origin": "file", "looks_synthetic": name == "filler"} | (sets or {}).get(name, {}) for name in names
+            name: facts | {"origin": "file", "looks_synthetic": name == "filler"} | (sets or {}).get(name, {})
+            for name in names
         },
     }
     header = {"format_version": FORMAT_VERSION, "name": "made-up", "command": [command], "finished": True}
@@ -94,6 +95,8 @@ def add_texts(run, study, seed, pairs, hit_rate, run_length, repetition=0.0, spr
             for temperature in study.temperatures:
                 text = {"tokens": 60, "entropy_bits": 2.0, "repetition": repetition, "copied": 0.1, "cut_off": True}
                 text["hit_rate"] = hit_rate(name, temperature) + leaning + chance.gauss(0, spread)
-                text["lookup_runs"] = [run_length(name) if chance.random() < 0.5 + 4 * leaning else -1 for _ in range(60)]
+                text["lookup_runs"] = [
+                    run_length(name) if chance.random() < 0.5 + 4 * leaning else -1 for _ in range(60)
+                ]
                 add(run, study, set=name, temperature=temperature, pair=pair, text=text)
     return run

@@ -78,7 +78,7 @@ def _overall(gaps: list[Gap]) -> Judgement:
         return "mixed"
     for judgement in ("overstates", "understates"):
         if judgement in found:
-            return judgement  # type: ignore[return-value]
+            return judgement
     return "fair" if found == {"fair"} else "unresolved"
 
 

@@ -22,7 +22,7 @@ class Crossover:
     samples: Samples
 
 
-def first_crossing(temperatures: Sequence[float], values: Sequence[float] | Samples, level: float = 1.0) -> float:
+def first_crossing(temperatures: Sequence[float], values: Sequence[float] | Samples, level: float) -> float:
     if np.isnan(values).any():
         return np.nan
     if values[0] <= level:
@@ -32,6 +32,11 @@ def first_crossing(temperatures: Sequence[float], values: Sequence[float] | Samp
             fraction = (values[index - 1] - level) / (values[index - 1] - values[index])
             return float(temperatures[index - 1] + fraction * (temperatures[index] - temperatures[index - 1]))
     return np.inf
+
+
+def speedup_crossing(temperatures: Sequence[float], speedups: Samples) -> float:
+    """Interpolated in time and not in speed-up, since it is time that is linear in the hit rate."""
+    return first_crossing(temperatures, -1 / speedups, -1.0)
 
 
 def find_crossover(
@@ -47,7 +52,7 @@ def find_crossover(
         for curve in curves:
             if (curve[1:] > curve[:-1]).any() and np.isfinite(curve).all():
                 curve[:] = isotonic_regression(curve, weights=pairs, increasing=False).x
-    samples = np.array([first_crossing(temperatures, curve) for curve in curves])
+    samples = np.array([speedup_crossing(temperatures, curve) for curve in curves])
     temperature, outcome = Estimate.of(samples), "unresolved"
     wins = [index for index, verdict in enumerate(verdicts) if verdict == "pays"]
     losses = [index for index, verdict in enumerate(verdicts) if verdict == "loses"]

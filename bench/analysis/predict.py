@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bench.analysis.bootstrap import Estimate, Samples
-from bench.analysis.crossover import first_crossing
+from bench.analysis.crossover import first_crossing, speedup_crossing
 from bench.analysis.curves import TextCell, replay
 
 _LENGTHS = range(1, 17)
@@ -63,7 +63,7 @@ def _projection(
     cells: Sequence[TextCell], strategy: str, samples: list[Samples], lengths: list[int] | None
 ) -> Projection:
     temperatures = [cell.temperature for cell in cells]
-    crossings = np.array([first_crossing(temperatures, curve) for curve in np.stack(samples, axis=1)])
+    crossings = np.array([speedup_crossing(temperatures, curve) for curve in np.stack(samples, axis=1)])
     speedups = [Estimate.of(rung) for rung in samples]
     return Projection(cells[0].prompt_set, strategy, temperatures, speedups, lengths, Estimate.of(crossings))
 

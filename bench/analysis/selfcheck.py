@@ -43,7 +43,7 @@ def _slices(slices: Curve, wholes: Curve) -> Check:
     first, second = slices.rungs[0], wholes.rungs[0]
     ratio = Estimate.of(first.samples / second.samples)
     status: Status = (
-        "passed" if 1 - _CLOSE_ENOUGH < ratio.low and ratio.high < 1 + _CLOSE_ENOUGH else "too noisy to say"
+        "passed" if ratio.low > 1 - _CLOSE_ENOUGH and ratio.high < 1 + _CLOSE_ENOUGH else "too noisy to say"
     )
     status = status if ratio.low <= 1 <= ratio.high else "failed"
     measured = {"slices": first.speedup, "wholes": second.speedup, "their ratio": ratio}

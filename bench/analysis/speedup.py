@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from bench.analysis.bootstrap import Estimate, Resampler, Samples, student_factor
-from bench.analysis.crossover import Crossover, Verdict, find_crossover, first_crossing
+from bench.analysis.crossover import Crossover, Verdict, find_crossover, speedup_crossing
 from bench.plan import CONTROL, Study
 from bench.results.run import Block, Run
 
@@ -152,6 +152,6 @@ def rungs_near_crossover(run: Run, focus: Study, prompt_set: str) -> list[float]
     curve = curve_of(first_stage, first_stage.studies[0], prompt_set, *focus.comparisons[0])
     if curve is None:
         return list(focus.temperatures[:2])
-    crossing = first_crossing(curve.temperatures, [rung.speedup.value for rung in curve.rungs])
+    crossing = speedup_crossing(curve.temperatures, np.array([rung.speedup.value for rung in curve.rungs]))
     above = max(1, min(int(np.searchsorted(curve.temperatures, crossing)), len(curve.rungs) - 1))
     return curve.temperatures[above - 1 : above + 1]

@@ -36,7 +36,7 @@ def main(args: argparse.Namespace) -> None:
     }
     warnings = cautions.cautions(findings)
     if not args.json:
-        terminal.show([*tables.values(), *([Heading("Warnings"), *warnings] if warnings else [])])
+        terminal.show([*tables.values(), *cautions.warnings_section(findings)])
         terminal.show([Heading("Verdict"), *prompts.verdict(findings)])
         return
     verdicts = [

@@ -8,8 +8,9 @@ import argparse
 from typing import TYPE_CHECKING
 
 from bench.commands import options
-from bench.presets import SMALL, WHOLE_ANSWER
+from bench.presets import SMALL
 from bench.printable import printable
+from bench.studies import WHOLE_ANSWER
 
 if TYPE_CHECKING:
     from decoder import Stats

@@ -36,8 +36,8 @@ def served_settings(args: argparse.Namespace, model: decoder.Model) -> dict[str,
     if shipped.get("top_k") == -1:  # vLLM's way to turn it off
         shipped["top_k"] = 0
     given = given_settings(args) | ({} if args.temperature is None else {"temperature": args.temperature})
-    merged = {"temperature": 1.0} | shipped | given
-    settings = {"temperature": merged["temperature"]} | switched_on(merged)
+    merged: dict[str, Any] = {"temperature": 1.0} | shipped | given
+    settings: dict[str, Any] = {"temperature": merged["temperature"]} | switched_on(merged)
     sources = dict.fromkeys(shipped, "checkpoint") | dict.fromkeys(given, "flag")
     note(
         "In effect: "

@@ -16,8 +16,8 @@ from bench.plan import Study
 from bench.promptsets.catalogue import set_names
 from bench.promptsets.encoded import Source, read_source
 from bench.report import advice, terminal
-from bench.report.cautions import cautions
-from bench.report.document import Element, Heading
+from bench.report.cautions import warnings_section
+from bench.report.document import Element
 from bench.report.primer import primer, summary
 from bench.report.write import write_report
 from bench.results.run import read_run
@@ -88,12 +88,4 @@ def measure(
 
 
 def show(findings: Findings, *tables: Element) -> None:
-    warnings = cautions(findings)
-    terminal.show(
-        [
-            *tables,
-            advice.gates_table(findings),
-            *summary(findings),
-            *([Heading("Warnings"), *warnings] if warnings else []),
-        ]
-    )
+    terminal.show([*tables, advice.gates_table(findings), *summary(findings), *warnings_section(findings)])

@@ -44,5 +44,7 @@ def progress_bars() -> Iterator[Bars]:
     console = Console(stderr=True)
     texts = [TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[left]}")]
     columns = texts[0], BarColumn(), TaskProgressColumn(), texts[1]
-    with Progress(*columns, console=console, auto_refresh=False, transient=True, disable=not console.is_terminal) as bars:
+    with Progress(
+        *columns, console=console, auto_refresh=False, transient=True, disable=not console.is_terminal
+    ) as bars:
         yield Bars(bars)

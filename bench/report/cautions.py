@@ -5,7 +5,7 @@ from collections import defaultdict
 from bench.analysis.curves import LOOPS_ABOVE
 from bench.analysis.findings import Findings
 from bench.report import words
-from bench.report.document import Point
+from bench.report.document import Element, Heading, Point
 from bench.results.run import Run
 
 _LOOPING_SHARE = 0.25  # of a cell's answers
@@ -102,6 +102,11 @@ def partial_run(run: Run) -> list[Point]:
             f"It stopped after {len(run.blocks)} blocks. Repeat its command with the same --name to resume.",
         )
     ]
+
+
+def warnings_section(findings: Findings) -> list[Element]:
+    found = cautions(findings)
+    return [Heading("Warnings"), *found] if found else []
 
 
 def cautions(findings: Findings) -> list[Point]:

@@ -42,7 +42,7 @@ def _noise_table(run: Run) -> Table:
 def _conditions_table(run: Run) -> Table:
     conditions, machine = run.conditions, run.conditions["machine"]
     loads = [block for block in run.blocks if "foreign_cores" in block]
-    rows = [
+    rows: list[list[object]] = [
         ["Started", run.header.get("started")],
         [
             "Time measuring",
@@ -67,7 +67,8 @@ def _conditions_table(run: Run) -> Table:
 
 
 def section(findings: Findings) -> list[Element]:
-    run, warnings = findings.run, cautions(findings)
+    run = findings.run
+    warnings: list[Element] = [*cautions(findings)]
     return [
         Heading("Conditions, noise and warnings"),
         "Figures in brackets are 95% intervals, from resampling (prompt, seed) pairs. A speed-up is the baseline's "

@@ -57,7 +57,8 @@ def label(name: str) -> str:
 
 def band(axes: Axes, x: Sequence[float], estimates: Sequence[Estimate], colour: str, **line: Any) -> None:
     values = np.array([estimate.value for estimate in estimates])
-    axes.plot(x, values, color=colour, **{"marker": "o"} | line)
+    line.setdefault("marker", "o")
+    axes.plot(x, values, color=colour, **line)
     bounds = np.array([(e.low, e.high) if e.is_bounded else (np.nan, np.nan) for e in estimates])
     if len(x) == 1:
         axes.vlines(x, bounds[:, 0], bounds[:, 1], color=colour, alpha=0.4, linewidth=3)

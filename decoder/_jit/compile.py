@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba import extending
 
 from decoder._jit.target import LANES
@@ -17,6 +18,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # No fastmath: it would drop NaN checks and let sums be reordered. No reference counts (`_nrt`): kernels
 # never allocate, and each count is an atomic operation.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+
+# Casts, typed as Python sees them. Cast a constant argument too: numba compiles a kernel anew for each literal.
+int64 = cast(Callable[[Any], int], np.int64)
+float32 = cast(Callable[[Any], float], np.float32)
+float64 = cast(Callable[[Any], float], np.float64)
 
 
 @cache

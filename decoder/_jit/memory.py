@@ -7,7 +7,7 @@ import numba
 import numpy as np
 from numba import types
 
-from decoder._jit.compile import inline, intrinsic, view
+from decoder._jit.compile import inline, int64, intrinsic, view
 
 CACHE_LINE = 64
 
@@ -44,4 +44,4 @@ ints_at = viewer(np.int64)
 
 @inline
 def address_of(array: Any) -> int:
-    return np.int64(array.ctypes.data)  # type: ignore[return-value]
+    return int64(array.ctypes.data)

@@ -107,16 +107,6 @@ def larger(_: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
-def zero_below(_: Any, value: Any, key: Any, floor: Any) -> Any:
-    """`value`, but 0 in the lanes where `key < floor`."""
-
-    def emit(builder: Any, value: Any, key: Any, floor: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("<", key, floor), ir.Constant(FLOATS, None), value)
-
-    return _VECTOR(value, key, floor), _lanewise(emit)
-
-
-@intrinsic
 def lanes_at_least(_: Any, vector: Any, floor: Any) -> Any:
     """A bit for each lane, set where `vector >= floor`."""
 
@@ -161,13 +151,15 @@ _define_operator(operator.mul, ir.IRBuilder.fmul)
 _define_operator(operator.truediv, ir.IRBuilder.fdiv)
 
 LOG2_E = 1.4426950408889634
-EXP2_FLOOR = -125.0  # below this a float32 is close to subnormal, where arithmetic is slow
-_ROUNDER = 1.5 * 2**23 + 127  # adding it rounds to a whole number, and leaves the biased exponent in the low bits
+EXP2_FLOOR = -127.0  # its biased exponent is 0, so it comes out as exactly 0
+# Adding this rounds to a whole number, and leaves that number's biased exponent in the low bits.
+_ROUNDER = 1.5 * 2**23 + 127
 
 
 @inline
 def exp2(x: Vector) -> Vector:
-    """2 ** x for x up to 127, within 3e-7 relative, and exactly 0 below `EXP2_FLOOR`."""
+    """2 ** x for x from -125 to 127, within 3e-7 relative, and exactly 0 up to `EXP2_FLOOR`."""
+    x = larger(EXP2_FLOOR, x)
     rounded = x + _ROUNDER
     fraction = x - (rounded - _ROUNDER)
     # A minimax fit of 2 ** f on [-0.5, 0.5], exact at 0.
@@ -176,4 +168,4 @@ def exp2(x: Vector) -> Vector:
     series = multiply_add(series, fraction, 0.240222421)
     series = multiply_add(series, fraction, 0.693146978)
     series = multiply_add(series, fraction, 1.0)
-    return zero_below(series * _shift_into_exponent(rounded), x, EXP2_FLOOR)
+    return series * _shift_into_exponent(rounded)

@@ -13,6 +13,16 @@ DTYPES = ("float32", "float16", "bfloat16")
 _MAX_THREADS = 1024
 
 
+def _check_device(device: str) -> None:
+    import torch
+
+    try:
+        torch.zeros(1, device=device).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).partition("\n")[0]
+        raise ValueError(f"device {device!r} can't be used here ({cause}): try 'cpu'") from error
+
+
 def load(
     model: str | os.PathLike[str],
     backend: str = "auto",
@@ -46,10 +56,10 @@ def load(
         return LlamaCppModel(Path(model).expanduser(), threads, device, context_length)
 
     # Imported here because transformers takes seconds, which table and function models needn't pay.
-    from decoder.models import transformers
     from decoder.models.checkpoint import open_checkpoint
 
-    transformers.check_device(device)
+    if device != "cpu":
+        _check_device(device)
     checkpoint = open_checkpoint(os.fspath(model), revision)
     if context_length and context_length > (checkpoint.longest_context or context_length):
         refuse("context_length", context_length, f"at most the model's {checkpoint.longest_context}")
@@ -64,4 +74,6 @@ def load(
             if backend == "native":
                 raise ValueError(f"{reason}; use backend 'transformers'") from None
             warnings.warn(f"{reason}; using 'transformers', which is slower", stacklevel=2)
-    return transformers.TransformersModel(checkpoint, threads, device, dtype, context_length)
+    from decoder.models.transformers import TransformersModel
+
+    return TransformersModel(checkpoint, threads, device, dtype, context_length)

@@ -20,14 +20,6 @@ _PLAIN_LAYERS = (transformers.cache_utils.DynamicLayer, transformers.cache_utils
 _this_thread = threading.local()
 
 
-def check_device(device: str) -> None:
-    try:
-        torch.zeros(1, device=device).cpu()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        cause = str(error).partition("\n")[0]
-        raise ValueError(f"device {device!r} can't be used here ({cause}): try 'cpu'") from error
-
-
 def _stop_if_cancelled(*_: Any) -> None:
     cancelled = getattr(_this_thread, "cancelled", None)
     if cancelled is not None and cancelled.is_set():
@@ -38,11 +30,12 @@ def _load_network(checkpoint: Checkpoint, dtype: str | None) -> Any:
     if type(checkpoint.config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
         raise ValueError(f"model {checkpoint.name!r} is a {checkpoint.config.model_type}, not a causal language model")
     try:
-        network, report = transformers.AutoModelForCausalLM.from_pretrained(
+        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             checkpoint.folder, dtype=dtype or "auto", trust_remote_code=False, output_loading_info=True
         )
     except (OSError, RuntimeError, ImportError, SafetensorError) as error:
         raise ValueError(f"model {checkpoint.name!r} can't be loaded by transformers: {error}") from error
+    network, report = loaded
     if report["missing_keys"]:  # transformers would fill them with random numbers
         raise ValueError(f"model {checkpoint.name!r} lacks the weights {sorted(report['missing_keys'])[0]}")
     return network

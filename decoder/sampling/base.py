@@ -50,7 +50,7 @@ class Sampler(ABC):
 
     def _as_row(self, logits: NDArray[Any]) -> Row:
         with np.errstate(over="ignore"):  # refused later, by name
-            return np.require(logits, np.float32, "CAW")
+            return np.require(logits, np.float32, ("C", "A", "W"))
 
     def _penalised(self, row: Row, history: History) -> Row:
         return row if self._penalties is None else self._penalties.apply(row, *history)

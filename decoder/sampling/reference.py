@@ -14,7 +14,7 @@ def _penalise(logits: Tensor, sampling: Sampling, history: History) -> Tensor:
     tokens = torch.tensor(history.tokens, dtype=torch.int64)
     seen, penalty = logits[tokens], sampling.repetition_penalty
     logits = logits.scatter(0, tokens, torch.where(seen < 0, seen * penalty, seen / penalty))
-    generated, counts = tokens[history.prompt_length :].unique(return_counts=True)
+    generated, counts = torch.unique(tokens[history.prompt_length :], return_counts=True)
     logits[generated] = logits[generated] - sampling.frequency_penalty * counts - sampling.presence_penalty
     return logits
 

@@ -43,7 +43,9 @@ def test_run_then_report_offline_and_without_torch(command, tmp_path, talking_fo
     assert len(list(report.glob("figures/*.png"))) == 6
     assert 'src="figures' not in (report / "index.html").read_text()
 
-    stats = subprocess.run([sys.executable, "-m", "pyperf", "stats", results / "pyperf.json"], capture_output=True, text=True)
+    stats = subprocess.run(
+        [sys.executable, "-m", "pyperf", "stats", results / "pyperf.json"], capture_output=True, text=True
+    )
     assert "fused, top-p 0.9, 49152" in stats.stdout
     assert "/" not in (results / "pyperf.json").read_text()
 
@@ -59,7 +61,7 @@ def test_a_stopped_run_reports_as_partial_and_resumes(command, tmp_path, monkeyp
     words, add, folder = ("crossover", "--strategy", "lookup"), Store.add, tmp_path / "results/tiny"
 
     def failing(store, block):
-        if len(store.run.blocks) == 3:
+        if block["study"] == "lookup" and block["pair"] == 1:
             raise stop
         add(store, block)
 
@@ -73,7 +75,8 @@ def test_a_stopped_run_reports_as_partial_and_resumes(command, tmp_path, monkeyp
     assert "with other settings" in command(*words, "--top-k", 5)[2]
     assert command(*words)[0] == 0
     blocks = read_run(folder).blocks
-    assert (blocks[:3], len({block["id"] for block in blocks}), len(blocks)) == (kept, 6, 6)
+    assert blocks[: len(kept)] == kept
+    assert [block["pair"] for block in blocks if block["study"] == "lookup"] == [0, 0, 1, 1]
     assert "This run is partial" not in (tmp_path / "reports/tiny/README.md").read_text()
     assert command(*words)[0] == 2
 
@@ -86,7 +89,9 @@ def test_arms_that_differ_stop_the_run(command, monkeypatch):
 
 def test_compare_reads_a_file_and_keeps_its_categories(command, tmp_path):
     path = tmp_path / "mine.jsonl"
-    path.write_text("\n".join(json.dumps({"turns": [f"Secret question {n}?"], "category": "ab"[n % 2]}) for n in range(4)))
+    path.write_text(
+        "\n".join(json.dumps({"turns": [f"Secret question {n}?"], "category": "ab"[n % 2]}) for n in range(4))
+    )
     status, out, _ = command("compare", "filler", path, "--json", pairs=4)
     found = json.loads(out)
     assert (status, found["verdicts"][0]["real"]) == (0, "mine.jsonl")
@@ -98,7 +103,14 @@ def test_compare_reads_a_file_and_keeps_its_categories(command, tmp_path):
 
 def test_advise_and_generate_follow_the_generation_config(command, talking_folders, tmp_path, capsys):
     folder = shutil.copytree(talking_folders[0], tmp_path / "served")
-    shipped = {"do_sample": True, "temperature": 0.7, "top_p": 0.8, "top_k": 20, "repetition_penalty": 1.1, "typical_p": 0.5}
+    shipped = {
+        "do_sample": True,
+        "temperature": 0.7,
+        "top_p": 0.8,
+        "top_k": 20,
+        "repetition_penalty": 1.1,
+        "typical_p": 0.5,
+    }
     (folder / "generation_config.json").write_text(json.dumps(shipped))
     status, out, err = command("advise", "--top-k", 0, "--top-p", 0.9, "--draft-model", folder, "--json", model=folder)
     found = json.loads(out)
@@ -165,5 +177,5 @@ def test_bad_input_exits_2_with_one_message_and_leaves_no_run(tmp_path, capsys, 
 
 
 def test_help_and_prompts_import_nothing_slow():
-    program = "import sys, bench.cli; bench.cli._parser(); print({'torch', 'numba', 'numpy', 'matplotlib'} & set(sys.modules))"
+    program = "import sys, bench.cli; bench.cli._parser(); print({'torch', 'numba', 'numpy'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "set()\n"

@@ -34,7 +34,7 @@ def text_of(findings):
 
 
 def test_the_original_findings_are_recognised():
-    findings = guessing({"filler": 0.25, "prose": 0.65}, ("m", "mm"))
+    findings = guessing({"filler": 0.15, "prose": 0.4}, ("m", "mm"), 120, hit=0.92)
     assert [ruling for _, ruling in conclusions.judged(findings)][1:] == [HOLDS] * 4
     text = text_of(findings)
     assert re.search(r"On prose it stops paying at T = 0\.2\d", text)
@@ -79,14 +79,25 @@ def test_the_first_conclusion(cost, ruling):
             for size in (32_064, 151_936):
                 sampler, step = cost(model, size) * 1e-8 * (1 + pair / 100), 0.01 * len(model)
                 arm = {"steps": 1, "sampler_seconds": sampler, "step_seconds": step, "seconds": sampler + step}
-                add(run, study, model=model, vocabulary=size, pair=pair, resized=False, arms={"reference/temperature only": arm})
+                add(
+                    run,
+                    study,
+                    model=model,
+                    vocabulary=size,
+                    pair=pair,
+                    resized=False,
+                    arms={"reference/temperature only": arm},
+                )
     assert conclusions.judged(Findings(run))[0][1] == ruling
 
 
 def compared(hit_gap=0.0, run_length=2, pairs=40, seed=0, names=("mine", "real"), sets=None, **texture):
     study = studies.curves("curves", "m", seconds=1, sets=names, temperatures=(0.2, 0.7, 1.0))
     run = empty_run([study], "compare", sets)
-    hit_rate, runs = (lambda name, t: 0.8 - t / 3 + hit_gap * (name != "real")), (lambda name: 2 if name == "real" else run_length)
+    hit_rate, runs = (
+        (lambda name, t: 0.8 - t / 3 + hit_gap * (name != "real")),
+        (lambda name: 2 if name == "real" else run_length),
+    )
     return Findings(add_texts(run, study, seed, pairs, hit_rate, runs, **texture))
 
 
@@ -146,7 +157,9 @@ def test_users_names_stay_text(tmp_path, capsys, name):
     page = (tmp_path / "index.html").read_text()
     assert f"<td>{html.escape(printable(name), quote=False)}</td>" in page
     assert not re.search(r"<b>|<em>|href=\"http|\x1b", page)
-    assert next(row for row in csv.reader((tmp_path / "tables/prompt-sets.csv").open()) if "file" in row)[0] == f"'{name}"
+    assert (
+        next(row for row in csv.reader((tmp_path / "tables/prompt-sets.csv").open()) if "file" in row)[0] == f"'{name}"
+    )
     terminal.show([prompts.sets_table(findings), Point(name, name)])
     assert capsys.readouterr().out.count(printable(name)) == 3
 

@@ -28,14 +28,22 @@ def test_filler_is_the_originals(smol):
 def test_shipped_sets(smol, name):
     found = encoded(smol, name)
     assert len({tuple(prompt) for prompt in found.prompts}) >= 40
-    assert (found.facts["origin"], found.facts["looks_synthetic"], found.facts["skipped"]) == ("model-written", False, {})
+    assert (found.facts["origin"], found.facts["looks_synthetic"], found.facts["skipped"]) == (
+        "model-written",
+        False,
+        {},
+    )
     assert name != "prose" or 110 <= found.facts["median_tokens"] <= 146
 
 
 def test_long_prompts_are_counted_and_conversations_kept_whole(talking_folders, tmp_path):
-    turns = [{"role": role, "content": word} for role, word in (("user", "alpha"), ("assistant", "beta"), ("user", "gamma"))]
+    turns = [
+        {"role": role, "content": word} for role, word in (("user", "alpha"), ("assistant", "beta"), ("user", "gamma"))
+    ]
     path = tmp_path / "mine.jsonl"
-    path.write_text("\n".join(json.dumps({"messages": m}) for m in (turns, [{"role": "user", "content": "long " * 2000}])))
+    path.write_text(
+        "\n".join(json.dumps({"messages": m}) for m in (turns, [{"role": "user", "content": "long " * 2000}]))
+    )
     model = decoder.load(talking_folders[0])
     found = encoded(model, path)
     assert found.prompts == [model.encode(turns, chat=True)]
@@ -49,7 +57,11 @@ def test_names_are_short_and_distinct(tmp_path):
     for folder in "ab":
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "chat").write_text("hello")
-    assert list(set_names([str(tmp_path / "a/chat"), str(tmp_path / "b/chat"), "chat"])) == ["chat (2)", "chat (3)", "chat"]
+    assert list(set_names([str(tmp_path / "a/chat"), str(tmp_path / "b/chat"), "chat"])) == [
+        "chat (2)",
+        "chat (3)",
+        "chat",
+    ]
 
 
 def test_measures_by_hand():

@@ -32,7 +32,9 @@ def test_native_matches_transformers_on_a_real_model(smol):
     out = decoder.generate(smol, prompt, GREEDY, 20)
     assert "Paris" in smol.decode(out.tokens[len(prompt) :])
     with torch.no_grad():
-        exact = transformers.AutoModelForCausalLM.from_pretrained(smol._folder, dtype="float32")(torch.tensor([out.tokens]))
+        exact = transformers.AutoModelForCausalLM.from_pretrained(smol._folder, dtype="float32")(
+            torch.tensor([out.tokens])
+        )
     assert np.abs(smol._new_cache().step(out.tokens, 0, len(out.tokens)) - exact.logits[0].numpy()).max() < 1e-3
 
 
@@ -168,7 +170,9 @@ def test_a_gguf_file_brings_its_tokenizer_and_template(talking_folders, tmp_path
     assert model.encode(text, chat=True) == smol.encode(text, chat=True)
     assert model.decode(model.encode(text)) == text
     assert set(smol.eos) <= set(model.eos)
-    assert decoder.generate(model, [5], GREEDY, 4, (), strategy=DraftModel(decoder.load(talking_folders[0]), 2)).stats.drafted
+    assert decoder.generate(
+        model, [5], GREEDY, 4, (), strategy=DraftModel(decoder.load(talking_folders[0]), 2)
+    ).stats.drafted
     (tmp_path / "junk.gguf").write_text("not a model")
     with pytest.raises(ValueError, match="can't load model"):
         decoder.load(tmp_path / "junk.gguf")

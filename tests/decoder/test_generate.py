@@ -43,7 +43,9 @@ def test_greedy_cases(strategy, sampler, prompt, table, most, eos, expected):
 @every_strategy
 def test_stop_rules(strategy):
     def run(model=CYCLE, **options):
-        out = decoder.generate(model, [0, 1, 2, 3, 4, 5, 0], Sampling(temperature=0.1), strategy=strategy(model), **options)
+        out = decoder.generate(
+            model, [0, 1, 2, 3, 4, 5, 0], Sampling(temperature=0.1), strategy=strategy(model), **options
+        )
         return out.tokens[7:], out.stop_reason
 
     assert run(eos=[7, 3, 5]) == ([1, 2, 3], "eos")

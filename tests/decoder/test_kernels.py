@@ -28,7 +28,7 @@ def test_exp2():
         for index in range(0, len(values), LANES):
             simd.store(out, index, simd.exp2(simd.load(values, index)))
 
-    values = np.concatenate([np.linspace(-124, 100, 4093), [0, -126, -np.inf]]).astype(np.float32)
+    values = np.concatenate([np.linspace(-124, 100, 4093), [0, -127, -np.inf]]).astype(np.float32)
     out = np.empty_like(values)
     kernel(apply)(values, out)
     assert out[:-3] == pytest.approx(2.0 ** values[:-3].astype(float), rel=3e-7, abs=0)
@@ -88,7 +88,9 @@ def test_attention_over_two_spans(window):
     parts, out = np.zeros((2, width + attention.PART_EXTRA), np.float32), np.zeros(width, np.float32)
     for index in range(2):
         scores = np.zeros((1, span), np.float32)
-        attention.attend_span(query, 1, position - index * span, window, *cache[index], scores, parts[index : index + 1])
+        attention.attend_span(
+            query, 1, position - index * span, window, *cache[index], scores, parts[index : index + 1]
+        )
     attention.merge(parts, 0, 2, 1, out, 0)
     weights = 2 ** (keys[-window:] @ query[0]).astype(float)
     assert out == pytest.approx(weights @ values[-window:] / weights.sum(), abs=1e-4)
@@ -103,13 +105,18 @@ def test_block_passes():
     assert masses == pytest.approx([(4.0 ** (piece - top)).sum() for piece in pieces], rel=1e-5)
     ids, kept = np.zeros(384, np.int32), np.zeros(384, np.float32)
     count = blocks.gather(row, tail, peaks, 0.5, ids, kept)
-    assert (ids[:count].tolist(), kept[:count].tolist()) == (np.flatnonzero(row >= 0.5).tolist(), row[row >= 0.5].tolist())
+    assert (ids[:count].tolist(), kept[:count].tolist()) == (
+        np.flatnonzero(row >= 0.5).tolist(),
+        row[row >= 0.5].tolist(),
+    )
 
 
 @pytest.mark.parametrize("k", [1, 2, 77, 500])
 def test_the_edge_is_where_a_sort_puts_it(k):
     logits = normal(500).round(1)
-    edge, ties = select.find_edge(logits, np.ones(500, np.float32), float(k), np.zeros(500, np.int32), np.zeros(select.BUCKETS))
+    edge, ties = select.find_edge(
+        logits, np.ones(500, np.float32), float(k), np.zeros(500, np.int32), np.zeros(select.BUCKETS)
+    )
     assert (edge, ties) == (np.sort(logits)[-k], k - (logits > edge).sum())
 
 

@@ -26,7 +26,9 @@ CHECKPOINTS = {
     "bfloat16": {"dtype": "bfloat16", "tie_word_embeddings": True},
     "float16": {"dtype": "float16"},
     "sharded, with biases": {"shard": "100KB", "attention_bias": True, "mlp_bias": True},
-    "llama 3": rope("llama3", factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0, original_max_position_embeddings=64),
+    "llama 3": rope(
+        "llama3", factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0, original_max_position_embeddings=64
+    ),
     "linear": rope("linear", factor=2.0),
     "yarn": {"family": "qwen2"} | rope("yarn", factor=4.0, original_max_position_embeddings=128),
     "mistral": {"family": "mistral", "sliding_window": 37, "head_dim": 40},
@@ -125,7 +127,12 @@ def test_other_refusals(tiny_folder, tmp_path):
     cut = edited(tiny_folder, tmp_path / "cut")
     (cut / "model.safetensors").write_bytes((cut / "model.safetensors").read_bytes()[:-9])
     long = save_tiny(tmp_path / "long", **CHECKPOINTS["longrope"])
-    for folder, message in [(quantised, "quantization_config"), (misshapen, "has shape"), (cut, "damaged"), (long, "context_length=400")]:
+    for folder, message in [
+        (quantised, "quantization_config"),
+        (misshapen, "has shape"),
+        (cut, "damaged"),
+        (long, "context_length=400"),
+    ]:
         with pytest.raises(ValueError, match=message):
             decoder.load(folder, "native")
     with pytest.raises(ValueError, match="keeps weights as stored"):

@@ -32,7 +32,9 @@ def distribution(name, sampling, row, history):
 
 @settings(max_examples=400)
 @given(
-    st.builds(Sampling, **shared, presence_penalty=st.sampled_from([0, 0.5]), frequency_penalty=st.sampled_from([0, -0.25])),
+    st.builds(
+        Sampling, **shared, presence_penalty=st.sampled_from([0, 0.5]), frequency_penalty=st.sampled_from([0, -0.25])
+    ),
     sizes,
     seeds,
     st.sampled_from(["normal", "tied", "flat", "masked", "narrow"]),
@@ -64,7 +66,9 @@ def test_reference_draws_as_multinomial_does():
     probabilities = torch.from_numpy(decoder.probabilities(row, sampling))
     sampler = decoder.make_sampler("reference", sampling)
     for step in range(30):
-        assert sampler(row, step) == torch.multinomial(probabilities, 1, generator=torch.Generator().manual_seed(11 + step))
+        assert sampler(row, step) == torch.multinomial(
+            probabilities, 1, generator=torch.Generator().manual_seed(11 + step)
+        )
 
 
 @pytest.mark.parametrize("name", ALL)
@@ -74,7 +78,14 @@ def test_reference_draws_as_multinomial_does():
         {"temperature": 1.3},
         {"top_k": 20},
         {"temperature": 0.8, "top_p": 0.8},
-        {"temperature": 2, "top_k": 60, "top_p": 0.95, "min_p": 0.05, "temperature_last": True, "repetition_penalty": 1.5},
+        {
+            "temperature": 2,
+            "top_k": 60,
+            "top_p": 0.95,
+            "min_p": 0.05,
+            "temperature_last": True,
+            "repetition_penalty": 1.5,
+        },
     ],
 )
 def test_draws_fit_the_distribution(name, chosen):

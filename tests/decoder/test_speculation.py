@@ -26,7 +26,11 @@ def joint_fit(strategy, settings, table=TARGET, sampler="fused", runs=2500, leng
     model, sampling = BigramModel(table), Sampling(**settings)
     prompt = [token % len(table) for token in PROMPT]
     counts = Counter(
-        tuple(decoder.generate(model, prompt, Sampling(**settings, seed=seed * 1000), length, (), sampler, strategy).tokens)
+        tuple(
+            decoder.generate(
+                model, prompt, Sampling(**settings, seed=seed * 1000), length, (), sampler, strategy
+            ).tokens
+        )
         for seed in range(runs)
     )
     sequences = [(*prompt, *new) for new in itertools.product(range(len(table)), repeat=length)]
@@ -92,7 +96,9 @@ def test_lookup_equals_plain_at_any_temperature(sampler, length):
 
 def test_a_fixed_length_repeats_with_its_seed():
     strategy = DraftModel(BigramModel(DRAFT), 3)
-    first, again, other = (decoder.generate(BigramModel(TARGET), [0], Sampling(seed=s), strategy=strategy) for s in (1, 1, 2))
+    first, again, other = (
+        decoder.generate(BigramModel(TARGET), [0], Sampling(seed=s), strategy=strategy) for s in (1, 1, 2)
+    )
     assert first.tokens == again.tokens != other.tokens
 
 
@@ -170,7 +176,9 @@ def test_adaptive_drafting_backs_off_and_recovers(kind, monkeypatch):
 
     target = costing(FunctionModel(lambda tokens: np.eye(30)[text[len(tokens)]]), 1.0)
     draft = costing(FunctionModel(lambda tokens: 20 * np.eye(30)[(tokens[-1] + 1) % 10]), 0.2)
-    generation = Generation(target, [0], GREEDY, 990, (), strategy=PromptLookup() if kind == "lookup" else DraftModel(draft))
+    generation = Generation(
+        target, [0], GREEDY, 990, (), strategy=PromptLookup() if kind == "lookup" else DraftModel(draft)
+    )
     speedups = []
     for tokens in (200, 100, 290, 200, 190):
         began = now[0]

@@ -1,6 +1,6 @@
 """The least that a step can take: the time to read its weights' bytes once."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import numba
@@ -8,7 +8,7 @@ import numpy as np
 
 from bench.experiments.peers.race import clocked
 
-_PASSES = 8
+_PASSES, _TRIES = 4, 4
 
 
 @numba.njit(nogil=True)  # type: ignore[untyped-decorator]
@@ -28,5 +28,12 @@ class ReadFloor:
         _read(self._shares[0][:4], 1)
 
     def __call__(self) -> tuple[float, int]:
+        """The best of a few tries: new threads sometimes share a core at first, and a floor is a best case."""
         with ThreadPoolExecutor(len(self._shares)) as pool:
-            return clocked(lambda: list(pool.map(_read, self._shares, [_PASSES] * len(self._shares))), _PASSES)
+
+            def read_all() -> None:
+                others = [pool.submit(_read, share, _PASSES) for share in self._shares[1:]]
+                _read(self._shares[0], _PASSES)
+                wait(others)
+
+            return min(clocked(read_all, _PASSES) for _ in range(_TRIES))

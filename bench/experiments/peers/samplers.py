@@ -15,7 +15,7 @@ from bench.plan import FILTERS, Study
 
 _ROWS = 8
 _USUAL = 151_936
-_HARD = {
+_HARD: dict[str, tuple[str, dict[str, Any]]] = {
     "flat, top-p 0.9": ("flat", {"top_p": 0.9}),
     "flat, top-k 40": ("flat", {"top_k": 40}),
     "flat, min-p 0.05": ("flat", {"min_p": 0.05}),

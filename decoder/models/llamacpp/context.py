@@ -2,7 +2,7 @@
 
 import ctypes
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from threading import Event
 from typing import Any
@@ -45,6 +45,7 @@ class LlamaCppCache(Cache):
         self._llama, self._model = library(), model
         self.cancelled = self._flag = _Flag()
         self._context: Any = None
+        self._release: Callable[[], object] = lambda: None
         self._capacity = self._length = 0
         self._batch = self._llama.llama_batch_init(_BATCH, 0, 1)
         weakref.finalize(self, self._llama.llama_batch_free, self._batch)
@@ -75,8 +76,7 @@ class LlamaCppCache(Cache):
             size = llama.llama_state_seq_get_data(source, state, len(state), 0)
             if not llama.llama_state_seq_set_data(context, state, size, 0):
                 raise RuntimeError(f"llama.cpp could not copy a cache: {'; '.join(recent_errors)}")
-        if self._context:
-            self._release()
+        self._release()
         self._context, self._release, self._capacity = context, release, llama.llama_n_ctx(context)
 
     def reserve(self, length: int) -> None:

@@ -50,7 +50,7 @@ class GgufTokenizer:
         if not self._template:
             raise ValueError("chat=True needs a chat template, and this model has none: encode the text raw")
         try:
-            (text,), _ = render_jinja_template(
+            rendered: Any = render_jinja_template(
                 [[dict(message) for message in messages]],
                 chat_template=self._template.decode(),
                 add_generation_prompt=True,
@@ -59,7 +59,7 @@ class GgufTokenizer:
             )
         except jinja2.TemplateError as error:
             raise ValueError(f"the model's chat template refuses this conversation: {error}") from error
-        return self._tokenize(text, add_start=False)
+        return self._tokenize(rendered[0][0], add_start=False)
 
     def decode(self, ids: list[int], special: bool) -> str:
         tokens, size = (ctypes.c_int32 * len(ids))(*ids), 16 * len(ids) + 16

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decoder._jit import simd
-from decoder._jit.compile import inline, kernel
+from decoder._jit.compile import float32, inline, int64, kernel
 from decoder._jit.memory import address_of
 from decoder._jit.target import LANES
 from decoder.models.native.matmul import Packed, multiply
@@ -58,7 +58,7 @@ def weigh(scores: Floats, begin: int, end: int, length: int) -> tuple[float, flo
 
 @inline
 def _packed(floats: Floats, rows: int, columns: int) -> Packed:
-    return Packed(address_of(floats), np.int64(F32), rows // CHUNK, columns // 2)
+    return Packed(address_of(floats), int64(F32), rows // CHUNK, columns // 2)
 
 
 @kernel
@@ -69,7 +69,7 @@ def attend_span(
     width = queries.shape[1]
     seen = min(SPAN, offset + len(queries) // group)
     length = (seen + CHUNK - 1) // CHUNK * CHUNK
-    zero = np.int64(0)
+    zero = int64(0)
     multiply(_packed(keys, SPAN, width), zero, length // CHUNK, width // 2, queries, scores, zero)
     for row in range(len(queries)):
         end = offset + row // group + 1
@@ -82,7 +82,7 @@ def attend_span(
 def merge(parts: Floats, first: int, count: int, stride: int, out: Floats, out_start: int) -> None:
     """One head's output, from the parts in rows `first`, `first + stride` and so on."""
     width = parts.shape[1] - PART_EXTRA
-    largest = np.float32(-np.inf)
+    largest = float32(-np.inf)
     for span in range(count):
         largest = max(largest, parts[first + span * stride, width])
     for index in range(0, width, LANES):

@@ -37,10 +37,10 @@ def multiply(
     run_bytes = matrix.pairs * column_bytes  # what a panel has in each of its two planes
     plane_bytes = matrix.chunks * run_bytes
     input_bytes, out_bytes = inputs.strides[0], out.strides[0]
+    # Even shares, so that no tile of a wide product is small enough to take a pair of panels.
     tiles = (tokens + MAX_TILE_TOKENS - 1) // MAX_TILE_TOKENS
     share, remainder = divmod(tokens, tiles)
-    panels = 2 if tokens <= PAIRED_TOKENS else 1
-    for panel in range(0, 2 * chunks, panels):
+    for panel in range(0, 2 * chunks, 2 if tokens <= PAIRED_TOKENS else 1):
         start = matrix.address + (first_chunk + panel // 2) * run_bytes + panel % 2 * 2 * plane_bytes
         source, target = address_of(inputs), address_of(out) + 4 * (first_output + panel * PANEL)
         if tiles == 1:
@@ -53,7 +53,6 @@ def multiply(
             part = ahead + index * run_bytes // tiles
             tile(
                 matrix.kind,
-                panels,
                 count,
                 (start, plane_bytes, pairs, source, input_bytes, target, out_bytes, part, ahead_bytes),
             )

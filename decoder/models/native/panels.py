@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from decoder._jit.compile import inline, kernel
+from decoder._jit.compile import inline, int64, kernel
 from decoder._jit.memory import floats_at, viewer
 from decoder._jit.target import LANES
 
@@ -102,7 +102,7 @@ def read_row(weights: int, kind: int, chunks: int, row: int, out: NDArray[np.flo
     for column in range(len(out)):
         address = weights + (place(row, column, chunks, pairs) + slot) * weight_bytes(kind)
         if kind == F16:
-            out[column] = _half_to_float(np.int64(_halves_at(address, 1)[0]))  # type: ignore[arg-type]
+            out[column] = _half_to_float(int64(_halves_at(address, 1)[0]))
         elif kind == BF16:
             out[column] = np.uint32(_halves_at(address, 1)[0] << 16).view(np.float32)
         else:

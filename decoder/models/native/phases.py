@@ -1,20 +1,21 @@
 """The arithmetic of a pass, cut into items that any thread can run in any order within their phase."""
 
 import math
-from typing import Any
-
-import numpy as np
+from typing import Any, TypeAlias
 
 from decoder._jit import simd
-from decoder._jit.compile import inline, kernel, view
+from decoder._jit.compile import float32, float64, inline, int64, kernel, view
 from decoder._jit.memory import floats_at, ints_at
+from decoder._jit.target import LANES
 from decoder.models.native import attention, rowwise
 from decoder.models.native.attention import PART_EXTRA, SPAN
 from decoder.models.native.matmul import Packed, multiply
 from decoder.models.native.panels import CHUNK, PANEL, read_row
 from decoder.models.native.records import ATTEND, CONTRACT, EXPAND, HEAD, PROJECT_OUT, PROJECT_QKV
 
-Job = Phase = Any  # records, as `records.py` lays them out
+# Records, as `records.py` lays them out.
+Job: TypeAlias = Any
+Phase: TypeAlias = Any
 
 
 @view
@@ -54,8 +55,8 @@ def _spans_in_view(job: Job, phase: Phase) -> tuple[int, int]:
 @inline
 def item_count(job: Job, phase: Phase) -> int:
     if phase.operation == ATTEND:
-        return _spans_in_view(job, phase)[1] * job.kv_heads  # type: ignore[no-any-return]
-    return 0 if phase.operation == HEAD and job.rows == 0 else phase.items  # type: ignore[no-any-return]
+        return int64(_spans_in_view(job, phase)[1] * job.kv_heads)
+    return 0 if phase.operation == HEAD and job.rows == 0 else int64(phase.items)
 
 
 @kernel
@@ -68,7 +69,7 @@ def embed(job: Job) -> None:
         read_row(job.embedding, job.embedding_kind, job.embedding_chunks, row, _residual(job)[token, : job.hidden])
         cosines, sines = _angles(job, token, 0), _angles(job, token, 1)
         for index in range(job.frequency_count):
-            angle = np.float64(np.float32(job.position + token) * frequencies[index])  # rounded as transformers does
+            angle = float64(float32(job.position + token) * frequencies[index])  # rounded as transformers does
             cosines[index], sines[index] = math.cos(angle) * job.rotary_scale, math.sin(angle) * job.rotary_scale
 
 
@@ -105,7 +106,7 @@ def _project_head(job: Job, phase: Phase, head: int, thread: int) -> None:
     """One query, key or value head, taken as far as its place in the queries or the cache."""
     width, group = job.head_width, job.heads // job.kv_heads
     out = _outputs(job, thread, job.tokens, width)
-    _project(phase, head * width, width, _inputs(job, thread, job.tokens), out, np.int64(0))
+    _project(phase, head * width, width, _inputs(job, thread, job.tokens), out, int64(0))
     queries = floats_at(job.queries, (job.heads * job.tokens, width))
     query_scale = simd.LOG2_E / math.sqrt(job.head_size)
     for token in range(job.tokens):
@@ -122,7 +123,7 @@ def _project_head(job: Job, phase: Phase, head: int, thread: int) -> None:
             attention.store_key(_cached(job, phase.layer, span, head - job.heads, 0), offset, row)
         else:
             query = queries[(head // group * job.tokens + token) * group + head % group]
-            for index in range(0, width, simd.LANES):
+            for index in range(0, width, LANES):
                 simd.store(query, index, simd.load(row, index) * query_scale)
 
 
@@ -145,8 +146,7 @@ def _attend(job: Job, phase: Phase, item: int, thread: int) -> None:
 
 @kernel
 def run_item(job: Job, phase: Phase, item: int, thread: int) -> None:
-    # Plain int64s, because numba compiles a function again for each literal that it is called with.
-    rows, start = np.int64(CHUNK), np.int64(0)
+    rows, start = int64(CHUNK), int64(0)
     if phase.operation == PROJECT_QKV:
         _project_head(job, phase, item, thread)
     elif phase.operation == ATTEND:

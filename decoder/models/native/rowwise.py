@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decoder._jit import simd
-from decoder._jit.compile import kernel
+from decoder._jit.compile import float32, kernel
 from decoder._jit.target import LANES
 from decoder.models.native.panels import PANEL
 
@@ -20,7 +20,7 @@ def rms_norm(row: Row, gain: Row, epsilon: float, out: Row) -> None:
     for index in range(0, len(gain), LANES):
         values = simd.load(row, index)
         squares = simd.multiply_add(values, values, squares)
-    scale = np.float32(1.0 / math.sqrt(simd.lane_sum(squares) / len(gain) + epsilon))
+    scale = float32(1.0 / math.sqrt(simd.lane_sum(squares) / len(gain) + epsilon))
     for index in range(len(gain)):
         out[index] = row[index] * scale * gain[index]
 

@@ -15,18 +15,19 @@ from decoder.models.native.panels import BF16, F16, F32, PANEL
 # Twelve sums, two vectors of weights and one input fill sixteen registers.
 MAX_TILE_TOKENS = 6
 # Up to this many tokens a tile takes both panels of a chunk, which keeps four streams going.
-PAIRED_TOKENS = 3
-
-# Panels and tokens. Many tokens are split evenly, so a tile of one panel never gets fewer than three.
-_SHAPES = [(2, count) for count in range(1, PAIRED_TOKENS + 1)] + [
-    (1, count) for count in range(3, MAX_TILE_TOKENS + 1)
-]
+PAIRED_TOKENS = 2
 
 _HALVES = ir.VectorType(ir.IntType(16), LANES)
 
 
 def _ints(value: int) -> Any:
     return INTS([value] * LANES)
+
+
+def _hidden_constant(builder: Any, value: int) -> Any:
+    """LLVM turns a mask that it can see into a blend, with which some builds ran at half speed on Zen 3."""
+    hidden = builder.asm(ir.FunctionType(I32, [I32]), "", "=r,0", [I32(value)], side_effect=False)
+    return builder.bitcast(simd.emit_splat(builder, builder.bitcast(hidden, simd.F32)), INTS)
 
 
 def _load(builder: Any, address: Any, kind: Any) -> Any:
@@ -46,11 +47,11 @@ def _widen_halves(builder: Any, halves: Any) -> Any:
     return builder.bitcast(builder.or_(size, sign), FLOATS)
 
 
-def _load_column(builder: Any, address: Any, kind: int) -> list[Any]:
+def _load_column(builder: Any, address: Any, kind: int, high_halves: Any) -> list[Any]:
     """A panel's column as two vectors of float32."""
     if kind == BF16:
         pairs = _load(builder, address, INTS)
-        widened = builder.shl(pairs, _ints(16)), builder.and_(pairs, _ints(-0x10000))
+        widened = builder.shl(pairs, _ints(16)), builder.and_(pairs, high_halves)
         return [builder.bitcast(half, FLOATS) for half in widened]
     if kind == F16:
         starts = address, builder.add(address, I64(2 * LANES))
@@ -63,8 +64,10 @@ def _prefetch(builder: Any, address: Any) -> None:
     simd.emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
 
 
-def _emit_tile(builder: Any, kind: int, panels: int, tokens: int, arguments: Any) -> None:
+def _emit_tile(builder: Any, kind: int, tokens: int, arguments: Any) -> None:
     weights, plane_bytes, pairs, inputs, input_bytes, out, out_bytes, ahead, ahead_bytes = arguments
+    panels = 2 if tokens <= PAIRED_TOKENS else 1
+    high_halves = _hidden_constant(builder, -0x10000)
     column_bytes = PANEL * (4 if kind == F32 else 2)
 
     def offset(base: Any, count: Any, stride: Any) -> Any:
@@ -77,7 +80,7 @@ def _emit_tile(builder: Any, kind: int, panels: int, tokens: int, arguments: Any
             column = []
             for plane in range(parity, 2 * panels, 2):
                 start = offset(weights, I64(plane), plane_bytes)
-                column += _load_column(builder, offset(start, loop.index, I64(column_bytes)), kind)
+                column += _load_column(builder, offset(start, loop.index, I64(column_bytes)), kind, high_halves)
                 upcoming = offset(offset(ahead, I64(plane), plane_bytes), loop.index, ahead_bytes)
                 for line in range(0, column_bytes, 64):
                     _prefetch(builder, builder.add(upcoming, I64(line)))
@@ -93,7 +96,7 @@ def _emit_tile(builder: Any, kind: int, panels: int, tokens: int, arguments: Any
 
 
 @intrinsic
-def tile(_: Any, kind: Any, panels: Any, tokens: Any, operands: Any) -> Any:
+def tile(_: Any, kind: Any, tokens: Any, operands: Any) -> Any:
     """Multiply `tokens` inputs by one panel, or by two for up to `PAIRED_TOKENS` tokens.
 
     `operands` are addresses and strides in bytes: weights and the stride between planes, the number of
@@ -101,17 +104,16 @@ def tile(_: Any, kind: Any, panels: Any, tokens: Any, operands: Any) -> Any:
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        arguments = cgutils.unpack_tuple(builder, values[3])
+        arguments = cgutils.unpack_tuple(builder, values[2])
         done = builder.append_basic_block("done")
-        key = builder.or_(values[0], builder.or_(builder.shl(values[1], I64(2)), builder.shl(values[2], I64(4))))
-        switch = builder.switch(key, done)
-        for width, count in _SHAPES:
+        switch = builder.switch(builder.or_(values[0], builder.shl(values[1], I64(2))), done)
+        for count in range(1, MAX_TILE_TOKENS + 1):
             for stored in (BF16, F16, F32):
-                case = builder.append_basic_block(f"kind{stored}.panels{width}.tokens{count}")
-                switch.add_case(I64(stored | width << 2 | count << 4), case)
+                case = builder.append_basic_block(f"kind{stored}.tokens{count}")
+                switch.add_case(I64(stored | count << 2), case)
                 builder.position_at_end(case)
-                _emit_tile(builder, stored, width, count, arguments)
+                _emit_tile(builder, stored, count, arguments)
                 builder.branch(done)
         builder.position_at_end(done)
 
-    return types.void(types.int64, types.int64, types.int64, types.UniTuple(types.int64, 9)), generate
+    return types.void(types.int64, types.int64, types.UniTuple(types.int64, 9)), generate

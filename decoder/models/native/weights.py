@@ -58,7 +58,7 @@ class _Packer:
             self._arena = aligned_zeros(max(size, 1 << 29), np.uint8)
         block, self._arena = self._arena[:size], self._arena[round_up(size, 64) :]
         self.stored_bytes += size
-        return block.view(STORAGE[kind]).reshape(shape)
+        return np.reshape(block.view(STORAGE[kind]), shape)
 
     def _take(self, name: str, *shape: int) -> Tensor:
         if name not in self.unused:

@@ -8,7 +8,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from decoder._jit import simd
-from decoder._jit.compile import inline, kernel, view
+from decoder._jit.compile import float32, inline, kernel, view
 from decoder._jit.memory import address_of, floats_at
 from decoder._jit.target import LANES
 
@@ -31,7 +31,7 @@ def find_peaks(row: Floats, tail: Floats, peaks: Floats) -> float:
     whole = len(row) - len(row) % BLOCK
     for index in range(BLOCK):
         tail[index] = row[whole + index] if whole + index < len(row) else -np.inf
-    top, poison = np.float32(-np.inf), simd.splat(0.0)
+    top, poison = float32(-np.inf), simd.splat(0.0)
     for block in range(len(peaks)):
         logits = block_of(row, tail, block)
         even, odd = simd.load(logits, 0), simd.load(logits, LANES)
@@ -40,13 +40,13 @@ def find_peaks(row: Floats, tail: Floats, peaks: Floats) -> float:
             first, second = simd.load(logits, index), simd.load(logits, index + LANES)
             even, odd, total = simd.larger(even, first), simd.larger(odd, second), total + (first + second)
         peaks[block] = simd.lane_max(simd.larger(even, odd))
-        top, poison = max(top, peaks[block]), poison + total
+        top, poison = peaks[block] if peaks[block] > top else top, poison + total
     # A maximum can lose a NaN but a sum can't. Huge logits beside -inf make one too, so look to be sure.
     if math.isnan(simd.lane_sum(poison)):
         for logit in row:
             if math.isnan(logit):
-                return np.float32(np.nan)  # type: ignore[return-value]
-    return top  # type: ignore[return-value]
+                return float32(np.nan)
+    return top
 
 
 @inline
@@ -73,9 +73,9 @@ def weigh_blocks(row: Floats, tail: Floats, peaks: Floats, top: float, scale: fl
 @kernel
 def gather(row: Floats, tail: Floats, peaks: Floats, floor: float, ids: NDArray[np.int32], out: Floats) -> int:
     """Collect, in id order, the finite logits that are at least `floor`, and return how many."""
-    edge = np.float32(max(floor, LOWEST))
+    edge = float32(max(floor, LOWEST))
     if edge < floor:
-        edge = np.nextafter(edge, np.float32(np.inf))
+        edge = np.nextafter(edge, float32(np.inf))
     count = 0
     for block in range(len(peaks)):
         if peaks[block] >= edge:

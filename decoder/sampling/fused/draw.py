@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from decoder._jit.compile import inline, kernel
+from decoder._jit.compile import float64, inline, kernel
 from decoder.sampling.fused.blocks import BLOCK, Floats, block_of, find_peaks, weigh_blocks
 from decoder.sampling.fused.filters import Rules, Scratch, apply_filters, weigh
 
@@ -20,7 +20,7 @@ def pick(weights: Floats, point: float) -> tuple[int, float]:
             return index, point
         point -= weights[index]
         last = index if weights[index] > 0 else last
-    return last, np.float64(weights[last])  # rounding left the point just past the end
+    return last, float64(weights[last])  # rounding left the point just past the end
 
 
 @kernel

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decoder._jit import simd
-from decoder._jit.compile import kernel
+from decoder._jit.compile import float32, float64, kernel
 from decoder._jit.target import LANES
 from decoder.sampling.fused.blocks import BLOCK, Floats, gather, weigh_blocks, weight_of
 from decoder.sampling.fused.select import BUCKETS, find_edge, keep
@@ -19,15 +19,15 @@ from decoder.sampling.settings import EDGE_TOLERANCE, Sampling, min_p_margin, te
 
 class Rules(NamedTuple):
     greedy: bool
-    filter_scale: np.float32  # log2(e) / temperature
-    draw_scale: np.float32
+    filter_scale: float  # log2(e) / temperature
+    draw_scale: float
     top_k: int
     top_p: float
     min_p_margin: float
 
 
 def rules_for(sampling: Sampling) -> Rules:
-    filtering, drawing = (np.float32(simd.LOG2_E / temperature) for temperature in temperatures(sampling))
+    filtering, drawing = (float32(simd.LOG2_E / temperature) for temperature in temperatures(sampling))
     return Rules(sampling.temperature == 0, filtering, drawing, sampling.top_k, sampling.top_p, min_p_margin(sampling))
 
 
@@ -71,8 +71,13 @@ def _kth_largest(logits: Floats, k: int, scratch: Scratch) -> tuple[float, int]:
 
 @kernel
 def _top_k(row: Floats, k: int, floor: float, scratch: Scratch) -> int:
-    if k <= len(scratch.peaks):  # k blocks each hold a logit this high
-        floor = max(floor, _kth_largest(scratch.peaks, k, scratch)[0])
+    if k <= len(scratch.peaks):
+        lowest = _kth_largest(scratch.peaks, k, scratch)[0]  # k blocks each hold a logit this high
+        floor, tied = max(floor, lowest), 0
+        for block in range(len(scratch.peaks)):  # ties go to the lower id, so k blocks of them are enough
+            if scratch.peaks[block] == lowest:
+                tied += 1
+                scratch.peaks[block] = lowest if tied <= k else -np.inf
     count = gather(row, scratch.tail, scratch.peaks, floor, scratch.ids, scratch.logits)
     if count <= k:
         return count
@@ -115,4 +120,4 @@ def apply_filters(row: Floats, top: float, rules: Rules, scratch: Scratch) -> in
     edge, ties = find_edge(scratch.logits[:count], scratch.weights, target, scratch.open_, scratch.buckets)
     if edge < lowest:
         return keep(scratch.ids, scratch.logits[:count], lowest, count)
-    return keep(scratch.ids, scratch.logits[:count], np.float64(edge), ties)
+    return keep(scratch.ids, scratch.logits[:count], float64(edge), ties)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from decoder._jit.compile import inline, kernel
+from decoder._jit.compile import float32, float64, inline, int64, kernel
 
 BUCKETS = 256
 
@@ -16,8 +16,8 @@ Ints = NDArray[np.int32]
 @inline
 def _rank_key(logit: float) -> int:
     """A whole number that orders as the float does. Adding 0 makes -0 tie with +0."""
-    bits = np.int64(np.float32(logit + np.float32(0.0)).view(np.int32))
-    return bits ^ ((bits >> 63) & 0x7FFFFFFF)  # type: ignore[return-value]
+    bits = int64(np.float32(logit + float32(0.0)).view(np.int32))
+    return bits ^ ((bits >> 63) & 0x7FFFFFFF)
 
 
 @kernel
@@ -56,7 +56,7 @@ def find_edge(
                 kept += 1
                 low, high = min(low, key), max(high, key)
         count = kept
-    needed = (target - above) / max(np.float64(weights[open_[0]]), 1e-300)
+    needed = (target - above) / max(float64(weights[open_[0]]), 1e-300)
     return logits[open_[0]], math.ceil(min(max(needed, 1.0), count))
 
 
@@ -70,4 +70,4 @@ def keep(ids: Ints, logits: Floats, edge: float, ties: int) -> int:
         ids[count], logits[count] = ids[index], logit
         count += np.uint64((logit > edge) | tied)
         ties -= tied
-    return np.int64(count)  # type: ignore[return-value]
+    return int64(count)
