@@ -61,6 +61,12 @@ class Study:
     def arm(self, name: str) -> Arm:
         return next(arm for arm in self.arms if arm.name == name)
 
+    def settings(self, label: str) -> dict[str, Any]:
+        """The arguments of `Sampling` for one of `filters`."""
+        if label != GIVEN_SETTINGS:
+            return FILTERS[label]
+        return {**self.sampling, "temperature": self.temperatures[0] if self.temperatures else _SERVED}
+
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Study":
         fields: dict[str, Any] = {key: tuple(item) if isinstance(item, list) else item for key, item in stored.items()}
@@ -69,12 +75,14 @@ class Study:
         return cls(**fields)
 
 
-# The settings whose cost `share` measures, at a temperature that people serve.
+_SERVED = 0.8  # a temperature that people serve
+GIVEN_SETTINGS = "your settings"
+# The settings whose cost is measured.
 FILTERS: dict[str, dict[str, Any]] = {
     "greedy": {"temperature": 0.0},
-    "temperature only": {"temperature": 0.8},
-    "top-k 40": {"temperature": 0.8, "top_k": 40},
-    "top-p 0.9": {"temperature": 0.8, "top_p": 0.9},
-    "min-p 0.05": {"temperature": 0.8, "min_p": 0.05},
-    "all three filters": {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05},
+    "temperature only": {"temperature": _SERVED},
+    "top-k 40": {"temperature": _SERVED, "top_k": 40},
+    "top-p 0.9": {"temperature": _SERVED, "top_p": 0.9},
+    "min-p 0.05": {"temperature": _SERVED, "min_p": 0.05},
+    "all three filters": {"temperature": _SERVED, "top_k": 40, "top_p": 0.95, "min_p": 0.05},
 }

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bench import studies
-from bench.plan import FILTERS, Arm, Study
+from bench.plan import FILTERS, GIVEN_SETTINGS, Arm, Study
 from bench.promptsets.catalogue import REALISTIC, SYNTHETIC
 from bench.studies import HEADLINE_SAMPLER, LADDER, WHOLE_ANSWER
 
@@ -59,6 +59,13 @@ class Request:
             raise ValueError("--temperatures needs one above 0: optimistic forward doesn't guess when greedy")
         return cells
 
+    def with_given_settings(self, study: Study) -> Study:
+        """A study of the sampler's cost, with the user's own settings as one more filter."""
+        if not self.sampling:
+            return study
+        filters = (*study.filters, GIVEN_SETTINGS)
+        return replace(study, filters=filters, sampling=dict(self.sampling), temperatures=self.temperatures[-1:])
+
     def finish(self, planned: Sequence[Study]) -> list[Study]:
         scale = _TIME[self.preset] if self.minutes is None else 60 * self.minutes / sum(s.seconds for s in planned)
         fitted = []
@@ -98,7 +105,7 @@ def _share(request: Request) -> list[Study]:
         filters=request.pick(("top-p 0.9",), ("temperature only", "top-p 0.9")),
         vocabularies=request.pick((), (151_936,)),
     )
-    return [in_place, alone]
+    return [request.with_given_settings(in_place), alone]
 
 
 def _optimistic(request: Request) -> list[Study]:
@@ -235,7 +242,7 @@ def peers(request: Request) -> list[Study]:
     model, sizes, once = request.model, request.sizes[:2], {"least_pairs": 1, "most_pairs": 1}
     filters = request.pick(("top-p 0.9",), tuple(FILTERS))
     vocabularies = request.pick((151_936,), VOCABULARIES)
-    planned = [study("samplers", model, 45, filters=filters, vocabularies=vocabularies)]
+    planned = [request.with_given_settings(study("samplers", model, 45, filters=filters, vocabularies=vocabularies))]
     planned += [study("hard rows", model, 20), study("start-up", model, 20, most_pairs=3)]
     for size in request.pick(sizes[:1], sizes):
         planned += [study(f"agreement on {size}", size, 5, **once), study(f"shallow context on {size}", size, 60)]

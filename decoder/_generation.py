@@ -79,7 +79,9 @@ class Generation:
         self._state = state = State(prefill, self._sampler, self._max_new_tokens, self._eos)
         state.cache.threads = threads or self._model.threads
         self._round = self._strategy._start(state)
-        self._sampler._draw(prefill.row, 0, state.history)  # loads its code and buffers, off the decoding clock
+        # Load the sampler's code and buffers now, off the decoding clock.
+        self._sampler._draw(prefill.row, 0, state.history)
+        self._sampler._guess(prefill.row, state.history)
         state.stats.prefill_seconds = perf_counter() - started
         return state
 

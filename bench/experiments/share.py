@@ -9,7 +9,7 @@ import decoder
 from bench.experiments.lab import Lab, Task, seed_of
 from bench.experiments.pairing import alternate
 from bench.experiments.timed import arm_record
-from bench.plan import FILTERS, Study
+from bench.plan import Study
 from decoder import _harness
 
 
@@ -41,7 +41,7 @@ def _measure(lab: Lab, study: Study, name: str, size: int, pair: int) -> dict[st
     runs = {}
     for sampler in study.samplers:
         for label in study.filters:
-            sampling = decoder.Sampling(**FILTERS[label], seed=seed_of(pair))
+            sampling = decoder.Sampling(**study.settings(label), seed=seed_of(pair))
             generation = _harness.Generation(model, prompt, sampling, study.max_new_tokens + 1, (), sampler)
             state = generation.start(prefill, lab.threads(name, "best"))
             generation.advance(1)  # the first token has no step before it

@@ -126,6 +126,8 @@ class _ModelDrafter(Drafter):
         self._greedy = state.sampling.temperature == 0
         # A greedy distribution is all on one token, so confidence is read at temperature 1.
         self._confidence = make_sampler("fused", replace(state.sampling, temperature=1.0, top_k=8, top_p=1.0, min_p=0))
+        # Load these kernels now, off the decoding clock.
+        draw_from(self._confidence._distribution(state.prefill.row, state.history), np.random.default_rng(0))
 
     def _next_row(self, tokens: list[int]) -> Row:
         started = perf_counter()

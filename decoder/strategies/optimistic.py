@@ -17,6 +17,7 @@ class Optimistic(Strategy):
 
     "cancel" stops a wrong step, and gives the sampler's core back to the step once the sampler is done.
     "wait" lets a wrong step finish, and keeps one core for the sampler throughout, as beside an accelerator.
+    It is also what happens where a step can't be stopped.
     """
 
     max_temperature: float = 0.2
@@ -37,7 +38,8 @@ class Optimistic(Strategy):
     def _start(self, state: State) -> Round:
         if not self._is_open(state.sampler):
             return state.plain_token
-        return lambda: _optimistic_token(state, cancel=self.on_miss == "cancel")
+        cancel = self.on_miss == "cancel" and state.model._cancels
+        return lambda: _optimistic_token(state, cancel)
 
 
 def require_two_cores(threads: int) -> None:

@@ -11,6 +11,7 @@ import pytest
 from helpers import needs_llama_cpp
 
 from bench.cli import main
+from bench.experiments.schedule import EXPERIMENTS
 from bench.results.run import read_run
 from bench.results.store import Store
 
@@ -179,3 +180,9 @@ def test_bad_input_exits_2_with_one_message_and_leaves_no_run(tmp_path, capsys, 
 def test_help_and_prompts_import_nothing_slow():
     program = "import sys, bench.cli; bench.cli._parser(); print({'torch', 'numba', 'numpy'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_share_measures_the_given_settings_too(command, tmp_path, monkeypatch):
+    monkeypatch.setitem(EXPERIMENTS, "isolated", lambda *_: iter(()))
+    assert command("share", "--min-p", 0.2, "--sampler", "transformers")[0] == 0
+    assert "transformers,your settings" in (tmp_path / "reports/tiny/tables/sampler-cost.csv").read_text()

@@ -40,7 +40,8 @@ def test_the_crossover_is_recovered_and_its_interval_covers_the_truth(monkeypatc
     monkeypatch.setattr(bootstrap, "RESAMPLES", 400)
     plan = STUDY, studies.focus(STUDY, "prose", 1)
     found = [headline(seed, plan=plan)[1].crossover for seed in range(200)]
-    assert np.mean([crossover.temperature.value for crossover in found]) == pytest.approx(TRUE_CROSSOVER, abs=0.015)
+    # Within a tenth of the gap between the rungs around it.
+    assert np.mean([crossover.temperature.value for crossover in found]) == pytest.approx(TRUE_CROSSOVER, abs=0.02)
     assert 0.91 <= np.mean([c.temperature.low <= TRUE_CROSSOVER <= c.temperature.high for c in found]) <= 0.99
     assert np.mean([crossover.outcome == "crosses" for crossover in found]) > 0.95
 

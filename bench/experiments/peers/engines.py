@@ -83,7 +83,7 @@ def _prefillers(lab: Lab, study: Study, depth: int) -> dict[str, Contestant]:
 
 def _widths(lab: Lab, study: Study) -> dict[str, Contestant]:
     field, prompt = _field(lab, study.model), _text(lab, study, _SHALLOW)
-    cache = _prefill_at(field, field.ours.backend, prompt, study.max_new_tokens).cache()
+    cache = _prefill_at(field, field.name, prompt, study.max_new_tokens).cache()
 
     def steps(width: int) -> tuple[float, int]:
         cache.step(prompt[:width], _SHALLOW, width)
@@ -129,9 +129,9 @@ def _answerers(lab: Lab, study: Study, pair: int) -> dict[str, Contestant]:
         return arrivals[-1][0] - arrivals[0][0], sum(size for _, size in arrivals[1:])
 
     return {
-        f"{field.ours.backend}, plain": partial(ours, decoder.Plain()),
-        f"{field.ours.backend}, lookup": partial(ours, decoder.PromptLookup()),
-        f"{field.ours.backend}, draft": partial(ours, decoder.DraftModel(small.ours)),
+        f"{field.name}, plain": partial(ours, decoder.Plain()),
+        f"{field.name}, lookup": partial(ours, decoder.PromptLookup()),
+        f"{field.name}, draft": partial(ours, decoder.DraftModel(small.ours)),
         f"transformers {dtype}, plain": theirs,
         f"transformers {dtype}, lookup": partial(theirs, prompt_lookup_num_tokens=_LOOKUP_TOKENS),
         f"transformers {dtype}, assisted": partial(theirs, assistant_model=small.network(dtype)),

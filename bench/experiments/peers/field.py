@@ -33,6 +33,10 @@ class Field:
     _networks: dict[str, Any] = field(default_factory=dict)
 
     @property
+    def name(self) -> str:
+        return "native" if self.ours.backend == "native" else f"decoder on {self.ours.backend}"
+
+    @property
     def folder(self) -> Path:
         folder = _harness.checkpoint_folder(self.ours)
         assert folder is not None  # the command refuses a model without a checkpoint
@@ -41,7 +45,7 @@ class Field:
     @cached_property
     def engines(self) -> dict[str, decoder.Model]:
         """Ours, then llama.cpp at each precision, with flash attention and without: neither is always faster."""
-        engines = {self.ours.backend: self.ours}
+        engines = {self.name: self.ours}
         if not has_llama_cpp():
             return engines
         from bench.experiments.peers.to_gguf import can_convert, write_gguf

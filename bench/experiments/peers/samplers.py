@@ -11,7 +11,7 @@ from bench.experiments.isolated import real_rows
 from bench.experiments.lab import Lab, Task
 from bench.experiments.peers.race import Contestant, clocked, has_llama_cpp, race
 from bench.experiments.share import heads, prompt_for
-from bench.plan import FILTERS, Study
+from bench.plan import Study
 
 _ROWS = 8
 _USUAL = 151_936
@@ -50,7 +50,7 @@ def on_real_rows(lab: Lab, study: Study, pair: int) -> Iterator[Task]:
         rows = cache(partial(real_rows, model, prompt_for(lab, study, study.model, pair), _ROWS))
         for label in study.filters:
             yield race(
-                study.model, f"{label}, {size:,}", "call", pair, partial(_contestants, rows, FILTERS[label], names)
+                study.model, f"{label}, {size:,}", "call", pair, partial(_contestants, rows, study.settings(label), names)
             )
 
 

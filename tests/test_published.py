@@ -1,0 +1,56 @@
+"""What is committed for readers stays true: the reference report, and the docs' examples and links."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from bench.analysis.findings import Findings
+from bench.cli import _parser, main
+from bench.report.document import Table
+from bench.report.primer import primer
+from bench.report.write import csv_text, markdown
+from bench.results.run import read_run
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "prompts/README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def test_the_reference_report_is_current():
+    elements = [e for e in primer(Findings(read_run(ROOT / "results/reference"))) if not isinstance(e, Table) or e.rows]
+    report = ROOT / "reports/reference"
+    assert markdown(elements) == (report / "README.md").read_text(encoding="utf-8"), "run `make report`"
+    tables = {f"{element.name}.csv": csv_text(element) for element in elements if isinstance(element, Table)}
+    assert tables == {path.name: path.read_text(encoding="utf-8") for path in report.glob("tables/*")}
+
+
+def test_predict_uses_the_reference_curves_by_default(capsys):
+    assert main(["predict", "--step-ms", "4.535", "--sampler-ms", "1.009", "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert (round(found["sampler_share"], 3), round(found["break_even_hit_rate"], 3)) == (0.182, 0.778)
+    assert "run reference" in found["curves"]
+    assert {"filler", "prose"} <= {projection["prompt_set"] for projection in found["projections"]}
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+def test_python_examples_run(page, capsys):
+    exec("\n".join(examples(page)), {})
+    assert capsys.readouterr().out.strip()
+
+
+def test_commands_in_the_docs_parse():
+    commands = [c for page in PAGES for c in re.findall(r"^decoder-bench (.*?)(?: +#.*)?$", page.read_text(), re.MULTILINE)]
+    assert len(commands) > 5
+    for command in commands:
+        _parser().parse_args(command.split())
+
+
+def test_links_lead_somewhere():
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([^):#]+)[)#]", page.read_text())]
+    assert links
+    assert [link for page, link in links if not (page.parent / link).exists()] == []
