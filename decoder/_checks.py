@@ -15,6 +15,8 @@ def refuse(name: str, value: object, allowed: str) -> NoReturn:
 
 
 def whole_number(name: str, value: object, least: int, most: int = 2**63 - 1) -> int:
+    if type(value) is int and least <= value <= most:  # the checks below would show in a sampler's time
+        return value
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         refuse(name, value, f"a whole number of at least {least}")
     if int(value) > most:

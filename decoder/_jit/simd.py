@@ -117,6 +117,16 @@ def lanes_at_least(_: Any, vector: Any, floor: Any) -> Any:
 
 
 @intrinsic
+def where_at_least(_: Any, vector: Any, floor: Any, values: Any) -> Any:
+    """`values` where `vector >= floor`, and 0 elsewhere."""
+
+    def emit(builder: Any, vector: Any, floor: Any, values: Any) -> Any:
+        return builder.select(builder.fcmp_unordered(">=", vector, floor), values, FLOATS(None))
+
+    return _VECTOR(vector, floor, values), _lanewise(emit)
+
+
+@intrinsic
 def _shift_into_exponent(_: Any, vector: Any) -> Any:
     def emit(builder: Any, vector: Any) -> Any:
         return builder.bitcast(builder.shl(builder.bitcast(vector, INTS), INTS([23] * LANES)), FLOATS)

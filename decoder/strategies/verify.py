@@ -8,7 +8,7 @@ import numpy as np
 
 from decoder._state import State, Verification
 from decoder.sampling.base import Row
-from decoder.sampling.fused.draw import pick
+from decoder.sampling.fused.blocks import pick
 from decoder.strategies.costs import step_costs
 
 

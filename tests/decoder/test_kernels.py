@@ -10,7 +10,6 @@ from decoder.models.native import attention, panels, rowwise
 from decoder.models.native.matmul import Packed, multiply
 from decoder.models.native.panels import BF16, CHUNK, F16, F32, PANEL
 from decoder.sampling.fused import blocks, select
-from decoder.sampling.fused.draw import pick
 
 
 def normal(*shape, seed=0):
@@ -122,4 +121,4 @@ def test_the_edge_is_where_a_sort_puts_it(k):
 
 def test_pick():
     weights = np.array([0, 1, 0, 2, 0], np.float32)
-    assert [pick(weights, point)[0] for point in (0.0, 0.99, 1.0, 2.99, 3.0)] == [1, 1, 3, 3, 3]
+    assert [blocks.pick(weights, point)[0] for point in (0.0, 0.99, 1.0, 2.99, 3.0)] == [1, 1, 3, 3, 3]

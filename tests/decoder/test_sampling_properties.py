@@ -97,6 +97,29 @@ def test_draws_fit_the_distribution(name, chosen):
     assert fit(counts, decoder.probabilities(row * 1.3, sampling, history)) < 1e-3  # so the test can fail
 
 
+def long_tailed(shape):
+    """Rows on which `fused` leaves blocks unweighed, though they hold much of the mass."""
+    random = np.random.default_rng(2)
+    row = random.normal(-8.5, 0.8, 3000)
+    row[random.choice(1000, 6, replace=False)] = [0, -0.5, -1, -2, -3, -4]
+    if shape == "sparse":  # ceilings are nearly all slack, so throws often run out
+        row = np.where(np.arange(12_000) % 128 == 5, -9.0, -np.inf)
+        row[[0, 700]] = 0, -1
+    return (row.round() if shape == "tied" else row).astype(np.float32)
+
+
+@pytest.mark.parametrize("top_p", [1, 0.995, 0.9, 0.8, 0.5])
+@pytest.mark.parametrize("shape", ["smooth", "tied", "sparse"])
+def test_fused_draws_fit_on_long_tails(shape, top_p):
+    row, sampling = long_tailed(shape), Sampling(top_p=top_p, seed=7)
+    sampler, exact = decoder.make_sampler("fused", sampling), decoder.probabilities(row, sampling)
+    counts = np.bincount([sampler(row, step) for step in range(10_000)], minlength=len(row))
+    assert not counts[exact == 0].any()
+    ranked = np.argsort(-exact, kind="stable")
+    edges = [0, 1, 2, 3, 4, 6, 20, 50, 100, 200, 400, 800, 1600]
+    assert fit(np.add.reduceat(counts[ranked], edges), np.add.reduceat(exact[ranked], edges)) > 1e-3
+
+
 @pytest.mark.parametrize("name", ALL)
 def test_neighbouring_seeds_draw_apart_and_a_draw_repeats(name):
     draws = [decoder.make_sampler(name, Sampling(seed=seed))([0, 0, 0], 0) for seed in range(200)]

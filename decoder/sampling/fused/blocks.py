@@ -8,7 +8,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from decoder._jit import simd
-from decoder._jit.compile import float32, inline, kernel, view
+from decoder._jit.compile import float32, float64, inline, kernel, view
 from decoder._jit.memory import address_of, floats_at
 from decoder._jit.target import LANES
 
@@ -56,16 +56,48 @@ def weight_of(logits: simd.Vector, top: float, scale: float) -> simd.Vector:
 
 
 @kernel
+def weigh(logits: Floats, count: int, top: float, scale: float, weights: Floats) -> float:
+    """Fill the first `count` weights and return their total. Both arrays are padded to whole vectors."""
+    for index in range(count, (count + LANES - 1) // LANES * LANES):
+        logits[index] = -np.inf
+    total = 0.0
+    for index in range(0, count, LANES):
+        values = weight_of(simd.load(logits, index), top, scale)
+        simd.store(weights, index, values)
+        total += simd.lane_sum(values)
+    return total
+
+
+@kernel
+def pick(weights: Floats, point: float) -> tuple[int, float]:
+    """Which weight covers `point` when they are laid end to end, and how far in. Never one of zero."""
+    last = 0
+    for index in range(len(weights)):
+        if point < weights[index]:
+            return index, point
+        point -= weights[index]
+        last = index if weights[index] > 0 else last
+    return last, float64(weights[last])  # rounding left the point just past the end
+
+
+@inline
+def weight_from(logits: Floats, floor: float, top: float, scale: float) -> float:
+    """The weight of a block's logits that are at least `floor`."""
+    mass = simd.splat(0.0)
+    for index in range(0, BLOCK, LANES):
+        values = simd.load(logits, index)
+        mass = mass + simd.where_at_least(values, floor, weight_of(values, top, scale))
+    return float32(simd.lane_sum(mass))
+
+
+@kernel
 def weigh_blocks(row: Floats, tail: Floats, peaks: Floats, top: float, scale: float, masses: Floats) -> float:
     """Fill `masses` with each block's weight, and return their total."""
     total = 0.0
     for block in range(len(peaks)):
-        mass = simd.splat(0.0)
+        masses[block] = 0.0
         if (peaks[block] - top) * scale >= simd.EXP2_FLOOR:
-            logits = block_of(row, tail, block)
-            for index in range(0, BLOCK, LANES):
-                mass = mass + weight_of(simd.load(logits, index), top, scale)
-        masses[block] = simd.lane_sum(mass)
+            masses[block] = weight_from(block_of(row, tail, block), float32(-np.inf), top, scale)
         total += masses[block]
     return total
 

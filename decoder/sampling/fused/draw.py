@@ -4,23 +4,13 @@ import math
 
 import numpy as np
 
-from decoder._jit.compile import float64, inline, kernel
-from decoder.sampling.fused.blocks import BLOCK, Floats, block_of, find_peaks, weigh_blocks
-from decoder.sampling.fused.filters import Rules, Scratch, apply_filters, weigh
+from decoder._jit.compile import inline, kernel
+from decoder.sampling.fused.arguments import Doubles, Rules, rules_in, scratch_in
+from decoder.sampling.fused.blocks import BLOCK, Floats, block_of, find_peaks, pick, weigh, weigh_blocks
+from decoder.sampling.fused.filters import apply_filters
+from decoder.sampling.fused.rejection import UNDECIDED, suits, throw
 
 NO_VALID_TOKEN = -1
-
-
-@kernel
-def pick(weights: Floats, point: float) -> tuple[int, float]:
-    """Which weight covers `point` when they are laid end to end, and how far in. Never one of zero."""
-    last = 0
-    for index in range(len(weights)):
-        if point < weights[index]:
-            return index, point
-        point -= weights[index]
-        last = index if weights[index] > 0 else last
-    return last, float64(weights[last])  # rounding left the point just past the end
 
 
 @kernel
@@ -40,12 +30,17 @@ def _filters_anything(row: Floats, rules: Rules) -> bool:
 
 
 @kernel
-def draw(row: Floats, rules: Rules, uniform: float, scratch: Scratch) -> int:
+def draw(row: Floats, packed_rules: Doubles, uniform: float, arena: Floats) -> int:
+    rules, scratch = rules_in(packed_rules), scratch_in(arena, len(row))
     top = find_peaks(row, scratch.tail, scratch.peaks)
     if not math.isfinite(top):
         return NO_VALID_TOKEN
     if rules.greedy:
         return _first_top(row, top, scratch.peaks)
+    if suits(row, rules):
+        token, uniform = throw(row, top, rules, uniform, scratch)
+        if token != UNDECIDED:
+            return token
     if _filters_anything(row, rules):
         count = apply_filters(row, top, rules, scratch)
         total = weigh(scratch.logits, count, top, rules.draw_scale, scratch.weights)
@@ -57,8 +52,9 @@ def draw(row: Floats, rules: Rules, uniform: float, scratch: Scratch) -> int:
 
 
 @kernel
-def distribute(row: Floats, rules: Rules, scratch: Scratch, out: Floats) -> bool:
+def distribute(row: Floats, packed_rules: Doubles, arena: Floats, out: Floats) -> bool:
     """Fill `out`, which is all zeros, and say whether the row has a valid token."""
+    rules, scratch = rules_in(packed_rules), scratch_in(arena, len(row))
     top = find_peaks(row, scratch.tail, scratch.peaks)
     if not math.isfinite(top):
         return False

@@ -4,62 +4,14 @@ Each filter has a cheap floor that no survivor is below. Only logits above it ar
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from decoder._jit import simd
-from decoder._jit.compile import float32, float64, kernel
-from decoder._jit.target import LANES
-from decoder.sampling.fused.blocks import BLOCK, Floats, gather, weigh_blocks, weight_of
-from decoder.sampling.fused.select import BUCKETS, find_edge, keep
-from decoder.sampling.settings import EDGE_TOLERANCE, Sampling, min_p_margin, temperatures
-
-
-class Rules(NamedTuple):
-    greedy: bool
-    filter_scale: float  # log2(e) / temperature
-    draw_scale: float
-    top_k: int
-    top_p: float
-    min_p_margin: float
-
-
-def rules_for(sampling: Sampling) -> Rules:
-    filtering, drawing = (float32(simd.LOG2_E / temperature) for temperature in temperatures(sampling))
-    return Rules(sampling.temperature == 0, filtering, drawing, sampling.top_k, sampling.top_p, min_p_margin(sampling))
-
-
-class Scratch(NamedTuple):
-    tail: Floats
-    peaks: Floats
-    masses: Floats
-    ids: NDArray[np.int32]
-    logits: Floats
-    weights: Floats
-    open_: NDArray[np.int32]
-    buckets: NDArray[np.float64]
-
-
-def scratch_for(vocab_size: int) -> Scratch:
-    blocks = -(-vocab_size // BLOCK)
-    tail, peaks, masses = (np.zeros(size, np.float32) for size in (BLOCK, blocks, blocks))
-    ids, logits, weights, open_ = (np.zeros(blocks * BLOCK, kind) for kind in ("i4", "f4", "f4", "i4"))
-    return Scratch(tail, peaks, masses, ids, logits, weights, open_, np.zeros(BUCKETS))
-
-
-@kernel
-def weigh(logits: Floats, count: int, top: float, scale: float, weights: Floats) -> float:
-    """Fill the first `count` weights and return their total. Both arrays are padded to whole vectors."""
-    for index in range(count, (count + LANES - 1) // LANES * LANES):
-        logits[index] = -np.inf
-    total = 0.0
-    for index in range(0, count, LANES):
-        values = weight_of(simd.load(logits, index), top, scale)
-        simd.store(weights, index, values)
-        total += simd.lane_sum(values)
-    return total
+from decoder._jit.compile import float64, kernel
+from decoder.sampling.fused.arguments import Rules, Scratch
+from decoder.sampling.fused.blocks import Floats, gather, weigh, weigh_blocks
+from decoder.sampling.fused.select import find_edge, keep
+from decoder.sampling.settings import EDGE_TOLERANCE
 
 
 @kernel

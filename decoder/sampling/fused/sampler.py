@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decoder.sampling.base import History, Row, Sampler, refuse_row
+from decoder.sampling.fused.arguments import arena_for, packed_rules
 from decoder.sampling.fused.draw import NO_VALID_TOKEN, distribute, draw
-from decoder.sampling.fused.filters import Scratch, rules_for, scratch_for
 from decoder.sampling.settings import Sampling
 
 _WORD = 2**64 - 1
@@ -27,19 +27,19 @@ class _Buffers(threading.local):
     """One set a thread, since the kernels run without the GIL."""
 
     size = 0
-    scratch: Scratch
+    arena: Row
     staged: Row
 
     def fitted(self, size: int) -> "_Buffers":
         if self.size != size:
-            self.scratch, self.staged, self.size = scratch_for(size), np.zeros(size, np.float32), size
+            self.arena, self.staged, self.size = arena_for(size), np.zeros(size, np.float32), size
         return self
 
 
 class FusedSampler(Sampler):
     def __init__(self, sampling: Sampling) -> None:
         super().__init__(sampling)
-        self._rules = rules_for(sampling)
+        self._rules = packed_rules(sampling)
         self._stream = _mix(sampling.seed)
         self._buffers = _Buffers()
 
@@ -56,13 +56,13 @@ class FusedSampler(Sampler):
 
     def _draw_at(self, row: Row, uniform: float, history: History) -> int:
         row = self._penalised(row, history)
-        token = draw(row, self._rules, uniform, self._buffers.fitted(len(row)).scratch)
+        token = draw(row, self._rules, uniform, self._buffers.fitted(len(row)).arena)
         if token == NO_VALID_TOKEN:
             refuse_row(row)
         return token
 
     def _distribution(self, row: Row, history: History) -> Row:
         row, out = self._penalised(row, history), np.zeros(len(row), np.float32)
-        if not distribute(row, self._rules, self._buffers.fitted(len(row)).scratch, out):
+        if not distribute(row, self._rules, self._buffers.fitted(len(row)).arena, out):
             refuse_row(row)
         return out
