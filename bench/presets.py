@@ -13,7 +13,7 @@ SMALL, MEDIUM, LARGE = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("1
 PRESETS = ("quick", "default", "full")
 VOCABULARIES = (32_064, 128_256, 151_936, 262_144)
 
-_TIME = {"quick": 0.06, "default": 1.0, "full": 2.4}  # in multiples of the default's
+_TIME = {"quick": 0.06, "default": 1.0, "full": 2.2}  # in multiples of the default's
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ def _optimistic(request: Request) -> list[Study]:
     planned = [first, studies.calibration(first, 25)]
     if request.preset != "quick":
         *others, last = first.sets
-        planned += [studies.focus(first, name, 50 / len(others)) for name in others] + [studies.focus(first, last, 240)]
+        planned += [studies.focus(first, name, 80 / len(others)) for name in others] + [studies.focus(first, last, 210)]
     coarse = request.pick((0.2, 1.0), (0.05, 0.2, 0.5, 0.7, 1.0, 1.5))
     cells = request.guessing(85, request.pick(("prose",), ("prose", "chat")), coarse)
     planned.append(studies.optimistic("cancel", model, sampler, ["cancel", "fused"], control_every=3, **cells))
@@ -242,10 +242,10 @@ def peers(request: Request) -> list[Study]:
     model, sizes, once = request.model, request.sizes[:2], {"least_pairs": 1, "most_pairs": 1}
     filters = request.pick(("top-p 0.9",), tuple(FILTERS))
     vocabularies = request.pick((151_936,), VOCABULARIES)
-    planned = [request.with_given_settings(study("samplers", model, 45, filters=filters, vocabularies=vocabularies))]
-    planned += [study("hard rows", model, 20), study("start-up", model, 20, most_pairs=3)]
+    planned = [request.with_given_settings(study("samplers", model, 30, filters=filters, vocabularies=vocabularies))]
+    planned += [study("hard rows", model, 10), study("start-up", model, 20, most_pairs=3)]
     for size in request.pick(sizes[:1], sizes):
-        planned += [study(f"agreement on {size}", size, 5, **once), study(f"shallow context on {size}", size, 60)]
+        planned += [study(f"agreement on {size}", size, 5, **once), study(f"shallow context on {size}", size, 45)]
         planned += request.pick([], [study(f"deep context on {size}", size, 20)])
     if request.preset != "quick":
         planned.append(study("long prefill", model, 50))

@@ -65,10 +65,11 @@ def add(run, study, **fields):
 def simulate(run, machine, pairs, hit_rate, hit=0.87, miss=1.75):
     """Fill the timed studies. `hit_rate(set, T)` is the truth, and each prompt strays from it."""
     leanings = defaultdict(lambda: machine.random.uniform(0.6, 1.4))
-    for index, study in enumerate(study for study in run.studies if study.kind == "timed"):
+    for study in (study for study in run.studies if study.kind == "timed"):
+        first = 1000 if study.focuses else 2000 if study.calibrates else 0  # as real runs number them
         for name in study.sets:
             rungs = rungs_near_crossover(run, study, name) if study.focuses else study.temperatures
-            for pair in range(1000 * index, 1000 * index + pairs):
+            for pair in range(first, first + pairs):
                 for temperature in rungs:
                     truth = hit_rate(name, temperature)
                     own = truth + (leanings[name, pair] - 1) * min(truth, 1 - truth)

@@ -44,7 +44,9 @@ def test_python_examples_run(page, capsys):
 
 
 def test_commands_in_the_docs_parse():
-    commands = [c for page in PAGES for c in re.findall(r"^decoder-bench (.*?)(?: +#.*)?$", page.read_text(), re.MULTILINE)]
+    commands = [
+        c for page in PAGES for c in re.findall(r"^decoder-bench (.*?)(?: +#.*)?$", page.read_text(), re.MULTILINE)
+    ]
     assert len(commands) > 5
     for command in commands:
         _parser().parse_args(command.split())

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,27 +56,31 @@ def _widening(count: int) -> float:
     return student_factor(count) / 1.959964 * math.sqrt(count / (count - 1)) if count > 1 else math.nan
 
 
+def _pair_of(block: Block) -> tuple[str, int]:
+    """Each study numbers its own pairs."""
+    return block["study"], block["pair"]
+
+
 class Resampler:
     """One set of resamples for some blocks. Statistics from the same one stay paired."""
 
     def __init__(self, blocks: Sequence[Block], key: str) -> None:
         random = np.random.default_rng(zlib.crc32(key.encode()))
         # Pairs that were added near a crossover are drawn apart, so that every rung keeps its count.
-        strata = [
-            sorted({b["pair"] for b in blocks if b["study"] == study}) for study in sorted({b["study"] for b in blocks})
-        ]
-        self._column = {pair: column for column, pair in enumerate(pair for pairs in strata for pair in pairs)}
+        pairs_seen = sorted(set(map(_pair_of, blocks)))
+        strata = [list(pairs) for _, pairs in groupby(pairs_seen, key=lambda pair: pair[0])]
+        self._column = {pair: column for column, pair in enumerate(pairs_seen)}
         counts = [random.multinomial(len(pairs), [1 / len(pairs)] * len(pairs), RESAMPLES) for pairs in strata]
         self._counts = np.vstack([np.ones(len(self._column)), np.hstack([np.empty((RESAMPLES, 0)), *counts])])
 
     def _totals(self, blocks: Sequence[Block], measure: Measure) -> Samples:
-        columns = [self._column[block["pair"]] for block in blocks]
+        columns = [self._column[_pair_of(block)] for block in blocks]
         by_pair = np.bincount(columns, [measure(block) for block in blocks], len(self._column))
         return np.asarray((self._counts * by_pair).sum(axis=1), np.float64)
 
     def ratio(self, blocks: Sequence[Block], above: Measure, below: Measure, most: float | None = None) -> Samples:
         """The total of `above` over the total of `below`. Give `most` for a rate, which may be 0 and is bounded."""
-        widening = _widening(len({block["pair"] for block in blocks}))
+        widening = _widening(len(set(map(_pair_of, blocks))))
         with np.errstate(divide="ignore", invalid="ignore"):
             samples = self._totals(blocks, above) / self._totals(blocks, below)
             if most is None:

@@ -35,15 +35,18 @@ def gate_of(curves: list[Curve]) -> float | None:
 
 def gates_table(findings: Findings) -> Table:
     columns = [Column("Configuration"), Column("On a miss"), Column("Prompts"), Column("Gate")]
-    columns += [Column("Best rung", words.TIMES), Column("Worst rung", words.TIMES), Column("A gate of 0.2 gives away")]
+    columns += [Column(name, words.TIMES) for name in ("Best rung", "Worst rung", "Plain fused instead")]
     rows = []
     for curves in gate_curves(findings):
         speedups = sorted((rung.speedup for curve in curves for rung in curve.rungs), key=lambda found: found.value)
+        fused = [c.pooled.speedup for c in findings.guessing if c.study is curves[0].study and c.candidate == "fused"]
         gate, sets = gate_of(curves), [curve.prompt_set for curve in curves]
         lost = "; ".join(gives_away(curve) + (f" on {curve.prompt_set}" if len(curves) > 1 else "") for curve in curves)
         row = [words.configuration(curves[0]), curves[0].strategy, words.listed(sets)]
-        rows.append([*row, "leave it off" if gate is None else f"T ≤ {gate:g}", speedups[-1], speedups[0], lost])
-    return Table("gates", "The gate for optimistic forward, against the best plain decoding", columns, rows)
+        row.append("leave it off" if gate is None else f"T ≤ {gate:g}")
+        rows.append([*row, speedups[-1], speedups[0], next(iter(fused), None), lost])
+    title = "The gate for optimistic forward, against the best plain decoding"
+    return Table("gates", title, [*columns, Column("A gate of 0.2 gives away")], rows)
 
 
 def _sampler_advice(findings: Findings) -> list[Element]:

@@ -50,7 +50,7 @@ def _draw(costs: list[SamplerCost], figure: Figure) -> None:
     sizes = sorted({cost.vocabulary for cost in costs})
     for axes in (time_axes, share_axes):
         axes.set(xscale="log", xlabel="Vocabulary, thousands of tokens")
-        axes.set_xticks(sizes, [f"{size / 1000:.0f}" for size in sizes])
+        axes.set_xticks(sizes, [f"{size / 1000:.0f}" for size in sizes], fontsize=8)
         axes.xaxis.set_minor_locator(NullLocator())
     style.legend_below(figure)
 

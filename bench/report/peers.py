@@ -8,13 +8,14 @@ from bench.report import words
 from bench.report.document import Column, Element, Heading, Point, Table
 
 _FLOORS = ("one argmax", "reading the weights")
+_COLUMNS = ("llama.cpp", "llama.cpp Q8_0", "transformers", "Floor")
 
 
 def _family(name: str) -> str:
     """llama.cpp is judged at its best 16-bit setting and its best 8-bit one, and transformers in its faster dtype."""
     if name.startswith("llama.cpp "):
-        return "llama.cpp, 8-bit" if "Q8_0" in name else "llama.cpp, 16-bit"
-    return name.replace(" float32", "").replace(" bfloat16", "")
+        return "llama.cpp Q8_0" if "Q8_0" in name else "llama.cpp"
+    return "Floor" if name in _FLOORS else name.replace(" float32", "").replace(" bfloat16", "")
 
 
 def _contests(findings: Findings) -> list[list[Standing]]:
@@ -55,11 +56,12 @@ def _time(standing: Standing) -> str:
 def _main_table(findings: Findings) -> Table:
     rows = []
     for ours, *others in _contests(findings):
-        against = "; ".join(f"{s.contestant}: {words.times(s.over_ours)}" for s in others)
-        rows.append([words.short(ours.model), ours.work, f"{ours.contestant}: {_time(ours)}", against])
-    return Table(
-        "peers", "Each peer's time over ours", [Column(n) for n in ("Model", "Work", "Ours", "Peers and floors")], rows
-    )
+        by_family = {_family(standing.contestant): standing for standing in others}
+        usual = [by_family.pop(name).over_ours if name in by_family else None for name in _COLUMNS]
+        rest = "; ".join(f"{standing.contestant}: {words.times(standing.over_ours)}" for standing in by_family.values())
+        rows.append([words.short(ours.model), ours.work, _time(ours), *usual, rest or None])
+    columns = [*map(Column, ("Model", "Work", "Ours")), *(Column(name, words.TIMES) for name in _COLUMNS)]
+    return Table("peers", "Each peer's time over ours", [*columns, Column("Others")], rows)
 
 
 def section(findings: Findings) -> list[Element]:
@@ -77,6 +79,7 @@ def section(findings: Findings) -> list[Element]:
     elements: list[Element] = [
         Heading("Against other engines"),
         "All contestants ran in turn, in a random order, on the same weights and threads. Above 1, ours is faster. "
+        "Ours is the fused sampler, or plain decoding one token a step. "
         f"Each peer is shown at its fastest setting. The floors are {words.listed(_FLOORS)}.",
         _main_table(findings),
         Table("peers-all", "Every setting of every peer", [Column(name) for name in names], every, False),

@@ -95,6 +95,7 @@ def render_png(plot: Plot) -> bytes:
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables have the name in full
         figure = Figure(plot.inches, layout="constrained")
         figure.suptitle(plot.question, fontweight="bold", fontsize=12)
+        figure.get_layout_engine().set(h_pad=0.08)  # type: ignore[union-attr, call-arg]
         plot.draw(figure)
         out = io.BytesIO()
         figure.savefig(out, format="png", dpi=110, metadata={"Software": None})

@@ -57,6 +57,18 @@ def test_a_loss_and_a_tie_are_told_apart():
     assert {ruling for _, ruling in conclusions.judged(guessing({"filler": 1, "prose": 1}, pairs=1))} == {OPEN}
 
 
+@pytest.mark.parametrize("preset", presets.PRESETS)
+def test_every_preset_reports_wherever_it_is_stopped(preset):
+    plan = [study for study in presets.run(presets.Request(preset)) if study.kind == "timed" and study.temperatures[0]]
+    whole = simulate(empty_run(plan), Machine(0), 2, lambda _, t: math.exp(-t))
+    for count in (0, 1, len(whole.blocks) // 3, len(whole.blocks)):
+        run = empty_run(plan)
+        run.header["finished"] = count == len(whole.blocks)
+        for block in whole.blocks[:count]:
+            run.add(block)
+        assert ("This run is partial" in text_of(Findings(run))) != run.header["finished"]
+
+
 def test_no_gate_rests_on_synthetic_prompts():
     text = text_of(guessing({"filler": 0.1}, sets=("filler",)))
     assert "No gate is advised" in text

@@ -108,3 +108,10 @@ def outcome(read, name, content):
         return f"{name}: {read(name, content).total} prompts"
     except ValueError as error:
         return str(error)
+
+
+def test_text_that_spills_into_an_unnamed_column_is_refused(tmp_path):
+    path = tmp_path / "spill.csv"
+    path.write_text("id,prompt,,\n1,Whole,,\n2,Cut here, and lost,\n")
+    with pytest.raises(ValueError, match=r"line 3: .*name every column"):
+        read_prompts(path)

@@ -50,7 +50,11 @@ def on_real_rows(lab: Lab, study: Study, pair: int) -> Iterator[Task]:
         rows = cache(partial(real_rows, model, prompt_for(lab, study, study.model, pair), _ROWS))
         for label in study.filters:
             yield race(
-                study.model, f"{label}, {size:,}", "call", pair, partial(_contestants, rows, study.settings(label), names)
+                study.model,
+                f"{label}, {size:,}",
+                "call",
+                pair,
+                partial(_contestants, rows, study.settings(label), names),
             )
 
 

@@ -30,7 +30,8 @@ def delimited_records(path: Path, field: str | None, reading: Reading) -> Iterat
     if head[0].startswith(_FENCE):
         # Pasted from a chat. The opening fence passes for a title, but the closing one would be a prompt.
         rows = (row for row in rows if row.where == "line 1" or row.cells != [_FENCE])
-    yield from table_records(_no_wider(rows, header, len(names.cells)), header, field, reading)
+    named = max(place for place, cell in enumerate(names.cells, 1) if cell.strip())  # headers may end in commas
+    yield from table_records(_no_wider(rows, header, named), header, field, reading)
 
 
 def _head(lines: Iterator[str]) -> list[str]:
@@ -111,7 +112,7 @@ def _no_wider(rows: Iterable[Row], header: Header, width: int) -> Iterator[Row]:
         if position > header.position and any(cell.strip() for cell in row.cells[width:]):
             raise BadInput(
                 f"the row has {len(row.cells)} cells and the header has {width}. "
-                "Put quotes around text that holds the separator.",
+                "Put quotes around text that holds the separator, or name every column.",
                 row.where,
             )
         yield row
