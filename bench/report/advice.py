@@ -110,7 +110,8 @@ def holds_for(findings: Findings) -> Point:
     return Point(
         "This holds for",
         f"one sequence at a time on the {facts['backend']} backend ({facts['dtype']}, {facts['device']}, "
-        f"{facts['threads']} threads), on {machine['cpu']} with {machine['cores']} cores.",
+        f"{words.counted(facts['threads'], 'thread')}), on {machine['cpu']} with "
+        f"{words.counted(machine['cores'], 'core')}.",
     )
 
 

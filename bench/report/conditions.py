@@ -10,6 +10,7 @@ from bench.analysis.speedup import having, noise_floor, speedup_samples
 from bench.plan import CONTROL
 from bench.report.cautions import cautions
 from bench.report.document import Code, Column, Element, Heading, Table, show_estimate
+from bench.report.words import counted
 from bench.results.run import Run
 
 
@@ -60,7 +61,7 @@ def _conditions_table(run: Run) -> Table:
         rows.append(["Other load", f"{mean:.3f} cores on average; {repeats} blocks were repeated because of it"])
     for name, facts in conditions["models"].items():
         best = best_threads(run, name)
-        threads = f"{facts['threads']} threads" + (f" (plain is fastest on {best})" if best else "")
+        threads = counted(facts["threads"], "thread") + (f" (plain is fastest on {best})" if best else "")
         revision = f", revision {facts['revision'][:12]}" if facts["revision"] else ""
         rows.append([name, f"{facts['backend']}, {facts['dtype']}, {facts['device']}, {threads}{revision}"])
     return Table("conditions", "Conditions", [Column("What"), Column("In this run")], rows)

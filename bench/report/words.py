@@ -32,6 +32,10 @@ def listed(items: Sequence[str]) -> str:
     return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" + ("" if count == 1 else "s")
+
+
 def rungs(temperatures: Sequence[float]) -> str:
     return "T = " + listed([f"{temperature:g}" for temperature in temperatures])
 

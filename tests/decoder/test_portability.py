@@ -7,6 +7,7 @@ from pathlib import Path
 def test_kernels_without_vector_extensions_and_at_avx512s_width():
     here = Path(__file__).parent
     tests = [here / "test_kernels.py", f"{here / 'test_sampling_cases.py'}::test_distribution"]
+    tests.append(f"{here / 'test_sampling_properties.py'}::test_fused_draws_fit_on_long_tails[tied-0.9]")
     whole = f"{here / 'test_native.py'}::test_logits_match_transformers"
     runs = [
         subprocess.Popen(
