@@ -16,6 +16,7 @@ from bench.plan import Study
 from decoder import _harness
 
 _SHALLOW, _DEEP = 128, 2048
+_SHALLOW_DECODING, _SHALLOW_PREFILL = f"decoding at depth {_SHALLOW}", f"prefill of {_SHALLOW}"
 _DTYPES = ("float32", "bfloat16")
 _GREEDY = decoder.Sampling(temperature=0)
 _COMPARED_ROWS, _STEP_REPEATS, _LOOKUP_TOKENS = 64, 4, 10
@@ -75,10 +76,17 @@ def _decoders(lab: Lab, study: Study, depth: int) -> dict[str, Contestant]:
     return contestants
 
 
+def _faster_dtype(lab: Lab, work: str) -> str:
+    """transformers' better dtype at `work` so far. The other can be far slower, so long contests leave it out."""
+    timings = [block["arms"] for block in lab.store.run.blocks if block.get("work") == work]
+    return min(_DTYPES, key=lambda dtype: sum(arms[f"transformers {dtype}"]["seconds"] for arms in timings))
+
+
 def _prefillers(lab: Lab, study: Study, depth: int) -> dict[str, Contestant]:
     field, prompt = _field(lab, study.model), _text(lab, study, depth)
     contestants: dict[str, Contestant] = {name: partial(_prefill, field, name, prompt) for name in field.engines}
-    return contestants | {"transformers float32": partial(_generate_prefill, field, "float32", prompt)}
+    dtypes = _DTYPES if depth == _SHALLOW else (_faster_dtype(lab, _SHALLOW_PREFILL),)
+    return contestants | {f"transformers {dtype}": partial(_generate_prefill, field, dtype, prompt) for dtype in dtypes}
 
 
 def _widths(lab: Lab, study: Study) -> dict[str, Contestant]:
@@ -95,8 +103,8 @@ def _widths(lab: Lab, study: Study) -> dict[str, Contestant]:
 
 
 def shallow(lab: Lab, study: Study, pair: int) -> Iterator[Task]:
-    yield race(study.model, f"decoding at depth {_SHALLOW}", "token", pair, partial(_decoders, lab, study, _SHALLOW))
-    yield race(study.model, f"prefill of {_SHALLOW}", "token", pair, partial(_prefillers, lab, study, _SHALLOW))
+    yield race(study.model, _SHALLOW_DECODING, "token", pair, partial(_decoders, lab, study, _SHALLOW))
+    yield race(study.model, _SHALLOW_PREFILL, "token", pair, partial(_prefillers, lab, study, _SHALLOW))
     yield race(study.model, "a step by width", "step", pair, partial(_widths, lab, study))
 
 
@@ -117,8 +125,7 @@ def long_prefill(lab: Lab, study: Study, pair: int) -> Iterator[Task]:
 def _answerers(lab: Lab, study: Study, pair: int) -> dict[str, Contestant]:
     field, small = _field(lab, study.model), _field(lab, str(study.draft_model))
     prompt, tokens = lab.prompt(study.model, study.sets[0], pair)[0], study.max_new_tokens
-    timings = [block["arms"] for block in lab.store.run.blocks if "transformers bfloat16" in block.get("arms", ())]
-    dtype = min(_DTYPES, key=lambda dtype: sum(arms[f"transformers {dtype}"]["seconds"] for arms in timings))
+    dtype = _faster_dtype(lab, _SHALLOW_DECODING)
 
     def ours(strategy: _harness.Strategy) -> tuple[float, int]:
         out = decoder.generate(field.ours, prompt, _GREEDY, tokens, strategy=strategy)
