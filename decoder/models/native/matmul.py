@@ -37,16 +37,17 @@ def multiply(
     run_bytes = matrix.pairs * column_bytes  # what a panel has in each of its two planes
     plane_bytes = matrix.chunks * run_bytes
     input_bytes, out_bytes = inputs.strides[0], out.strides[0]
-    # Even shares, so that no tile of a wide product is small enough to take a pair of panels.
+    # Even shares, so that either every tile of a product takes a pair of panels, or none does.
     tiles = (tokens + MAX_TILE_TOKENS - 1) // MAX_TILE_TOKENS
     share, remainder = divmod(tokens, tiles)
-    for panel in range(0, 2 * chunks, 2 if tokens <= PAIRED_TOKENS else 1):
+    paired = share <= PAIRED_TOKENS
+    for panel in range(0, 2 * chunks, 2 if paired else 1):
         start = matrix.address + (first_chunk + panel // 2) * run_bytes + panel % 2 * 2 * plane_bytes
         source, target = address_of(inputs), address_of(out) + 4 * (first_output + panel * PANEL)
         if tiles == 1:
             ahead, ahead_bytes = start + _PREFETCH_BYTES, column_bytes
         else:  # each tile that reuses this panel fetches a part of the next
-            ahead = start + (run_bytes - 2 * plane_bytes if panel % 2 else 2 * plane_bytes)
+            ahead = start + (run_bytes if paired else run_bytes - 2 * plane_bytes if panel % 2 else 2 * plane_bytes)
             ahead_bytes = (column_bytes + tiles - 1) // tiles
         for index in range(tiles):
             count = share + (index < remainder)

@@ -15,7 +15,8 @@ from decoder.models.native.panels import BF16, F16, F32, PANEL
 # Twelve sums, two vectors of weights and one input fill sixteen registers.
 MAX_TILE_TOKENS = 6
 # Up to this many tokens a tile takes both panels of a chunk, which keeps four streams going.
-PAIRED_TOKENS = 2
+# AVX-512 has twice the registers, so there every tile does.
+PAIRED_TOKENS = MAX_TILE_TOKENS if LANES == 16 else 2
 
 _HALVES = ir.VectorType(ir.IntType(16), LANES)
 
@@ -95,6 +96,18 @@ def _emit_tile(builder: Any, kind: int, tokens: int, arguments: Any) -> None:
             builder.store(builder.load(cell), builder.inttoptr(target, FLOATS.as_pointer()), align=4)
 
 
+def _tile_function(module: Any, kind: int, tokens: int, arity: int) -> Any:
+    """Never inlined: with all the loops in one function, LLVM may keep their sums on the stack, at half the speed."""
+    name = module.get_unique_name(f"tile.kind{kind}.tokens{tokens}")
+    function = ir.Function(module, ir.FunctionType(ir.VoidType(), [I64] * arity), name)
+    function.linkage = "internal"
+    function.attributes.add("noinline")
+    builder = ir.IRBuilder(function.append_basic_block())
+    _emit_tile(builder, kind, tokens, function.args)
+    builder.ret_void()
+    return function
+
+
 @intrinsic
 def tile(_: Any, kind: Any, tokens: Any, operands: Any) -> Any:
     """Multiply `tokens` inputs by one panel, or by two for up to `PAIRED_TOKENS` tokens.
@@ -112,7 +125,7 @@ def tile(_: Any, kind: Any, tokens: Any, operands: Any) -> Any:
                 case = builder.append_basic_block(f"kind{stored}.tokens{count}")
                 switch.add_case(I64(stored | count << 2), case)
                 builder.position_at_end(case)
-                _emit_tile(builder, stored, count, arguments)
+                builder.call(_tile_function(builder.module, stored, count, len(arguments)), arguments)
                 builder.branch(done)
         builder.position_at_end(done)
 
