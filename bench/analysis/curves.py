@@ -12,7 +12,8 @@ from bench.plan import Study
 from bench.results.run import Block, Run
 
 REFERENCE_LENGTH = 8  # the draft length at which sets are compared
-LOOPS_ABOVE = 0.5  # an answer loops when more than this share of it is repetition
+_LOOPING_SHARE = 0.25  # of a cell's answers
+_LOOPS_ABOVE = 0.5  # an answer loops when more than this share of it is repetition
 
 
 class Replay(NamedTuple):
@@ -109,3 +110,7 @@ def by_category(cell: TextCell) -> dict[str, TextCell]:
         blocks = [block for block in cell.blocks if block["category"] == category]
         cells[category] = TextCell(cell.study, cell.prompt_set, cell.temperature, blocks, Resampler(blocks, category))
     return cells
+
+
+def often_loops(blocks: Sequence[Block]) -> bool:
+    return sum(block["text"]["repetition"] > _LOOPS_ABOVE for block in blocks) >= _LOOPING_SHARE * len(blocks)

@@ -2,13 +2,11 @@
 
 from collections import defaultdict
 
-from bench.analysis.curves import LOOPS_ABOVE
+from bench.analysis.curves import often_loops
 from bench.analysis.findings import Findings
 from bench.report import words
 from bench.report.document import Element, Heading, Point
-from bench.results.run import Run
-
-_LOOPING_SHARE = 0.25  # of a cell's answers
+from bench.results.run import Block, Run
 
 
 def _load(run: Run) -> list[Point]:
@@ -27,13 +25,13 @@ def _load(run: Run) -> list[Point]:
 
 
 def _loops(run: Run) -> list[Point]:
-    cells: defaultdict[tuple[str, float], list[bool]] = defaultdict(list)
+    cells: defaultdict[tuple[str, float], list[Block]] = defaultdict(list)
     for block in run.blocks:
         if "text" in block:
-            cells[block["set"], block["temperature"]].append(block["text"]["repetition"] > LOOPS_ABOVE)
+            cells[block["set"], block["temperature"]].append(block)
     looping: defaultdict[str, list[float]] = defaultdict(list)
-    for (name, temperature), answers in sorted(cells.items()):
-        if sum(answers) >= _LOOPING_SHARE * len(answers):
+    for (name, temperature), blocks in sorted(cells.items()):
+        if often_loops(blocks):
             looping[name].append(temperature)
     if not looping:
         return []

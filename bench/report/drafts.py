@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from bench.analysis.bootstrap import Estimate, Resampler
+from bench.analysis.curves import often_loops
 from bench.analysis.drafts import ANSWER_BANDS, by_answer_position, by_draft_position, summarise
 from bench.analysis.findings import Findings
 from bench.analysis.speedup import Curve, speedup_samples
@@ -43,7 +44,9 @@ def verdict(findings: Findings) -> list[Element]:
         cells.sort(key=lambda cell: cell[1].speedup.value)
         counts = [sum(rung.verdict == verdict for _, rung in cells) for verdict in ("pays", "loses")]
         best, worst = (
-            f"{words.times(r.speedup)} on {c.prompt_set} at T = {r.temperature:g}" for c, r in (cells[-1], cells[0])
+            f"{words.times(rung.speedup)} on {curve.prompt_set} at T = {rung.temperature:g}"
+            + (", where the output loops" if often_loops(rung.blocks) else "")
+            for curve, rung in (cells[-1], cells[0])
         )
         text = f"pays in {counts[0]} of {len(cells)} cells and loses in {counts[1]}. Best: {best}. Worst: {worst}."
         points.append(Point(title(curves[0]), text if len(cells) > 1 else f"gives {best}: {cells[0][1].verdict}."))

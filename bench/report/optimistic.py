@@ -20,11 +20,8 @@ def verdict(findings: Findings) -> list[Element]:
         return []
     curves = _main_curves(findings)
     found = " ".join(f"On {curve.prompt_set} it {words.outcome_sentence(curve)}." for curve in reversed(curves))
-    return [
-        Point(
-            "Optimistic forward.", f"{found} That is {words.contest(curves[0])}, with {words.configuration(curves[0])}."
-        )
-    ]
+    setting = f"{words.configuration(curves[0])}, over an answer's first {curves[0].study.max_new_tokens} tokens"
+    return [Point("Optimistic forward.", f"{found} That is {words.contest(curves[0])}, with {setting}.")]
 
 
 def _rungs_table(name: str, title: str, curves: list[Curve], findings: Findings, shown: bool) -> Table:
@@ -93,8 +90,9 @@ def _map(findings: Findings) -> list[Element]:
         return []
     return [
         "Hit rates don't depend on the hardware, so they project to any engine that waits on a miss. The lines are "
-        f"projections from {words.short(cells[0].study.model)}'s text. goinfer's marks are its own models' "
-        "measurements.",
+        f"projections from {words.short(cells[0].study.model)}'s answers of up to {cells[0].study.max_new_tokens} "
+        "tokens. Hit rates change along an answer, so a crossover timed on another length will differ. goinfer's "
+        "marks are its own models' measurements.",
         Plot(
             "crossover-map",
             "Where would the crossover be on another engine?",

@@ -95,7 +95,8 @@ def draw_map(run: Run, cells: Sequence[TextCell], figure: Figure) -> None:
     top = max(1.2, *(cell.temperature for cell in cells))
     for model, share, published in GOINFER:
         axes.axvline(share, color="#cccccc", linewidth=0.8, zorder=0)
-        axes.text(share - 0.002, top, model, rotation=90, ha="right", va="top", fontsize=8, color=style.GUIDE)
+        side = "right" if share == min(entry[1] for entry in GOINFER) else "left"  # the first two are close
+        axes.text(share, top + 0.05, model, ha=side, va="bottom", fontsize=8, color=style.GUIDE)
         for name, crossover in published.items():
             colour, marker = style.set_colour(name, []), "*" if crossover else "v"
             axes.plot(share, crossover or FIXED_GATE, marker, color=colour, mec="black", ms=11 if crossover else 7)

@@ -16,7 +16,7 @@ _MEASURES = {"optimistic": "hit rate", "lookup": "lookup's tokens per step", "dr
 
 
 def _gap_size(gap: Gap) -> str:
-    return show_estimate(gap.estimate, "{:+.2f}" if gap.strategy == "optimistic" else words.TIMES)
+    return show_estimate(gap.estimate, "{:+z.2f}" if gap.strategy == "optimistic" else words.TIMES)
 
 
 def judgement(comparison: Comparison) -> str:
@@ -133,7 +133,7 @@ def gaps_table(findings: Findings) -> Table:
 
 def _difference(estimate: Estimate) -> str:
     if estimate.is_bounded:
-        return show_estimate(estimate, "{:+.2f}")
+        return show_estimate(estimate, "{:+z.2f}")
     if estimate.low > 0 or estimate.high < 0:
         return f"{'higher' if estimate.low > 0 else 'lower'}, by more than the ladder shows"
     return "unresolved"

@@ -181,3 +181,12 @@ def test_side_by_side_says_what_differs():
     assert "conditions are the same" in markdown(side_by_side([first, second]))
     second.run.header["conditions"]["machine"]["cpu"] = "Other"
     assert "| machine.cpu | Fake | Other |" in markdown(side_by_side([first, second]))
+
+
+def test_a_best_cell_that_loops_says_so():
+    plan = presets.crossover(presets.Request(sets=("edit",), temperatures=(0.0, 1.0)), "lookup")
+    run = simulate(empty_run(plan, "crossover"), Machine(0), 8, lambda *_: 0.5, hit=0.5, miss=0.5)
+    assert "where the output loops" not in text_of(Findings(run))
+    for block in run.blocks:
+        block["text"]["repetition"] = 0.9
+    assert "where the output loops. Worst" in text_of(Findings(run))
