@@ -9,7 +9,7 @@ from msgspec.structs import replace
 import decoder
 from bench.arms import Arm
 from bench.experiments.lab import Lab, sampling_of, timings
-from bench.experiments.pairing import alternate
+from bench.experiments.pairing import alternate, steps_on_one_core
 from bench.experiments.records import Text
 from bench.experiments.speedup.placement import rungs_to_time, sets_to_time
 from bench.experiments.speedup.spec import CONTROL, Timed, TimedBlock
@@ -101,7 +101,8 @@ def _measure(lab: Lab, study: Timed, arms: Sequence[Arm], name: str, temperature
             for arm in forced:
                 _harness.force_guesses(runs[arm.name].generations[0], coming, right=arm.guesses == "right")
         order = random.Random(f"{study.name} {name} {temperature} {pair}")
-        seconds = alternate(runs, study.slice_tokens, order, {arm.name: arm.delay for arm in arms})
+        placing = steps_on_one_core({arm.name for arm in arms if arm.strategy == "wait"})
+        seconds = alternate(runs, study.slice_tokens, order, {arm.name: arm.delay for arm in arms}, before_turn=placing)
     finally:
         for batch in runs.values():
             batch.close()
