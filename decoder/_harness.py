@@ -59,6 +59,7 @@ __all__ = [
     "torch_threads",
     "truly_batches",
     "usable_cores",
+    "watch_draws",
     "with_head_sizes",
 ]
 
@@ -141,6 +142,18 @@ def force_guesses(generation: Generation, answer: Sequence[int], right: bool) ->
         return likeliest
 
     state.sampler._guess = guess  # type: ignore[method-assign]
+
+
+def watch_draws(generation: Generation, seen: Callable[[Row, int], None]) -> None:
+    """Call `seen` with each row of logits that the sampler is given from now on, and the token that it draws."""
+    sampler = generation.state.sampler
+    draw = sampler._draw
+
+    def watched(row: Row, step: int, history: History) -> int:
+        seen(row, token := draw(row, step, history))
+        return token
+
+    sampler._draw = watched  # type: ignore[method-assign]
 
 
 def distribution_of(sampling: Sampling, prompt_length: int) -> Callable[[Row, Sequence[int]], Row]:

@@ -17,7 +17,7 @@ from release.interface import lost_keys
 import bench
 import decoder
 from bench.cli import main
-from bench.experiments.text import describe_text
+from bench.experiments.text import Scorer
 from bench.runs.read import read_run
 from bench.runs.store import Store
 
@@ -156,9 +156,23 @@ def test_a_model_that_cant_roll_back_is_measured_without_speculation(command, mo
 
 def test_a_followed_answer_keeps_its_hit_rate_by_length():
     rows = [np.log(np.float32([0.9, 0.1] if place < 16 else [0.5, 0.5])) for place in range(40)]
-    text = describe_text([0], [0] * 40, decoder.Sampling(), rows, described=16)
+    scorer = Scorer([0], decoder.Sampling(), described=16)
+    for row in rows:
+        scorer.add(row, 0)
+    text = scorer.text()
     assert (text.tokens, text.hit_rate) == (16, pytest.approx(0.9, abs=1e-3))
     assert [text.hit_rate_within(length) for length in (32, 64)] == [(32, 0.7), (40, 0.66)]
+
+
+def test_answers_that_share_their_steps_are_scored_as_they_are_alone(command, tmp_path, talking_folders, monkeypatch):
+    def answers():
+        costs = "--step-ms", 4, "--sampler-ms", 1, "--draft-model", talking_folders[1]
+        assert command("predict", *costs, "--prompts", "loop", "chat", "--temperatures", "0,1", "--overwrite")[0] == 0
+        return [(block.id, block.text) for block in read_run(tmp_path / "results/tiny").blocks]
+
+    together = answers()
+    monkeypatch.setattr("bench.experiments.predictability.measure._MOST_CACHED_TOKENS", 1)
+    assert (len(together), together) == (8, answers())
 
 
 def test_predict_from_new_curves(command, talking_folders, tmp_path):

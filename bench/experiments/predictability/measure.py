@@ -1,5 +1,7 @@
-from collections.abc import Iterator
-from functools import partial
+"""Answers that are scored and not timed, so several can share their steps."""
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from itertools import product
 
 from msgspec.structs import replace
@@ -8,33 +10,71 @@ from bench.arms import Arm
 from bench.experiments.lab import Lab, sampling_of
 from bench.experiments.predictability.spec import LENGTHS, Curves
 from bench.experiments.records import Answer
-from bench.experiments.text import describe_text
+from bench.experiments.text import Scorer
 from bench.runs.schedule import Task
 from decoder import _harness
 
-_PLAIN, _LOOKUP = (Arm(name, name, "fused", "all") for name in ("plain", "lookup"))
+_PLAIN = Arm("plain", "plain", "fused", "all")
+_MOST_TOGETHER, _MOST_CACHED_TOKENS = 16, 6_000
+
+Cell = tuple[str, float]  # a prompt set and a temperature
+
+
+def _length(study: Curves, name: str) -> int:
+    return max(study.max_new_tokens, LENGTHS[-1] if name in study.followed else 0)
+
+
+def _batches(lab: Lab, study: Curves, pair: int) -> Iterator[list[Cell]]:
+    most = _MOST_TOGETHER if _harness.truly_batches(lab.models[study.model]) else 1
+    batch: list[Cell] = []
+    cached = 0
+    for name, temperature in product(study.sets, study.temperatures):
+        tokens = len(lab.prompt(study.model, name, pair)[0]) + _length(study, name)
+        if batch and (len(batch) == most or cached + tokens > _MOST_CACHED_TOKENS):
+            yield batch
+            batch, cached = [], 0
+        batch.append((name, temperature))
+        cached += tokens
+    yield batch
+
+
+def _pick(answers: Callable[[], dict[Cell, Answer]], cell: Cell) -> Answer:
+    return answers()[cell]
 
 
 def tasks(lab: Lab, study: Curves, pair: int) -> Iterator[Task]:
-    for cell in product(study.sets, study.temperatures, [pair]):
-        yield Task(cell, partial(_measure, lab, study, *cell))
+    for batch in _batches(lab, study, pair):
+        answers = cache(partial(_measure, lab, study, batch, pair))  # the first cell that is wanted decodes them all
+        for cell in batch:
+            yield Task((*cell, pair), partial(_pick, answers, cell))
 
 
-def _measure(lab: Lab, study: Curves, name: str, temperature: float, pair: int) -> Answer:
-    model, (prompt, category) = lab.models[study.model], lab.prompt(study.model, name, pair)
-    length = max(study.max_new_tokens, LENGTHS[-1] if name in study.followed else 0)
-    (prefill,), sampling = lab.prefills(model, [prompt], length), sampling_of(study, temperature, pair)
-    # Where lookup gives the very same tokens, it and one more pass to score them are faster than plain decoding.
-    hurries = lab.store.run.conditions.models[study.model].same_logits_at_any_width and temperature < 1
-    hurries &= not _harness.no_rollback(model)
-    generation = lab.generation(replace(study, max_new_tokens=length), _LOOKUP if hurries else _PLAIN, prompt, sampling)
-    state, rows, answer = generation.start(prefill), [], []
-    while state.stop_reason is None:
-        rows += [] if hurries else [state.next_row().copy()]
-        answer += generation.advance(1)
-    draft_rows = _harness.draft_rows(prefill, lab.models[study.draft_model], answer) if study.draft_model else None
-    scores = _harness.rows_along(prefill, answer) if hurries else rows
-    text = describe_text(prompt, answer, sampling, scores, draft_rows, study.max_new_tokens)
-    text.cut_off = state.stop_reason != "eos" or len(answer) > text.tokens
-    text.cut_off_thinking = text.cut_off and _harness.is_thinking(model, prompt + answer[: text.tokens], len(prompt))
+def _measure(lab: Lab, study: Curves, cells: list[Cell], pair: int) -> dict[Cell, Answer]:
+    model, prompts = lab.models[study.model], {name: lab.prompt(study.model, name, pair)[0] for name, _ in cells}
+    longest = max(_length(study, name) for name in prompts)
+    prefills = dict(zip(prompts, lab.prefills(model, list(prompts.values()), longest), strict=True))
+    generations, scorers = [], []
+    for name, temperature in cells:
+        sampling, own = sampling_of(study, temperature, pair), replace(study, max_new_tokens=_length(study, name))
+        generations.append(lab.generation(own, _PLAIN, prompts[name], sampling))
+        scorers.append(Scorer(prompts[name], sampling, study.max_new_tokens))
+    batch = _harness.Batch(generations)
+    batch.start([prefills[name] for name, _ in cells])
+    for generation, scorer in zip(generations, scorers, strict=True):
+        _harness.watch_draws(generation, scorer.add)
+    return {
+        cell: _answer(lab, study, cell, pair, prefills[cell[0]], scorer, output.stop_reason)
+        for cell, scorer, output in zip(cells, scorers, batch.finish(), strict=True)
+    }
+
+
+def _answer(
+    lab: Lab, study: Curves, cell: Cell, pair: int, prefill: _harness.Prefill, scorer: Scorer, stop_reason: str
+) -> Answer:
+    (name, temperature), prompt, start = cell, prefill.prompt, scorer.answer[: study.max_new_tokens]
+    draft_rows = _harness.draft_rows(prefill, lab.models[study.draft_model], start) if study.draft_model else None
+    text = scorer.text(draft_rows)
+    text.cut_off = stop_reason != "eos" or len(scorer.answer) > text.tokens
+    text.cut_off_thinking = text.cut_off and _harness.is_thinking(prefill.model, [*prompt, *start], len(prompt))
+    category = lab.prompt(study.model, name, pair)[1]
     return Answer(pair=pair, set=name, temperature=temperature, category=category, text=text)
