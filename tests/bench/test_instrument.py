@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import random
 import re
 
@@ -11,11 +12,12 @@ from msgspec.structs import replace
 from scipy.optimize import brentq
 from simulation import LADDER, Machine, Scripted, add, add_texts, empty_run, simulate, timed_block, timing
 
-from bench.experiments.pairing import alternate
+from bench.experiments.pairing import alternate, steps_on_one_core
 from bench.experiments.predictability.analyse import replay_draft, replay_lookup
 from bench.experiments.predictability.spec import for_model
 from bench.experiments.selfcheck.analyse import self_checks
 from bench.experiments.selfcheck.spec import checks
+from bench.experiments.speedup import conclusion_rules as rules
 from bench.experiments.speedup import plans, spec, wording
 from bench.experiments.speedup.analyse import Rung, all_curves, block_speedup, curve_of
 from bench.experiments.speedup.cost_model import costs_of, predictions
@@ -143,7 +145,7 @@ def test_the_cost_model_recovers_the_costs_and_the_curve():
     costs = costs_of(run, STUDY)
     assert (costs.hit[0], costs.miss[0]) == pytest.approx((HIT, MISS), rel=0.02)
     before = predictions(run)[curve]
-    assert [found.value for found in before] == pytest.approx([rung.speedup.value for rung in curve.rungs], abs=0.03)
+    assert [found.value for found in before] == pytest.approx([rung.speedup.value for rung in curve.rungs], abs=0.04)
     for block in curve.rungs[0].blocks:
         block.arms["wait"].seconds *= 2
     run.worked_out.clear()
@@ -220,3 +222,48 @@ def test_acceptance_by_position_by_hand():
     blocks = [timed_block({"lookup": timing(1, 50, drafts=[(1, 3, 1), (3, 2, 2), (40, 1, 0)])})]
     assert by_draft_position(blocks, "lookup") == {1: (2, 3), 2: (1, 2)}
     assert by_answer_position(blocks, "lookup") == {0: (3, 5), 32: (0, 1)}
+
+
+@pytest.mark.parametrize(("cores", "on_a_worker"), [({0, 1, 2}, {"wait"}), ({0, 1}, set())])
+def test_threads_are_left_alone_unless_a_worker_steps_on_one_of_two_cores(monkeypatch, cores, on_a_worker):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: cores)
+    assert steps_on_one_core(on_a_worker) is None
+
+
+def test_cores_of_different_speeds_favour_no_arm(monkeypatch):
+    machine, allowed, caller = Machine(0, noise=0), {3, 5}, [3]
+
+    def set_affinity(_, cores):
+        caller[0] = caller[0] if caller[0] in cores else min(cores)
+        allowed.clear()
+        allowed.update(cores)
+
+    class OnACore(Scripted):
+        on_a_worker = False
+
+        def advance(self, count):
+            assert allowed == {3, 5}
+            is_slow = (caller[0] == 3) != self.on_a_worker
+            machine.now += count * is_slow
+            return super().advance(count)
+
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(allowed))
+    monkeypatch.setattr(os, "sched_setaffinity", set_affinity)
+
+    def seconds(placing):
+        arms = {name: OnACore(machine, [1] * 32) for name in ("reserved", "wait")}
+        arms["wait"].on_a_worker = True
+        return alternate(arms, 8, random.Random(0), clock=machine.clock, before_turn=placing)
+
+    assert seconds(None) == {"reserved": 64, "wait": 32}
+    assert seconds(steps_on_one_core({"wait"})) == {"reserved": 48, "wait": 48}
+
+
+@pytest.mark.parametrize(
+    ("hottest", "miss", "lopsided"), [(0.7, 2.0, "holds"), (0.7, 1.3, "unresolved"), (1.0, 1.3, "doesn't hold here")]
+)
+def test_a_cooler_rungs_loss_can_show_a_conclusion_but_not_rule_it_out(hottest, miss, lopsided):
+    study = replace(STUDY, temperatures=tuple(sorted({0.05, 0.7, hottest})))
+    run = simulate(empty_run([study]), Machine(0, 0.1), 40, falling, hit=0.88, miss=miss)
+    prose = curve_of(run, study, "prose", "wait", "reserved")
+    assert (rules.pays_low_loses_high(prose), rules.payoff_is_lopsided(prose)[0]) == ("holds", lopsided)

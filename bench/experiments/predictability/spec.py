@@ -9,15 +9,15 @@ from bench.runs.records import NOT_EMPTY, Amount, Record, Seconds, Study
 _PRESETS = Presets("""
 study       | preset  | seconds | tokens | temperatures                             | followed                   | sets
 run         | quick   | 8       | 24     | 0.2, 1                                   |                            | filler, filler-chat, loop, prose, chat
-run         | default | 130     | 96     | 0.1, 0.2, 0.3, 0.7, 1                    | filler, filler-chat, prose | filler, filler-chat, loop, random, prose, chat, edit
-run         | full    | 330     | 96     | 0, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5 | filler, filler-chat, prose | filler, filler-chat, loop, random, prose, chat, code, edit, document
+run         | default | 75      | 96     | 0.1, 0.2, 0.3, 0.7, 1                    | filler, filler-chat, prose | filler, filler-chat, loop, random, prose, chat, edit
+run         | full    | 170     | 96     | 0, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5 | filler, filler-chat, prose | filler, filler-chat, loop, random, prose, chat, code, edit, document
 other sizes | quick   | 5       | 16     | 0.2, 1                                   |                            | filler, filler-chat, prose
-other sizes | default | 135     | 96     | 0.1, 0.3, 0.7, 1                         | filler, filler-chat, prose | filler, filler-chat, prose
-other sizes | full    | 300     | 96     | 0.1, 0.3, 0.7, 1, 1.5                    | filler, filler-chat, prose | filler, filler-chat, prose
+other sizes | default | 75      | 96     | 0.1, 0.3, 0.7, 1                         | filler, filler-chat, prose | filler, filler-chat, prose
+other sizes | full    | 150     | 96     | 0.1, 0.3, 0.7, 1                         | filler, filler-chat, prose | filler, filler-chat, prose
 crossover   | quick   | 3       | 16     | 0.2, 1                                   |                            | filler, filler-chat, prose
 crossover   | default | 40      | 64     | 0.1, 0.3, 0.7, 1, 1.5                    |                            | filler, filler-chat, prose
 crossover   | full    | 150     | 64     | 0.1, 0.3, 0.7, 1, 1.5                    | filler, filler-chat, prose | filler, filler-chat, prose
-draft       | full    | 60      | 96     | 0, 0.7, 1.5                              |                            | chat
+draft       | full    | 50      | 96     | 0, 0.7, 1.5                              |                            | chat
 compare     | quick   | 5       | 96     | 0.7                                      |                            |
 compare     | default | 60      | 96     | 0.2, 0.7, 1, 1.5                         |                            |
 compare     | full    | 175     | 96     | 0.2, 0.7, 1, 1.5                         |                            |

@@ -10,10 +10,10 @@ _PRESETS = Presets("""
 study    | preset  | seconds | tokens | sets  | filters                                                   | vocabularies
 in place | quick   | 8       | 4      | prose | temperature only, top-p 0.9                               | 151936
 in place | default | 80      | 8      | prose | greedy, temperature only, top-k 40, top-p 0.9, min-p 0.05 | 32064, 128256, 151936, 262144
-in place | full    | 310     | 8      | prose | greedy, temperature only, top-k 40, top-p 0.9, min-p 0.05 | 32064, 128256, 151936, 262144
+in place | full    | 250     | 8      | prose | greedy, temperature only, top-k 40, top-p 0.9, min-p 0.05 | 32064, 128256, 151936, 262144
 isolated | quick   | 4       | 4      | prose | top-p 0.9                                                 |
-isolated | default | 32      | 8      | prose | top-p 0.9                                                 | 151936
-isolated | full    | 60      | 8      | prose | temperature only, top-p 0.9                               | 151936
+isolated | default | 20      | 8      | prose | top-p 0.9                                                 |
+isolated | full    | 50      | 8      | prose | temperature only, top-p 0.9                               | 151936
 batches  | quick   | 20      | 8      | prose | temperature only, top-p 0.9                               |
 batches  | default | 120     | 8      | prose | temperature only, top-k 40, top-p 0.9                     |
 batches  | full    | 300     | 8      | prose | temperature only, top-k 40, top-p 0.9                     | 151936

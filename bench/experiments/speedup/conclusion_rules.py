@@ -81,16 +81,17 @@ def pays_low_loses_high(prose: Curve) -> Ruling:
     some_win: Part = None
     if True in low or low == {False}:
         some_win = True in low
-    return _ruling([some_win, _is(warmest_up_to(prose, 0.7), "loses"), _is(prose.at(1.0), "loses")])
+    return _ruling([some_win, *(_is(warmest_up_to(prose, chat), "loses") for chat in (0.7, 1.0))])
 
 
 def payoff_is_lopsided(prose: Curve) -> tuple[Ruling, Estimate, Estimate] | None:
-    """With the best win and the worst loss up to T = 1."""
+    """With the best win and the worst loss up to T = 1. A cooler rung's loss can show it, but not rule it out."""
     speedups = [rung.samples for rung in prose.rungs if rung.temperature <= 1]
-    if prose.at(1.0) is None:
+    if warmest_up_to(prose, 1.0) is None:
         return None
     win, loss = np.maximum(np.max(speedups, axis=0) - 1, 0), np.maximum(1 - np.min(speedups, axis=0), 0)
-    return _ruling([_above(Estimate.of(loss - 2 * win), 0)]), Estimate.of(win), Estimate.of(loss)
+    shown = _above(Estimate.of(loss - 2 * win), 0)
+    return _ruling([shown if shown or prose.at(1.0) else None]), Estimate.of(win), Estimate.of(loss)
 
 
 def filler_flatters(filler: Curve, prose: Curve) -> Ruling:

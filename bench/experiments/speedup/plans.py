@@ -1,47 +1,49 @@
 """Which cells each command times, and for how long."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from bench.arms import STRATEGIES, Arm, drafters
 from bench.experiments.predictability.spec import for_model
 from bench.experiments.speedup.spec import Timed, calibration, drafting, focus, optimistic, plain, timed
-from bench.runs.plan import MEDIUM, QUANTISED, SMALL, USUAL_SAMPLER, Presets, Request
+from bench.runs.plan import LARGE, MEDIUM, QUANTISED, SMALL, USUAL_SAMPLER, Presets, Request
 from bench.runs.records import Study
 
 # `compare` takes its seconds for each set and model, and `batch` for each size. With ends,
-# the temperatures are those that rungs may be placed at.
+# the temperatures are those that rungs may be placed at. The 1.7B is too slow for that, and has two fixed rungs.
 _PRESETS = Presets("""
 study       | preset  | seconds | tokens | sets                               | ends    | temperatures
 headline    | quick   | 15      | 16     | filler, filler-chat, prose         |         | 0.05, 0.3, 1
-headline    | default | 270     | 64     | filler, filler-chat, prose         | 0.05, 1 | 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.2, 1.5
-headline    | full    | 620     | 64     | filler, filler-chat, prose         |         | 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5
+headline    | default | 240     | 64     | filler, filler-chat, prose         | 0.05, 1 | 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.2, 1.5
+headline    | full    | 520     | 64     | filler, filler-chat, prose         |         | 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5
 other sizes | quick   | 8       | 16     | filler, prose                      |         | 0.2
-other sizes | default | 270     | 64     | filler, filler-chat, prose         | 0.05, 1 | 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.2, 1.5
-other sizes | full    | 500     | 64     | filler, filler-chat, prose         | 0.05, 1 | 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.2, 1.5
-resized     | default | 370     | 64     | filler, filler-chat, prose         | 0.05, 1 | 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.2, 1.5
-resized     | full    | 560     | 64     | filler, filler-chat, prose         | 0.05, 1 | 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.2, 1.5
+other sizes | default | 330     | 64     | filler, filler-chat, prose         | 0.05, 1 | 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.2, 1.5
+other sizes | full    | 380     | 64     | filler, filler-chat, prose         | 0.05, 1 | 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.2, 1.5
+resized     | default | 400     | 64     | filler, filler-chat, prose         | 0.05, 1 | 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.2, 1.5
+resized     | full    | 420     | 64     | filler, filler-chat, prose         | 0.05, 1 | 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.2, 1.5
+1.7B        | full    | 830     | 64     | filler, filler-chat, prose         |         | 0.05, 0.7
 cancel      | quick   | 5       | 16     | prose                              |         | 0.2, 1
 cancel      | default | 20      | 32     | prose                              |         | 0.2, 0.7, 1
-cancel      | full    | 130     | 32     | prose, chat                        |         | 0.05, 0.2, 0.5, 0.7, 1, 1.5
-top-p 0.9   | full    | 130     | 32     | prose                              |         | 0.05, 0.2, 0.5, 0.7, 1, 1.5
+cancel      | full    | 100     | 32     | prose, chat                        |         | 0.05, 0.2, 0.5, 0.7, 1, 1.5
+top-p 0.9   | full    | 100     | 32     | prose                              |         | 0.05, 0.2, 0.5, 0.7, 1, 1.5
 fused       | full    | 40      | 32     | prose                              |         | 0.05, 0.2, 0.7, 1.5
 one mode    | quick   | 16      | 16     | prose                              |         | 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5
 one mode    | default | 270     | 32     | prose                              |         | 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5
 one mode    | full    | 600     | 32     | prose                              |         | 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5
 self-draft  | quick   | 10      | 96     | edit                               |         | 0, 1
 self-draft  | default | 90      | 256    | edit, chat                         |         | 0, 0.7, 1.5
-self-draft  | full    | 330     | 256    | prose, chat, code, edit, document  |         | 0, 0.7, 1, 1.5
+self-draft  | full    | 260     | 256    | prose, chat, code, edit, document  |         | 0, 0.7, 1.5
 draft model | quick   | 7       | 48     | chat                               |         | 0.7
 draft model | default | 35      | 96     | chat                               |         | 0.7, 1.5
-draft model | full    | 240     | 256    | chat                               |         | 0, 0.7, 1.5
+draft model | full    | 200     | 96     | chat                               |         | 0, 0.7, 1.5
 compare     | quick   | 5       | 16     |                                    |         | 0.2, 1
 compare     | default | 60      | 32     |                                    |         | 0.05, 0.2, 0.7, 1
 compare     | full    | 200     | 32     |                                    |         | 0.05, 0.1, 0.2, 0.4, 0.7, 1
 batch       | quick   | 5       | 24     | edit                               |         | 0.7
 batch       | default | 100     | 96     | edit, chat                         |         | 0.1, 0.7
 batch       | full    | 200     | 128    | edit, chat                         |         | 0.1, 0.7
-batch in run| full    | 70      | 96     | edit                               |         | 0.7
+batch in run| full    | 55      | 64     | edit                               |         | 0.7
 advise      | quick   | 17      | 256    | chat                               |         |
 advise      | default | 280     | 256    | chat                               |         |
 advise      | full    | 620     | 256    | chat                               |         |
@@ -58,21 +60,29 @@ def _drafting(request: Request, strategy: str, model: str, name: str = "") -> Ti
     return drafting(strategy, model, request.sampler or "fused", name, draft_model=draft_model, **cells)
 
 
-def _headline(request: Request, row: str, model: str) -> Timed:
-    name = "headline" + ("" if row == "headline" else f" on {model}") + (", resized" if row == "resized" else "")
-    cells = _PRESETS.cells(row, request) | {"vocabulary": RESIZED_VOCABULARY if row == "resized" else None}
-    modes = ["original" if cells["ends"] else "wait"]
-    return optimistic(name, model, request.sampler or USUAL_SAMPLER, modes, stage="headline", control_every=4, **cells)
+def _headline(request: Request, model: str, resized: bool = False) -> Timed:
+    is_first = model == request.model
+    name = "headline" + ("" if is_first else f" on {model}") + (", resized" if resized else "")
+    row = "headline" if is_first else "resized" if resized else "other sizes"
+    if _has_fixed_rungs(request, model):
+        row = "1.7B"
+    cells = _PRESETS.cells(row, request) | {"vocabulary": RESIZED_VOCABULARY if resized else None}
+    modes = ["original" if cells["ends"] or row == "1.7B" else "wait"]
+    return optimistic(name, model, request.sampler or USUAL_SAMPLER, modes, stage="headline", control_every=6, **cells)
 
 
-def in_stages(headlines: list[Timed], focused: bool = True) -> list[Timed]:
-    """Time a hit and a miss, take a first look, and then spend the rest around each crossover.
+def _has_fixed_rungs(request: Request, model: str) -> bool:
+    return model == LARGE != request.model and _PRESETS.has("1.7B", request)
 
-    The first model's last set is the headline figure, and counts double.
+
+def in_stages(headlines: list[Timed], focused: Sequence[Timed] = ()) -> list[Timed]:
+    """Time a hit and a miss, take a first look, and then spend the rest around each crossover of `focused`.
+
+    The first model's last set is the headline figure, and counts triple.
     """
     calibrations, focuses = [calibration(study, _CALIBRATION_SHARE * study.seconds) for study in headlines], []
-    for study in headlines if focused else ():
-        weights = {name: 2 if study is headlines[0] and name == study.sets[-1] else 1 for name in study.sets}
+    for study in focused:
+        weights = {name: 3 if study is headlines[0] and name == study.sets[-1] else 1 for name in study.sets}
         part = (1 - _CALIBRATION_SHARE - _FIRST_LOOK_SHARE) * study.seconds / sum(weights.values())
         focuses += [focus(study, name, weight * part) for name, weight in weights.items()]
         study.seconds *= _FIRST_LOOK_SHARE
@@ -80,10 +90,11 @@ def in_stages(headlines: list[Timed], focused: bool = True) -> list[Timed]:
 
 
 def _headlines(request: Request, models: tuple[str, ...]) -> list[Timed]:
-    planned = [_headline(request, "headline", models[0])]
-    rows = [row for row in ("other sizes", "resized") if _PRESETS.has(row, request)]
-    planned += [_headline(request, row, model) for model in models[1:] for row in rows]
-    return in_stages(planned, focused=request.preset != "quick")
+    heads = (False, True) if _PRESETS.has("resized", request) else (False,)
+    planned = [_headline(request, models[0])]
+    planned += [_headline(request, model, resized) for model in models[1:] for resized in heads]
+    focused = [study for study in planned if request.preset != "quick" and not _has_fixed_rungs(request, study.model)]
+    return in_stages(planned, focused)
 
 
 def _other_modes(request: Request) -> list[Timed]:
@@ -151,7 +162,7 @@ def crossover(request: Request, strategy: str, on_miss: str | None = None) -> li
         return [curves, *_headlines(request, (request.model,)), *_other_modes(request)]
     cells = _PRESETS.cells("one mode", request) | {"control_every": 2}
     study = optimistic(on_miss, request.model, request.sampler or USUAL_SAMPLER, [on_miss, "fused"], **cells)
-    return [*in_stages([study], focused=False)]
+    return [*in_stages([study])]
 
 
 def compare(request: Request) -> list[Timed]:

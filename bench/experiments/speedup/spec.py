@@ -11,7 +11,7 @@ from bench.runs.plan import Request
 from bench.runs.records import NOT_EMPTY, Amount, Size, Study
 
 CONTROL = "control"  # the arm that repeats a baseline, to show the noise floor
-_CALIBRATION_TOKENS = 24
+_CALIBRATION_TOKENS = 16
 
 
 class TimedBlock(Answer, kw_only=True):
