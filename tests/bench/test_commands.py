@@ -240,7 +240,9 @@ def test_share_measures_the_given_settings_too(command, tmp_path, monkeypatch):
     monkeypatch.setattr("bench.experiments.share.isolated.tasks", lambda *_: iter(()))
     status, out, _ = command("share", "--min-p", 0.2, "--sampler", "transformers", "--json")
     assert status == 0
-    assert re.search(r"transformers takes [^;]*?\) with your settings \(min-p 0.2\),", json.loads(out)["summary"][0])
+    assert re.search(
+        r"transformers' sampler takes [^;]*?\) with your settings \(min-p 0.2\),", json.loads(out)["summary"][0]
+    )
     assert "transformers,your settings" in (tmp_path / "reports/tiny/tables/sampler-cost.csv").read_text()
 
 

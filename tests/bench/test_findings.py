@@ -65,7 +65,7 @@ def test_a_loss_and_a_tie_are_told_apart():
     loss, tie = (text_of(guessing({"filler": 1, "prose": 1}, hit=cost, miss=cost)) for cost in (1.2, 1.0))
     assert "On prose it never pays" in loss
     assert "temperature only, leave it off." in loss
-    assert "On prose it has a crossover that is unresolved" in tie
+    assert "On prose it shows no clear crossover" in tie
     assert "leave it off for now" in text_of(guessing({"filler": 1, "prose": 1}, pairs=1))
     assert {ruling for *_, ruling in conclusions.judged(guessing({"filler": 1, "prose": 1}, pairs=1))} == {OPEN}
 
@@ -266,7 +266,7 @@ def test_each_model_gets_its_own_verdict_and_a_disagreement_comes_first():
     assert all(data[key] == data["by_model"]["small"][key] for key in ("verdicts", "answers", "gaps"))
     assert re.match(r"The models disagree\..*pass your own with --model", data["summary"][0])
     assert re.match(
-        r"Yes, but the models disagree: on large .* 20 \(\d+ to 2\d\) points above .* on small it is fair",
+        r"Yes, but the models disagree: on large .* 20 points \(\d+ to 2\d\) above .* on small it is fair",
         data["replies"][0]["answer"],
     )
     assert "disagree" not in " ".join(as_data(on_two_models({"small": 0.2, "large": 0.2}))["summary"])

@@ -2,9 +2,10 @@
 
 import subprocess
 
-from bench.render import words
+from bench.experiments.server.race import cells
 from bench.report.primer import as_data
 from tools.real_server.launch import BUILD
+from tools.real_server.projection import Row, project, publish
 from tools.real_server.rig import TEMPERATURES, Rig
 
 _CONDA_COMMIT = "3c585b3"  # conda-forge's builds print this, and not their number
@@ -23,9 +24,12 @@ def main(rig: Rig) -> None:
     costs = rig.time_drafts("server-costs", seen, "--minutes 1.25")
     best = as_data(rig.run("server-replay", "replay", log, "--engine", "llama.cpp", "--costs", costs))["best"]
     pinned = [own for own in best if BUILD in own["release"] and _is_pinned_build(rig.llama.program)]
-    choice = (pinned or best)[0]
+    choice, own_log = (pinned or best)[0], rig.file("best.jsonl")
     with rig.llama.servers("", choice["flags"], slots=2) as urls:
-        cells = "--prompts", "filler", unseen, *ladder, "--concurrency", "1,2"
-        rig.measure("server-best", urls, *cells, length="--minutes 4.5")
-    print(f"\nThe second server had the flags that replay found best:\n    {choice['flags']}")
-    print(f"On other prompts of edit, one at a time, it had projected {words.times(choice['speedup'])}.")
+        given = "--prompts", "filler", unseen, *ladder, "--concurrency", "1,2"
+        saving = "--save-log", rig.file("baseline.jsonl"), "--save-log", own_log
+        run = rig.measure("server-best", urls, *given, *saving, length="--minutes 4.5")
+    from_others = project(rig, "server-other-answers", log, choice["name"], costs)
+    from_own = project(rig, "server-own-answers", own_log, choice["name"], costs)
+    alone = [cell for cell in cells(run) if (cell.prompt_set, cell.concurrency) == (unseen.name, 1)]
+    publish(rig, "server", run, [Row.of(choice["name"], cell, from_others, seen.name, from_own) for cell in alone])

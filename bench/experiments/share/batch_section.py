@@ -33,7 +33,7 @@ def _share_in_words(cost: SamplerCost) -> str:
 def _verdict(costs: list[SamplerCost]) -> Point:
     label = GIVEN_SETTINGS if any(cost.filter == GIVEN_SETTINGS for cost in costs) else costs[0].filter
     parts = [
-        f"{sampler} takes " + words.listed([_share_in_words(cost) for cost in own])
+        f"{words.sampler(sampler)} takes " + words.listed([_share_in_words(cost) for cost in own])
         for sampler, own in grouped((c for c in costs if c.filter == label), lambda cost: cost.sampler).items()
     ]
     return Point("In a batch.", f"Of the decoding time with {label}, {'; '.join(parts)}.")

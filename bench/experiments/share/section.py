@@ -43,7 +43,7 @@ def _verdict(study: InPlace, costs: list[SamplerCost]) -> Point:
             f"{c.microseconds[0]:,.0f} µs ({c.share[0]:.1%} of a token) with {_described(study, c.filter)}"
             for c in leading
         ]
-        parts.append(f"{sampler} takes {words.listed(figures)}")
+        parts.append(f"{words.sampler(sampler)} takes {words.listed(figures)}")
     return Point("The sampler.", f"On {words.short(costs[0].model)}, {'; '.join(parts) or 'it is not yet measured'}.")
 
 

@@ -29,19 +29,24 @@ def _outcome(run: Run, curve: Curve) -> str:
     """Where the clock sets no bound, the projection is all there is to go by."""
     text = f"On {curve.prompt_set} it {wording.outcome_sentence(curve)}"
     projection = _projection(run, curve) if curve.crossover.outcome == "unresolved" else None
-    return f"{text}, and is projected as {projection}." if projection else f"{text}."
+    return f"{text} (projected: {projection})." if projection else f"{text}."
+
+
+def _setting(curves: list[Curve]) -> str:
+    first = curves[0]
+    return (
+        f"with {words.sampler(first.against.sampler)} and {words.filters(first.study.sampling)}, "
+        f"{wording.design(first)}, over an answer's first {first.study.max_new_tokens} tokens."
+    )
 
 
 def verdict(run: Run) -> list[Element]:
     points: list[Element] = []
-    for curves in panels(run):
-        first = curves[0]
-        found = " ".join(_outcome(run, curve) for curve in reversed(curves))
-        setting = (
-            f"That is with {words.sampler(first.against.sampler)} and {words.filters(first.study.sampling)}, "
-            f"{wording.design(first)}, over an answer's first {first.study.max_new_tokens} tokens."
-        )
-        points.append(Point("Optimistic forward.", f"{wording.model(first)}: {found} {setting}"))
+    for setting, alike in grouped(panels(run), _setting).items():
+        for curves in alike:
+            found = " ".join(_outcome(run, curve) for curve in reversed(curves))
+            points.append(Point("Optimistic forward.", f"{wording.model(curves[0])}: {found}"))
+        points.append(Point("Optimistic forward was timed", setting))
     return points
 
 

@@ -54,7 +54,7 @@ def outcome_sentence(curve: Curve) -> str:
         "bounded": f"stops paying at a temperature {crossover(curve).replace('about', 'of about')}",
         "never pays": f"never pays over {span}",
         "pays throughout": f"pays throughout {span}",
-        "unresolved": "has a crossover that is unresolved",
+        "unresolved": "shows no clear crossover",
     }[curve.crossover.outcome]
 
 

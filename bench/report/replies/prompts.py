@@ -41,8 +41,9 @@ def _bias(found: Comparison, gap: Gap) -> str:
         return f"{where}, {name} gives {drafter} {words.times(gap.estimate)} the tokens per step of {found.real}"
     sign = 100 if gap.judgement == "overstates" else -100
     points = Estimate(sign * gap.estimate.value, *sorted([sign * gap.estimate.low, sign * gap.estimate.high]))
+    size = show_estimate(points, "{:.0f}").replace(" (", " points (")
     return (
-        f"{where}, {name} puts the acceptance rate of a guessed token {show_estimate(points, '{:.0f}')} points "
+        f"{where}, {name} puts the acceptance rate of a guessed token {size} "
         f"{'above' if sign > 0 else 'below'} that of {found.real}"
     )
 

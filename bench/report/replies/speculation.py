@@ -16,6 +16,7 @@ from bench.runs.run import Run
 
 _QUESTION = "Does speculative decoding pay at my temperature?"
 _LEADS = {"pays": "Yes", "loses": "No", "unresolved": "Too close to call"}
+_REMEDIES = {"never pays": "Leave it off.", "pays throughout": "Switch it on.", "unresolved": "Give it more --minutes."}
 _EXPLAINED = {
     "lookup": "n-gram speculation (prompt lookup)",
     "draft": "a draft model",
@@ -65,7 +66,8 @@ def _draw(run: Run, quoted: Curve, curves: Sequence[Curve], figure: Figure) -> N
 def _action(curve: Curve) -> str:
     name = curve.arm.way.label
     if curve.arm.way.guesses and curve.against.threads == "reserved":
-        return f"With a spare core for the sampler, {name} {wording.outcome_sentence(curve)}. Use it only below that."
+        remedy = _REMEDIES.get(curve.crossover.outcome, "Use it only below that.")
+        return f"With a spare core for the sampler, {name} {wording.outcome_sentence(curve)}. {remedy}"
     if curve.gate is None:
         is_open = any(rung.verdict == "unresolved" for rung in curve.rungs)
         return f"Leave {name} off{' for now: more --minutes may show a gain' if is_open else ''}."
