@@ -13,6 +13,8 @@ from bench.render import as_json, words
 from bench.render.document import Code, Column, Element, Point, Table, columns
 from bench.runs.run import Run, grouped
 
+_AGAINST_BEST = "where the model's own step could use every core."
+
 
 def _realistic(run: Run, curves: list[Curve]) -> list[Curve]:
     return [curve for curve in curves if run.is_realistic(curve.prompt_set) and not curve.study.vocabulary]
@@ -81,7 +83,7 @@ def _gate_advice(run: Run) -> list[Element]:
             f"With {words.sampler(c[0].against.sampler)} and {words.filters(c[0].study.sampling)}, {_gate_choice(c)}."
             for c in own
         ]
-        points.append(Point(f"Optimistic forward on {model}.", " ".join(parts)))
+        points.append(Point(f"Optimistic forward on {model},", " ".join([_AGAINST_BEST, *parts])))
     return points
 
 

@@ -16,7 +16,12 @@ from bench.runs.run import Run
 
 _QUESTION = "Does speculative decoding pay at my temperature?"
 _LEADS = {"pays": "Yes", "loses": "No", "unresolved": "Too close to call"}
-_REMEDIES = {"never pays": "Leave it off.", "pays throughout": "Switch it on.", "unresolved": "Give it more --minutes."}
+_REMEDIES = {
+    "never pays": "Leave it off.",
+    "pays throughout": "Use it there, but only if the model's own step can't use that core.",
+    "unresolved": "Give it more --minutes.",
+}
+_BELOW_THE_CROSSOVER = "Use it below that, but only if the model's own step can't use that core."
 _EXPLAINED = {
     "lookup": "n-gram speculation (prompt lookup)",
     "draft": "a draft model",
@@ -66,7 +71,7 @@ def _draw(run: Run, quoted: Curve, curves: Sequence[Curve], figure: Figure) -> N
 def _action(curve: Curve) -> str:
     name = curve.arm.way.label
     if curve.arm.way.guesses and curve.against.threads == "reserved":
-        remedy = _REMEDIES.get(curve.crossover.outcome, "Use it only below that.")
+        remedy = _REMEDIES.get(curve.crossover.outcome, _BELOW_THE_CROSSOVER)
         return f"With a spare core for the sampler, {name} {wording.outcome_sentence(curve)}. {remedy}"
     if curve.gate is None:
         is_open = any(rung.verdict == "unresolved" for rung in curve.rungs)
