@@ -33,6 +33,7 @@ class Checkpoint:
     folder: Path
     revision: str | None  # a commit on the hub, or None for a folder
     config: Any
+    asked_revision: str | None  # the branch, tag or commit that the user gave
 
     def describe(self, model: Model, context_length: int | None, **facts: Any) -> None:
         """Set what doesn't depend on the backend."""
@@ -67,7 +68,7 @@ class Checkpoint:
         if files and all(file.is_file() for file in files):
             stored = sum(file.stat().st_size for file in files)
         elif self.revision is not None:
-            download = hub.plan_download(self.name, self.revision)
+            download = hub.plan_download(self.name, self.asked_revision, self.folder)
             stored = download.stored_bytes
         elif files:
             missing = next(file for file in files if not file.is_file())
@@ -97,7 +98,7 @@ def find_tokenizer(folder: Path, config: Any) -> HubTokenizer | None:
 
 
 def open_checkpoint(name: str, revision: str | None) -> Checkpoint:
-    folder = Path(name).expanduser()
+    folder, commit = Path(name).expanduser(), None
     if folder.is_dir():
         if revision is not None:
             raise ValueError(f"revision {revision!r} applies to a hub id, but model {name!r} is a folder")
@@ -105,13 +106,13 @@ def open_checkpoint(name: str, revision: str | None) -> Checkpoint:
         raise ValueError(f"model {name!r} is a file: give the folder that holds config.json and the weights")
     else:
         folder = hub.fetch_small_files(name, revision)
-        revision = folder.name
+        commit = folder.name
     if not (folder / "config.json").is_file():
         problem = f"model {name!r} has no config.json, so it is not a transformers checkpoint"
         if gguf := min(folder.glob("*.gguf"), default=None):
             raise ValueError(f"{problem}: give a file in it, such as {gguf}")
-        raise ValueError(f"{problem}. {hub.gguf_advice(name)}" if revision else problem)
-    return Checkpoint(name, folder, revision, read_config(name, folder))
+        raise ValueError(f"{problem}. {hub.gguf_advice(name)}" if commit else problem)
+    return Checkpoint(name, folder, commit, read_config(name, folder), revision)
 
 
 def open_tokenizer(name: str) -> HubTokenizer | None:

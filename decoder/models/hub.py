@@ -2,14 +2,15 @@
 
 import difflib
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
-from huggingface_hub import errors
+from huggingface_hub import RepoFile, errors
 from huggingface_hub.utils.tqdm import tqdm
 
 from decoder.models.footprint import size_text
@@ -44,7 +45,7 @@ def _explained(name: str, revision: str | None) -> Iterator[None]:
         ) from error
     except errors.RevisionNotFoundError as error:
         raise ValueError(f"model {name!r} has no revision {revision!r}") from error
-    except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError, errors.DryRunError) as error:
+    except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled) as error:
         response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
         if getattr(response, "status_code", None) in (401, 403, 404):
             raise ValueError(
@@ -54,20 +55,35 @@ def _explained(name: str, revision: str | None) -> Iterator[None]:
             f"model {name!r} is not in the local cache and the hub can't be reached: "
             f"check the network and HF_HUB_OFFLINE, or give a folder{_spelling_hint(name)}"
         ) from error
-    except OSError as error:
+    except Exception as error:  # a full disk, or a lost connection in whichever HTTP library the hub's client uses
         raise ValueError(f"model {name!r} could not be downloaded: {error}") from error
 
 
-def _snapshot(name: str, revision: str | None, patterns: list[str], **options: Any) -> Any:
-    with _explained(name, revision):
-        return huggingface_hub.snapshot_download(
-            name, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"], **options
-        )
+def _sizes(name: str, revision: str | None) -> dict[str, int]:
+    """Asks for the revision as the user gave it. `snapshot_download` asks for its commit, which some mirrors refuse."""
+    entries = huggingface_hub.HfApi().list_repo_tree(name, revision=revision, recursive=True)
+    return {entry.path: entry.size for entry in entries if isinstance(entry, RepoFile) and "/" not in entry.path}
+
+
+def _matching(files: Iterable[str], *patterns: str) -> list[str]:
+    return sorted(file for file in files if any(fnmatchcase(file, pattern) for pattern in patterns))
 
 
 def fetch_small_files(name: str, revision: str | None) -> Path:
     """The configs and the tokenizer. The folder is named after the commit."""
-    return Path(_snapshot(name, revision, _SMALL_FILES, tqdm_class=_NoBar))
+    with _explained(name, revision):
+        try:
+            files = _matching(_sizes(name, revision), *_SMALL_FILES)
+        except Exception:  # the call below takes the cached copy, or raises the cause in a form that we explain
+            options: dict[str, Any] = {"allow_patterns": _SMALL_FILES, "ignore_patterns": "*/*", "tqdm_class": _NoBar}
+            return Path(huggingface_hub.snapshot_download(name, revision=revision, **options))
+        folder = None
+        for file in files:
+            commit = folder.name if folder else revision  # so that all come from one commit
+            folder = Path(huggingface_hub.hf_hub_download(name, file, revision=commit, tqdm_class=_NoBar)).parent
+    if folder is None:
+        raise ValueError(f"model {name!r} has no config.json and no tokenizer. {gguf_advice(name)}")
+    return folder
 
 
 @dataclass(frozen=True)
@@ -87,16 +103,19 @@ class Download:
             )
 
     def run(self) -> None:
-        _snapshot(self.name, self.commit, self.files)
+        with _explained(self.name, self.commit):
+            for file in self.files:
+                huggingface_hub.hf_hub_download(self.name, file, revision=self.commit)
 
 
-def plan_download(name: str, commit: str) -> Download:
-    """Asks the hub for the weights' sizes, and fetches nothing."""
+def plan_download(name: str, revision: str | None, folder: Path) -> Download:
+    """Asks the hub for the weights' sizes, and fetches nothing. `folder` is that of `fetch_small_files`."""
+    with _explained(name, revision):
+        sizes = _sizes(name, revision)
     for pattern in _WEIGHTS:
-        if files := _snapshot(name, commit, [pattern], dry_run=True, tqdm_class=_NoBar):
-            missing = sum(file.file_size for file in files if file.will_download)
-            names = [file.filename for file in files]
-            return Download(name, commit, names, sum(file.file_size for file in files), missing)
+        if files := _matching(sizes, pattern):
+            missing = sum(sizes[file] for file in files if not (folder / file).is_file())
+            return Download(name, folder.name, files, sum(sizes[file] for file in files), missing)
     raise ValueError(f"model {name!r} has no weights named {' or '.join(_WEIGHTS)}. {gguf_advice(name)}")
 
 

@@ -12,6 +12,7 @@ from helpers import needs_llama_cpp, save_tokenizer
 
 import decoder
 from decoder.models import footprint
+from decoder.models.hub import fetch_small_files
 
 
 @pytest.fixture
@@ -122,6 +123,8 @@ class Hub(BaseHTTPRequestHandler):
         sizes = {file: self.server.sizes.get(file, len(body)) for file, body in files.items()}
         if "lab/smal/" in self.path:
             self.reply(401, X_Error_Code="RepoNotFound")
+        elif f"/tree/{COMMIT}" in self.path:  # as a mirror that lists branches only
+            self.reply(404)
         elif "/tree/" in self.path:
             tree = [{"type": "file", "path": file, "size": size, "oid": COMMIT} for file, size in sizes.items()]
             self.reply(200, json.dumps(tree).encode())
@@ -163,6 +166,14 @@ def test_a_download_says_its_size_and_a_misspelt_or_gated_name_says_what_to_do(h
         decoder.load("lab/smal")
     with pytest.raises(ValueError, match=r"gated: accept its terms at .*lab/gated, then run `hf auth login`"):
         decoder.load("lab/gated")
+
+
+def test_weights_that_are_not_cached_need_the_hub(hub, monkeypatch):
+    fetch_small_files("lab/small", None)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(ValueError, match="not in the local cache and the hub can't be reached"):
+        decoder.load("lab/small")
+    assert "model.safetensors" not in hub.sent
 
 
 def test_what_cannot_run_is_refused_before_its_weights_are_fetched(hub, monkeypatch):
