@@ -14,12 +14,15 @@ from bench.runs.read import read_run
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "prompts/README.md", *sorted(ROOT.glob("docs/*.md"))]
+RUNS = [ROOT / "results/reference", *sorted(ROOT.glob("examples/real-server/results/*"))]
 
 
-def test_the_reference_report_is_current():
-    elements = [e for e in primer(read_run(ROOT / "results/reference")) if not isinstance(e, Table) or e.rows]
-    report = ROOT / "reports/reference"
-    assert markdown(elements) == (report / "README.md").read_text(encoding="utf-8"), "run `make report`"
+@pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
+def test_committed_reports_are_current(run):
+    elements = [e for e in primer(read_run(run)) if not isinstance(e, Table) or e.rows]
+    report = run.parents[1] / "reports" / run.name
+    remedy = f"run `decoder-bench report {run} --out {run.parents[1]}`"
+    assert markdown(elements) == (report / "README.md").read_text(encoding="utf-8"), remedy
     tables = {f"{element.name}.csv": csv_text(element) for element in elements if isinstance(element, Table)}
     assert tables == {path.name: path.read_text(encoding="utf-8") for path in report.glob("tables/*")}
 

@@ -132,6 +132,7 @@ def main(args: argparse.Namespace) -> None:
     from bench.commands import measuring
     from bench.commands.loading import note
     from bench.experiments.replay import measure, section
+    from bench.render.words import counted
     from bench.runs.conditions import conditions_here
     from bench.runs.store import open_store
 
@@ -143,7 +144,7 @@ def main(args: argparse.Namespace) -> None:
     with open_store(folder, args.overwrite) as store:
         models, blocks = _supply_answers(args, logs), list[Block]()
         for log in logs:
-            note(f"Replaying {log.name} under {len(rules)} settings")
+            note(f"Replaying {log.name} under {counted(len(rules), 'setting')}")
             blocks += measure.replayed(log, rules, costs)
         conditions = conditions_here(models, {log.name: log.facts for log in logs})
         store.begin(measuring.repeatable(args.words), [measure.plan_replay(rules, costs, logs)], conditions)

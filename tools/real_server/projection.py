@@ -26,8 +26,8 @@ _SOURCES = "other answers", "own answers"
 _METHOD = (
     "replay projects from step costs that were measured beforehand. Other answers are a plain server's, to other "
     "prompts of the set: that is what a user has. Own answers are the very ones that were timed, which leaves only "
-    "the error in the costs and the clock. Requests were sent one at a time. Brackets are 95% intervals, and don't "
-    "cover the error in the step costs."
+    "the error in the costs and the clock. The rows are those at concurrency 1. Brackets are 95% intervals, and "
+    "don't cover the error in the step costs."
 )
 
 Projected = dict[str, tuple[float, float]]  # by request: its seconds without drafts, and with them
@@ -77,6 +77,18 @@ class Row:
         return Estimate.of(100 * (self.projected[source] - self.cell.samples))
 
 
+def _verdict(rows: Sequence[Row]) -> Point:
+    errors = [row.error_points("other answers") for row in rows]
+    missed = sum(error.low > 0 or error.high < 0 for error in errors)
+    noise = sum(error.high - error.low for error in errors) / len(errors) / 2
+    lead = "Not always." if missed else "Yes, within the noise." if noise <= _TARGET_POINTS else "Too noisy to say."
+    return Point(
+        lead,
+        f"The measurement clearly differs from the projection in {missed} of {len(rows)} rows. Their difference is "
+        f"known to about ±{noise:.0f} points of speed-up.",
+    )
+
+
 def _summaries(rows: Sequence[Row]) -> Iterator[Point]:
     for source in _SOURCES:
         errors = [row.error_points(source) for row in rows]
@@ -118,7 +130,7 @@ def publish(rig: Rig, name: str, run: Run, rows: Sequence[Row]) -> None:
     """`run` is the one that measured the rows."""
     flags = dict.fromkeys(parse_rule(row.rule).flags for row in rows)
     question = "Did the server give the speed-up that replay projected?"
-    first: list[Element] = [Heading(question, 1), *_summaries(rows), *findings(run).holds_for]
+    first: list[Element] = [Heading(question, 1), _verdict(rows), *_summaries(rows), *findings(run).holds_for]
     first += ["The servers that speculated had these flags:", Code("\n".join(flags))]
     plot = Plot("projection", question, partial(_draw, rows), (8, 1.6 + 0.6 * len(rows)))
     rest = f"The report {run.name}, beside this one, has the measurement in full, with its warnings."

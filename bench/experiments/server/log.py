@@ -44,7 +44,7 @@ class Log:
     def summary(self) -> str:
         summary = f"Log: {self.path} has {len(self.ids)} answers."
         recounted = f"Tokenised again, {self.recounted} came to another length than the server counted."
-        return f"{summary} {recounted}" if self.recounted else summary
+        return f"{summary}\n{recounted}" if self.recounted else summary
 
     def add(self, identity: str, question: Question, answer: Answer, category: str) -> None:
         if answer.reply.fault or identity in self.ids:
