@@ -75,7 +75,8 @@ def report(args: argparse.Namespace, run: Run, shown: Callable[[Run], list[Eleme
         command = shlex.join(["decoder-bench", "report", str(results), "--out", str(args.out)])
         stop.add_note(f"The results are whole, and only the report is missing. Write it with: {command}")
         raise
-    note(f"Results: {results}\nReport: {pages / 'index.html'}")
+    note(f"Results: {results}")
+    note(f"Report: {pages / 'index.html'}")
 
 
 def measure(

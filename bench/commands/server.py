@@ -148,6 +148,7 @@ def main(args: argparse.Namespace) -> None:
             raise
     measuring.report(args, store.run)
     for log in logs.values():
-        note(log.summary)
+        for line in log.summary():
+            note(line)
     if not cells(store.run):
         raise ValueError("no request was answered well enough to time: the warnings say why")

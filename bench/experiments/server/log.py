@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,7 @@ from bench.experiments.server.dialects import Question
 from bench.experiments.server.endpoint import Endpoint
 from bench.experiments.server.llama import token_ids
 from bench.experiments.server.stream import Answer
+from bench.render.words import counted
 
 _LINE_START = b'{"id": '
 
@@ -40,11 +42,10 @@ class Log:
             raise ValueError(f"{self.path} is not this run's log: give --save-log another file")
         os.truncate(self.path, len(whole_lines) + bool(whole_lines))
 
-    @property
-    def summary(self) -> str:
-        summary = f"Log: {self.path} has {len(self.ids)} answers."
-        recounted = f"Tokenised again, {self.recounted} came to another length than the server counted."
-        return f"{summary}\n{recounted}" if self.recounted else summary
+    def summary(self) -> Iterator[str]:
+        yield f"Log: {self.path} has {counted(len(self.ids), 'answer')}."
+        if self.recounted:
+            yield f"Tokenised again, {self.recounted} came to another length than the server counted."
 
     def add(self, identity: str, question: Question, answer: Answer, category: str) -> None:
         if answer.reply.fault or identity in self.ids:
