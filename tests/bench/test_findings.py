@@ -158,12 +158,16 @@ def test_confounds_and_loops_are_warned_of():
 
 
 @pytest.mark.parametrize(("cost", "fastest"), [(0.5, "decoder.PromptLookup()"), (1.5, "decoder.Plain()")])
-def test_advise_names_the_fastest_clear_win(cost, fastest):
+def test_advise_names_the_fastest_clear_win(cost, fastest, capsys):
     plan = plans.advise(Request(sampling={"top_p": 0.9}), 0.0, True)
     findings = simulate(empty_run(plan), Machine(0), 20, lambda *_: 0.5, hit=cost, miss=cost)
     line = advice.fastest_lines(findings)["chat"]
     assert fastest in line
     assert len(eval(line, {"decoder": decoder, "model": decoder.BigramModel([[0]]), "prompt": [0]}).tokens) == 65
+    terminal.show(advice.served_advice(findings))
+    printed = capsys.readouterr().out
+    assert f"{'Pays' if cost < 1 else 'Loses'}: prompt lookup gives" in printed
+    assert max(map(len, printed.splitlines())) <= 80
 
 
 def test_projections_by_hand():

@@ -114,7 +114,14 @@ def _choices_table(run: Run) -> Table:
         against = f"plain, {curve.against.sampler}"
         rows.append([name, against, curve.prompt_set, len(rung.blocks), rung.speedup, rung.verdict])
     names = columns("Strategy", "Against", "Prompt set", words.PAIRS, words.SPEEDUP, "Verdict")
-    return Table("advice", "What pays at this setting", names, rows)
+    return Table("advice", "What pays at this setting", names, rows, shown=False)
+
+
+def _choice(curve: Curve) -> Point:
+    rung, change = curve.rungs[0], words.sampler(curve.arm.sampler) if curve.swaps_sampler else curve.arm.way.label
+    against = f"against plain decoding with {words.sampler(curve.against.sampler)}"
+    text = f"{change} gives {words.times(rung.speedup)} on {curve.prompt_set}, {against}."
+    return Point(f"{rung.verdict.capitalize()}:", text)
 
 
 def fastest_arm(curves: list[Curve]) -> str:
@@ -153,9 +160,8 @@ def served_advice(run: Run) -> list[Element]:
     if not curves:
         return ["Every answer ended at its first token, so there was nothing to time."]
     text = f"Here {words.sampler(curves[0].against.sampler)} takes {microseconds:,.0f} µs, {share:.1%} of a token."
-    if gains := [f"{words.times(c.rungs[0].speedup)} on {c.prompt_set}" for c in curves if c.swaps_sampler]:
-        text += f" Replacing it with fused gives {words.listed(gains)}."
-    elements: list[Element] = [_choices_table(run), Point("The sampler.", text), host.advice(run)]
+    elements: list[Element] = [*map(_choice, curves), _choices_table(run)]
+    elements += [Point("The sampler.", text), host.advice(run)]
     for name, line in fastest_lines(run).items():
         elements += [
             Point(f"Fastest on {name},", "counting only clear wins:"),

@@ -16,8 +16,8 @@ def what_next(run: Run) -> list[Element]:
     if not replies(run):
         return []
     text = (
-        "These speed-ups don't carry over, since their drafting rules and costs differ. Project yours from a request "
-        "log, then measure it:"
+        "These figures don't carry over, since their samplers, drafting rules and costs differ. Project yours from a "
+        "request log, then measure it:"
     )
     commands = (
         "decoder-bench replay requests.jsonl --tokenizer MODEL --engine vllm",
