@@ -19,7 +19,9 @@ def holds_for(run: Run) -> Point:
     load = "one request at a time" + (" unless a batch size is named" if is_batched else "")
     files = [name for name, own in run.sets.items() if own.origin == "file"]
     prompts = words.listed(files) if files else "built-in prompts"
-    return Point("This holds for", f"{models} on {engine} ({setup}), with {prompts}, {load}. Ranges are 95% intervals.")
+    each = " Each figure is for the model that it names." if len(run.conditions.models) > 1 else ""
+    text = f"{models} on {engine} ({setup}), with {prompts}, {load}.{each} Ranges are 95% intervals."
+    return Point("This holds for", text)
 
 
 def partial_run(run: Run) -> list[Point]:

@@ -94,6 +94,12 @@ def find_crossover(
 
 
 def difference(first: Crossover, second: Crossover) -> Estimate:
-    """`first` minus `second`. Infinite where one is off the ladder, and unknown where both are off the same end."""
+    """`first` minus `second`. Infinite where one is off the ladder, and unknown where both are off the same end.
+
+    It has no bound that rests on one which a crossover lacks.
+    """
     with np.errstate(invalid="ignore"):
-        return Estimate.of(first.samples - second.samples)
+        found = Estimate.of(first.samples - second.samples)
+    has_low = first.temperature.low > -np.inf and second.temperature.high < np.inf
+    has_high = first.temperature.high < np.inf and second.temperature.low > -np.inf
+    return Estimate(found.value, found.low if has_low else -np.inf, found.high if has_high else np.inf)

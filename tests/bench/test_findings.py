@@ -30,6 +30,7 @@ from bench.report.replies import replies
 from bench.report.side_by_side import side_by_side
 from bench.runs.plan import PRESETS, Request
 from bench.runs.read import read_run
+from bench.runs.run import Run
 
 HOLDS, FAILS, OPEN = "holds", "doesn't hold here", "unresolved"
 
@@ -219,6 +220,15 @@ def test_one_temperature_is_named_and_not_called_throughout():
     assert ("On prose it pays at T = 0.7" in text, "throughout" in text) == (True, False)
 
 
+@pytest.mark.parametrize(
+    ("cost", "end", "said"), [(0.7, 1.0, "temperature above 0.5"), (1.3, 0.1, "temperature below 0.5")]
+)
+def test_nothing_is_claimed_of_an_end_with_one_pair(cost, end, said):
+    run = guessing({"prose": 1}, sets=("prose",), rungs=(0.1, 0.5, 1.0), hit=cost, miss=cost)
+    run = Run(run.header, [block for block in run.blocks if block.temperature != end or block.pair == 0])
+    assert f"On prose it stops paying at a {said}" in text_of(run)
+
+
 def test_a_small_category_gets_bounds_that_can_occur():
     table = tables.categories(texts(compared(pairs=3, spread=0.1)))
     for row in table.rows:
@@ -270,7 +280,7 @@ def test_each_model_gets_its_own_verdict_and_a_disagreement_comes_first():
     assert all(data[key] == data["by_model"]["small"][key] for key in ("verdicts", "answers", "gaps"))
     assert re.match(r"The models disagree\..*pass your own with --model", data["summary"][0])
     assert re.match(
-        r"Yes, but the models disagree: on large .* 20 points \(\d+ to 2\d\) above .* on small it is fair",
+        r"Yes, but the models disagree: on large .* 20 points \(\d+ to 2\d\) above .* On small, \w+ is fair",
         data["replies"][0]["answer"],
     )
     assert "disagree" not in " ".join(as_data(on_two_models({"small": 0.2, "large": 0.2}))["summary"])

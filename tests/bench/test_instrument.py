@@ -27,7 +27,8 @@ from bench.runs.foreign_load import LoadGuard
 from bench.runs.plan import Request
 from bench.runs.records import Block
 from bench.stats import bootstrap
-from bench.stats.crossover import find_crossover
+from bench.stats.bootstrap import Estimate
+from bench.stats.crossover import Crossover, difference, find_crossover
 from decoder import _harness
 
 STUDY = spec.optimistic("headline", "m", "reference", ["wait"], seconds=1, sets=("prose",), temperatures=LADDER)
@@ -267,3 +268,13 @@ def test_a_cooler_rungs_loss_can_show_a_conclusion_but_not_rule_it_out(hottest, 
     run = simulate(empty_run([study]), Machine(0, 0.1), 40, falling, hit=0.88, miss=miss)
     prose = curve_of(run, study, "prose", "wait", "reserved")
     assert (rules.pays_low_loses_high(prose), rules.payoff_is_lopsided(prose)[0]) == ("holds", lopsided)
+
+
+def test_a_difference_needs_the_bounds_that_it_rests_on():
+    def at(value, low, high):
+        return Crossover("bounded", Estimate(value, low, high), value + np.linspace(0, 0.01, 200))
+
+    assert difference(at(0.5, 0.4, np.inf), at(0.1, 0.05, 0.2)).low > 0
+    assert difference(at(0.5, -np.inf, 0.6), at(0.1, 0.05, 0.2)).low == -np.inf
+    assert difference(at(0.5, 0.4, 0.6), at(0.1, 0.05, np.inf)).low == -np.inf
+    assert difference(at(0.1, 0.05, np.inf), at(0.5, 0.4, 0.6)).high == np.inf

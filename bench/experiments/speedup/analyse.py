@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
 
@@ -134,7 +134,7 @@ class Curve:
     def _falls_to(self, level: float) -> Crossover:
         rungs, falls = self.ladder, self.arm.way.guesses
         cool = list(takewhile(lambda rung: rung.against(level) != "loses", rungs))
-        return find_crossover(
+        found = find_crossover(
             [rung.temperature for rung in rungs],
             [rung.samples / level for rung in rungs],
             [len(rung.blocks) for rung in rungs],
@@ -142,6 +142,9 @@ class Curve:
             falls,
             pays_together=falls and bool(cool) and self._as_one(cool).against(level) == "pays",
         )
+        # Neither can be said of a curve whose end was timed, but has no interval.
+        ends = {"never pays": rungs[0] is self.rungs[0], "pays throughout": rungs[-1] is self.rungs[-1]}
+        return found if ends.get(found.outcome, True) else replace(found, outcome="bounded")
 
     @cached_property
     def crossover(self) -> Crossover:

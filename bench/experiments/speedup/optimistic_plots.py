@@ -69,7 +69,10 @@ def draw_sweep(run: Run, by: str, groups: Mapping[str, Sequence[projected.Projec
         labels = {"length": "Tokens in the answer", "vocabulary": "Vocabulary, thousands of tokens"}
         axes.set(xscale="log", xlabel=labels[by], title=_title(model))
         axes.set_xticks(ticks, [f"{tick if by == 'length' else tick / 1000:.0f}" for tick in ticks], fontsize=8)
+        axes.tick_params("x", labelrotation=90 if by == "vocabulary" else 0)  # 128 and 152 would collide
         axes.xaxis.set_minor_locator(NullLocator())
+        if all(one.crossover.high <= 0 for one in found):
+            axes.text(0.5, 0.5, "Never pays", transform=axes.transAxes, ha="center", color=style.GUIDE)
     figure.axes[0].set(ylabel="Projected crossover, T", ylim=(0, None))
     style.legend_below(figure)
 

@@ -22,7 +22,7 @@ def contest(curve: Curve) -> str:
 
 
 def _temperature(curve: Curve, found: Crossover) -> str:
-    text = words.crossing(found.temperature, [rung.temperature for rung in curve.ladder])
+    text = words.crossing(found.temperature, [curve.ladder[0].temperature, curve.ladder[-1].temperature])
     return f"T = {text}" if found.outcome == "crosses" else text
 
 
@@ -48,7 +48,7 @@ def outcome_sentence(curve: Curve) -> str:
     """Follows "On prose it "."""
     if len(curve.rungs) == 1 and curve.rungs[0].verdict != "unresolved":
         return crossover(curve)
-    span = f"T = {curve.temperatures[0]:g} to {curve.temperatures[-1]:g}"
+    span = f"T = {curve.ladder[0].temperature:g} to {curve.ladder[-1].temperature:g}"
     return {
         "crosses": f"stops paying at {crossover(curve)}",
         "bounded": f"stops paying at a temperature {crossover(curve).replace('about', 'of about')}",

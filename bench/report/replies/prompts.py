@@ -15,10 +15,10 @@ from bench.stats.bootstrap import Estimate
 _QUESTION = "Do my benchmark prompts mislead me?"
 _BIASED = "overstates", "understates"
 _ELSEWHERE = {
-    "overstates": "it overstates the gain",
-    "understates": "it understates the gain",
-    "mixed": "it errs both ways",
-    "fair": "it is fair",
+    "overstates": "{} overstates speculation's gain",
+    "understates": "{} understates speculation's gain",
+    "mixed": "{} errs both ways",
+    "fair": "{} is fair",
     "unresolved": "no bias is clear",
 }
 
@@ -57,9 +57,10 @@ def _answer(found: list[Comparison]) -> Point:
         return Point(
             "Too close to call:", f"on {models}, {stand_in} shows no clear bias against {real}, but may have one."
         )
-    others = [f"on {words.short(own.model)} {_ELSEWHERE[own.judgement]}" for own in found if own is not quoted[0]]
+    rest = sorted((own for own in found if own is not quoted[0]), key=lambda own: own.judgement != quoted[0].judgement)
+    others = [f"On {words.short(own.model)}, {_ELSEWHERE[own.judgement].format(stand_in)}" for own in rest]
     lead = "Yes:" if len({own.judgement for own in found}) == 1 else "Yes, but the models disagree:"
-    return Point(lead, "; ".join([_bias(*quoted), *others]) + ".")
+    return Point(lead, ". ".join([_bias(*quoted), *others]) + ".")
 
 
 def _draw(run: Run, found: list[Comparison], figure: Figure) -> None:

@@ -66,5 +66,7 @@ def reply(run: Run) -> Reply | None:
         f"of the time per token goes to {words.sampler(main.sampler)}, on {words.short(main.model)} with "
         f"{main.filter if main.filter != GIVEN_SETTINGS else settings}."
     )
+    alike = [c for c in own if (c.filter, c.sampler) == (main.filter, main.sampler) and c.model != main.model]
+    text += f" On {words.short(alike[-1].model)} it is {alike[-1].share[0]:.1%}." if alike else ""
     plot = Plot("answer-sampler", _QUESTION, partial(_draw, own), style.SMALL_INCHES)
     return Reply(_QUESTION, Point(_percent(main), text), _action(main, next(iter(twins), None)), plot)

@@ -1,5 +1,6 @@
 """Does speculative decoding pay at my temperature? The case that is quoted is fixed beforehand, and is not the best."""
 
+import textwrap
 from collections.abc import Sequence
 from functools import partial
 
@@ -57,13 +58,16 @@ def _draw(run: Run, quoted: Curve, curves: Sequence[Curve], figure: Figure) -> N
     axes = figure.subplots()
     for curve in curves:
         colour, speedups = style.set_colour(curve.prompt_set, [*run.sets]), [rung.speedup for rung in curve.rungs]
+        label = style.label(curve.prompt_set) + (" (loops)" if any(often_loops(r.blocks) for r in curve.rungs) else "")
         if curve is quoted:
-            style.band(axes, curve.temperatures, speedups, colour, linewidth=2.5, label=style.label(curve.prompt_set))
+            style.band(axes, curve.temperatures, speedups, colour, linewidth=2.5, label=label)
         else:  # their intervals are in the details
             values = [speedup.value for speedup in speedups]
-            axes.plot(curve.temperatures, values, ".-", color=colour, linewidth=1, label=style.label(curve.prompt_set))
+            axes.plot(curve.temperatures, values, ".-", color=colour, linewidth=1, label=label)
     axes.axhline(1, color="black", linewidth=0.8)
-    axes.set(ylabel="Speed-up, ×", title=f"{curves[0].arm.way.label.capitalize()}, by prompt set")
+    title = f"{quoted.arm.way.label.capitalize()} on {words.short(quoted.study.model)}, by prompt set"
+    axes.set_title(textwrap.fill(style.label(title), 44), fontsize=9)
+    axes.set(ylabel="Speed-up, × (band: 95% interval)")
     style.temperature_axis(axes, [rung for curve in curves for rung in curve.temperatures])
     style.legend_below(figure, 3)
 
@@ -78,7 +82,7 @@ def _action(curve: Curve) -> str:
         return f"Leave {name} off{' for now: more --minutes may show a gain' if is_open else ''}."
     hotter = [rung for rung in curve.rungs if rung.temperature > curve.gate]
     rest = f" At {hotter[-1].temperature:g} it gives {hotter[-1].speedup.value:.2f}×." if hotter else ""
-    return f"On this engine, switch {name} on up to temperature {curve.gate:g}.{rest}"
+    return f"If you decode with this library, switch {name} on up to temperature {curve.gate:g}.{rest}"
 
 
 def _by_temperature(run: Run, curves: Sequence[Curve]) -> Reply | None:
