@@ -103,7 +103,8 @@ def _cost_model(run: Run) -> list[Element]:
     if not (table := _costs_table(run)).rows:
         return []
     return [
-        "A projection joins the timed costs of a hit and a miss to hit rates that need no clock. As a test, each "
+        "A projection joins the timed costs of a hit and a miss to hit rates that need no clock. Those are "
+        "interpolated between a few temperatures, and the interval doesn't cover that error. As a test, each "
         "timed rung is predicted from costs that leave out its own times. A gap includes that rung's own noise, and "
         "the mean weighs rungs by their pairs. A rung is inside when its interval holds the prediction.",
         table,

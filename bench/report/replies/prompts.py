@@ -58,7 +58,11 @@ def _answer(found: list[Comparison]) -> Point:
             "Too close to call:", f"on {models}, {stand_in} shows no clear bias against {real}, but may have one."
         )
     rest = sorted((own for own in found if own is not quoted[0]), key=lambda own: own.judgement != quoted[0].judgement)
-    others = [f"On {words.short(own.model)}, {_ELSEWHERE[own.judgement].format(stand_in)}" for own in rest]
+    others = [
+        f"On {words.short(own.model)}, {_ELSEWHERE[own.judgement].format(stand_in)}"
+        + (" too" if own.judgement == quoted[0].judgement else "")
+        for own in rest
+    ]
     lead = "Yes:" if len({own.judgement for own in found}) == 1 else "Yes, but the models disagree:"
     return Point(lead, ". ".join([_bias(*quoted), *others]) + ".")
 

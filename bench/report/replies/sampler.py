@@ -50,7 +50,8 @@ def _action(main: SamplerCost, fused: SamplerCost | None) -> str:
     if fused and Estimate.of(main.share - fused.share).low > 0:
         return (
             "If your engine samples on the CPU, fix the sampler first: "
-            f"{words.sampler('fused')} draws from the same distribution in {fused.share[0]:.1%} of the time per token."
+            f"{words.sampler('fused')} draws from the same distribution in {fused.share[0]:.1%} of the time per token, "
+            f"in place of {main.share[0]:.1%}."
         )
     return "That share is the most that a faster sampler could save. Give it more --minutes to narrow the range."
 

@@ -1,6 +1,5 @@
 """Does speculative decoding pay at my temperature? The case that is quoted is fixed beforehand, and is not the best."""
 
-import textwrap
 from collections.abc import Sequence
 from functools import partial
 
@@ -47,8 +46,8 @@ def _sentence(curve: Curve, rung: Rung) -> Point:
     load = f" in batches of {curve.study.batch}" if curve.study.batch > 1 else ""
     loops = ", where many answers loop" if often_loops(rung.blocks) else ""
     text = (
-        f"{name} gives {words.times(rung.speedup)} the tokens a second, on {wording.model(curve)} with "
-        f"{curve.prompt_set} prompts{load}{loops}."
+        f"{name} gives {words.times(rung.speedup)} the tokens a second in this library (not in vLLM or llama-server), "
+        f"on {wording.model(curve)} with {curve.prompt_set} prompts{load}{loops}."
     )
     text += " That is for a sampler on the host CPU, not the GPU." if curve.arm.way.guesses else ""
     return Point(f"{_LEADS[rung.verdict]} at temperature {rung.temperature:g}:", text)
@@ -58,18 +57,19 @@ def _draw(run: Run, quoted: Curve, curves: Sequence[Curve], figure: Figure) -> N
     axes = figure.subplots()
     for curve in curves:
         colour, speedups = style.set_colour(curve.prompt_set, [*run.sets]), [rung.speedup for rung in curve.rungs]
-        label = style.label(curve.prompt_set) + (" (loops)" if any(often_loops(r.blocks) for r in curve.rungs) else "")
+        loops = any(often_loops(rung.blocks) for rung in curve.rungs)
+        label = style.label(curve.prompt_set) + ("\n(some answers loop)" if loops else "")
         if curve is quoted:
             style.band(axes, curve.temperatures, speedups, colour, linewidth=2.5, label=label)
         else:  # their intervals are in the details
             values = [speedup.value for speedup in speedups]
             axes.plot(curve.temperatures, values, ".-", color=colour, linewidth=1, label=label)
     axes.axhline(1, color="black", linewidth=0.8)
-    title = f"{quoted.arm.way.label.capitalize()} on {words.short(quoted.study.model)}, by prompt set"
-    axes.set_title(textwrap.fill(style.label(title), 44), fontsize=9)
-    axes.set(ylabel="Speed-up, × (band: 95% interval)")
+    title = f"{quoted.arm.way.label.capitalize()} by prompt set, with a 95% band\n"
+    axes.set_title(title + style.label(words.short(quoted.study.model)), fontsize=9)
+    axes.set(ylabel="Speed-up, ×")
     style.temperature_axis(axes, [rung for curve in curves for rung in curve.temperatures])
-    style.legend_below(figure, 3)
+    style.legend_below(figure, 2)
 
 
 def _action(curve: Curve) -> str:
