@@ -55,10 +55,10 @@ def _sentence(curve: Curve, rung: Rung) -> Point:
 
 def _draw(run: Run, quoted: Curve, curves: Sequence[Curve], figure: Figure) -> None:
     axes = figure.subplots()
+    looping = {curve.prompt_set for curve in curves if any(often_loops(rung.blocks) for rung in curve.rungs)}
     for curve in curves:
         colour, speedups = style.set_colour(curve.prompt_set, [*run.sets]), [rung.speedup for rung in curve.rungs]
-        loops = any(often_loops(rung.blocks) for rung in curve.rungs)
-        label = style.label(curve.prompt_set) + ("\n(some answers loop)" if loops else "")
+        label = style.label(curve.prompt_set) + ("*" if curve.prompt_set in looping else "")
         if curve is quoted:
             style.band(axes, curve.temperatures, speedups, colour, linewidth=2.5, label=label)
         else:  # their intervals are in the details
@@ -69,7 +69,9 @@ def _draw(run: Run, quoted: Curve, curves: Sequence[Curve], figure: Figure) -> N
     axes.set_title(title + style.label(words.short(quoted.study.model)), fontsize=9)
     axes.set(ylabel="Speed-up, ×")
     style.temperature_axis(axes, [rung for curve in curves for rung in curve.temperatures])
-    style.legend_below(figure, 2)
+    if looping:
+        axes.set_xlabel("Temperature\n* Some answers loop, which inflates the gain", fontsize=8)
+    style.legend_below(figure, 3)
 
 
 def _action(curve: Curve) -> str:
