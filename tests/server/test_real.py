@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import replace
 
 import psutil
@@ -102,6 +103,9 @@ def test_make_server_stops_what_it_started_on_ctrl_c(real, tmp_path):
     with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, cwd=launch.WORK.parents[1]) as tour:
         assert any(line.startswith("$ decoder-bench server") for line in tour.stderr)
         (server,) = psutil.Process(tour.pid).children()
-        tour.send_signal(signal.SIGINT)
-        tour.communicate()
+        for _ in range(3):  # Python drops an interrupt that lands in a finaliser, so press it again
+            tour.send_signal(signal.SIGINT)
+            with suppress(subprocess.TimeoutExpired):
+                tour.communicate(timeout=20)
+                break
     assert (tour.returncode, server.is_running()) == (130, False)
