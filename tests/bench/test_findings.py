@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from matplotlib.figure import Figure
 from msgspec.structs import replace
-from simulation import LADDER, Machine, add, add_texts, empty_run, simulate, timing
+from simulation import LADDER, Machine, add, add_texts, empty_run, simulate, timed_block, timing
 
 import decoder
 from bench.experiments.predictability import tables, verdicts
@@ -311,6 +311,17 @@ def test_a_draft_that_never_loses_says_where_its_gain_fades():
     (curve,) = all_curves(run)
     assert curve.crossover.temperature.value == math.inf
     assert curve.fades.temperature.low < 0.79 < curve.fades.temperature.high < 1  # where a token costs 1 / 1.03
+
+
+@pytest.mark.parametrize(("control_seconds", "lead"), [(1.0, "Yes at"), (2.0, "Too close to call at")])
+def test_a_gain_that_only_the_control_puts_in_doubt_says_so(control_seconds, lead):
+    (study,) = plans.crossover(Request(sets=("edit",), temperatures=(0.7,)), "lookup")[-1:]
+    run, seconds = empty_run([study]), {"best": 1.0, "lookup": 0.9, spec.CONTROL: control_seconds}
+    for pair in range(4):
+        add(run, study, timed_block({arm: timing(own, 32) for arm, own in seconds.items()}, "edit", pair=pair))
+    text = text_of(run)
+    assert f"{lead} temperature 0.7:** n-gram speculation (prompt lookup) gives 1.11× (1.11 to 1.11)" in text
+    assert ("differed from itself by" in text) == (control_seconds != 1)
 
 
 def test_the_batch_size_at_which_a_gain_ends():
