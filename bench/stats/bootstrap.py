@@ -43,6 +43,9 @@ class Estimate:
     def is_bounded(self) -> bool:
         return math.isfinite(self.low) and math.isfinite(self.high)
 
+    def includes(self, value: float) -> bool:
+        return self.low <= value <= self.high
+
     def within(self, least: float, most: float) -> "Estimate":
         """With bounds that can occur."""
         return Estimate(self.value, max(self.low, least), min(self.high, most)) if self.is_bounded else self

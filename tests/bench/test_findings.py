@@ -315,7 +315,7 @@ def test_a_draft_that_never_loses_says_where_its_gain_fades():
 
 @pytest.mark.parametrize(("control_seconds", "lead"), [(1.0, "Yes at"), (2.0, "Too close to call at")])
 def test_a_gain_that_only_the_control_puts_in_doubt_says_so(control_seconds, lead):
-    (study,) = plans.crossover(Request(sets=("edit",), temperatures=(0.7,)), "lookup")[-1:]
+    (study,) = plans.crossover(Request(sets=("edit",), temperatures=(0.7,)), "lookup")
     run, seconds = empty_run([study]), {"best": 1.0, "lookup": 0.9, spec.CONTROL: control_seconds}
     for pair in range(4):
         add(run, study, timed_block({arm: timing(own, 32) for arm, own in seconds.items()}, "edit", pair=pair))

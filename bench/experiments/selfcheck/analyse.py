@@ -22,7 +22,7 @@ class Check:
 def _delay(curve: Curve) -> Check:
     truth, found = 1 / (1 + curve.arm.delay), curve.rungs[0].speedup
     status: Status = "passed" if found.high < 1 else "too noisy to say"
-    status = status if found.low <= truth <= found.high else "failed"
+    status = status if found.includes(truth) else "failed"
     return Check(
         "An injected delay is recovered", status, f"{truth:.3f}×, and clear of 1", {"delayed against best": found}
     )
@@ -45,7 +45,7 @@ def _slices(slices: Curve, wholes: Curve) -> Check:
     status: Status = (
         "passed" if ratio.low > 1 - _CLOSE_ENOUGH and ratio.high < 1 + _CLOSE_ENOUGH else "too noisy to say"
     )
-    status = status if ratio.low <= 1 <= ratio.high else "failed"
+    status = status if ratio.includes(1) else "failed"
     measured = {"slices": first.speedup, "wholes": second.speedup, "their ratio": ratio}
     return Check("Slices agree with whole generations", status, "a ratio of 1", measured)
 

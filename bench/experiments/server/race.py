@@ -44,7 +44,7 @@ class Cell:
     @property
     def verdict(self) -> Verdict:
         is_outside_noise, speedup = abs(self.speedup.value - 1) > self.floor, self.speedup
-        if is_outside_noise and not speedup.low <= 1 <= speedup.high:
+        if is_outside_noise and not speedup.includes(1):
             return "pays" if speedup.value > 1 else "loses"
         return "unresolved"
 

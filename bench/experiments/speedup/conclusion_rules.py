@@ -26,7 +26,7 @@ def _ruling(parts: Iterable[Part]) -> Ruling:
 
 
 def _above(estimate: Estimate, level: float) -> Part:
-    return None if estimate.low <= level <= estimate.high else estimate.low > level
+    return None if estimate.includes(level) else estimate.low > level
 
 
 def _is(rung: Rung | None, verdict: str) -> Part:

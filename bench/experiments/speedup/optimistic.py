@@ -92,7 +92,7 @@ def _costs_table(run: Run) -> Table:
         if checked and (costs := costs_of(run, curves[0].study)):
             gaps = [100 * abs(expected.value - rung.speedup.value) for rung, expected in checked]
             mean = np.average(gaps, weights=[len(rung.blocks) for rung, _ in checked])
-            inside = sum(rung.speedup.low <= expected.value <= rung.speedup.high for rung, expected in checked)
+            inside = sum(rung.speedup.includes(expected.value) for rung, expected in checked)
             figures = map(Estimate.of, (costs.hit, costs.miss, costs.break_even_hit_rate))
             row = [wording.model(curves[0]), costs.sampler_share, *figures, float(mean), max(gaps)]
             rows.append([*row, f"{inside} of {len(checked)}"])

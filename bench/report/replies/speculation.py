@@ -49,7 +49,7 @@ def _sentence(curve: Curve, rung: Rung) -> Point:
         f"{name} gives {words.times(rung.speedup)} the tokens a second in this library (not in vLLM or llama-server), "
         f"on {wording.model(curve)} with {curve.prompt_set} prompts{load}{loops}."
     )
-    if rung.verdict == "unresolved" and not rung.speedup.low <= 1 <= rung.speedup.high:
+    if rung.verdict == "unresolved" and not rung.speedup.includes(1):
         text += f" But plain decoding, timed twice, differed from itself by about ±{rung.floor:.1%}."
     text += " That is for a sampler on the host CPU, not the GPU." if curve.arm.way.guesses else ""
     return Point(f"{_LEADS[rung.verdict]} at temperature {rung.temperature:g}:", text)
