@@ -11,7 +11,7 @@ from bench.experiments.server import spec
 from bench.experiments.server.analyse import cost_curves, filter_costs
 from bench.experiments.server.measure import Site, tasks
 from bench.experiments.server.paired import matches
-from bench.experiments.server.race import cells, lines
+from bench.experiments.server.race import cells, lines, wins_could_be_chance
 from bench.experiments.server.spec import Reply, Server, Step, Turn, Turns, WidthBlock
 from bench.experiments.server.stream import Answer
 from bench.experiments.server.workload import workload_of
@@ -24,6 +24,7 @@ from bench.runs.conditions import conditions_here
 from bench.runs.plan import Request
 from bench.runs.records import Header
 from bench.runs.run import Run
+from bench.stats.bootstrap import Estimate
 
 WORKLOADS = {name: workload_of(read_source(name, name, ReadOptions(), None), None) for name in ("filler", "chat")}
 CONDITIONS = conditions_here({}, {name: own.facts for name, own in WORKLOADS.items()})
@@ -95,6 +96,33 @@ def test_identical_servers_are_unresolved_in_nine_cells_of_ten():
     runs = [simulate(steady, steady, seed=seed, noise=0.1, pairs=3 + seed % 4, loads=(1, 2)) for seed in range(20)]
     verdicts = [cell.verdict for run in runs for cell in cells(run)]
     assert (len(verdicts), verdicts.count("unresolved") >= 108) == (120, True)
+
+
+def ten_cells(pace, seed=0):
+    run = simulate(steady, pace, seed=seed, noise=0.1, pairs=5, loads=(1, 2), temperatures=(0, 0.3, 0.7, 1, 1.3))
+    return run, [cell for cell in cells(run) if cell.verdict == "pays"]
+
+
+def test_a_chance_win_of_an_identical_server_is_not_advised():
+    lucky = [run for run, wins in (ten_cells(steady, seed) for seed in range(60)) if wins]
+    summaries = [as_data(run)["summary"] for run in lucky]
+    doubted = [own for own in summaries if "Keep the baseline for now, as its gain could be chance" in own[-1]]
+    assert len(doubted) >= max(2, len(lucky) - 2)  # at most 2 runs of the 60 advise it
+    assert all("Among 10 conditions, such a gain could be chance." in own[0] for own in doubted)
+
+
+def test_one_clear_win_among_many_cells_is_advised():
+    run, wins = ten_cells(lambda question, load: 0.003 if (load, question.settings["temperature"]) == (1, 0) else 0.01)
+    assert len(wins) == 1
+    assert "only where it pays: at T = 0 and concurrency 1." in as_data(run)["summary"][-1]
+
+
+def test_many_narrow_wins_are_no_chance():
+    narrow = SimpleNamespace(verdict="pays", speedup=Estimate(1.1, 1.01, 1.2), matches=range(5))
+    unresolved = SimpleNamespace(verdict="unresolved")
+    found = [wins_could_be_chance([narrow] * wins + [unresolved] * (20 - wins)) for wins in range(5)]
+    assert found == [False, True, True, False, False]
+    assert not wins_could_be_chance([narrow])
 
 
 def test_a_gain_inside_the_controls_noise_is_unresolved():

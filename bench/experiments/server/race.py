@@ -6,6 +6,8 @@ from functools import cached_property
 from itertools import product
 from typing import Literal
 
+from scipy import special
+
 from bench.experiments.server.paired import Figures, Match, figures, matches, noise_floor, speedup_samples
 from bench.experiments.server.spec import CONTROL, Race, RaceBlock, Server
 from bench.runs.run import Run, grouped, once
@@ -89,6 +91,14 @@ def cells(run: Run) -> list[Cell]:
     return [cell for study in run.measured(Race) for cell in _cells(run, study)]
 
 
+def wins_could_be_chance(own: Sequence[Cell]) -> bool:
+    """Given enough cells, a server beats its twin in one. So wins must be many, or one of them very clear."""
+    wins, by_chance = [cell for cell in own if cell.verdict == "pays"], (1 - LEVEL) / 2
+    if not wins or any(cell.speedup.among(len(own), len(cell.matches)).low > 1 for cell in wins):
+        return False
+    return bool(special.bdtrc(len(wins) - 1, len(own), by_chance) >= by_chance)
+
+
 @dataclass(frozen=True)
 class Line:
     """Cells that differ only along one axis, and where the gain ends on it."""
@@ -149,9 +159,9 @@ class Comparison:
 
 
 def _gap(ours: Cell, real: Cell, looks: int) -> Gap:
-    samples = ours.samples / real.samples
+    ratio = Estimate.of(ours.samples / real.samples)
     # Any one of many looks could call a set biased, so each must be that much surer.
-    ratio, sure = Estimate.of(samples), Estimate.of(samples, 1 - (1 - LEVEL) / looks)
+    sure = ratio.among(looks, min(len(ours.matches), len(real.matches)))
     if ratio.value > SET_TOLERANCE and sure.low > 1:
         return Gap(ours, real, ratio, "overstates")
     if ratio.value < 1 / SET_TOLERANCE and sure.high < 1:

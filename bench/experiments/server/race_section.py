@@ -1,10 +1,20 @@
 """Several servers: where each candidate pays, and whether one prompt set stands in for another."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from bench.experiments.server import plots, tables
-from bench.experiments.server.race import SET_TOLERANCE, Axis, Cell, Comparison, Line, cells, comparisons, lines
+from bench.experiments.server.race import (
+    SET_TOLERANCE,
+    Axis,
+    Cell,
+    Comparison,
+    Line,
+    cells,
+    comparisons,
+    lines,
+    wins_could_be_chance,
+)
 from bench.experiments.server.spec import Race
 from bench.render import words
 from bench.render.document import Code, Column, Element, Findings, Heading, Point, Table, columns, show_estimate
@@ -39,7 +49,19 @@ def _ending(line: Line) -> str:
     return f"it pays up to {_at(line.axis, last)}, and is unresolved above"
 
 
-def _verdict(own: Sequence[Cell]) -> Point:
+def _judged_together(run: Run, cell: Cell) -> list[Cell]:
+    """Its candidate's cells on sets of its kind: a win on synthetic prompts vouches for none on real ones."""
+    alike = grouped(cells(run), lambda own: (own.server.name, run.is_realistic(own.prompt_set)))
+    return alike[cell.server.name, run.is_realistic(cell.prompt_set)]
+
+
+def _endings(own: Sequence[Cell]) -> Iterator[str]:
+    for axis, other in zip(_AXES, reversed(_AXES), strict=True):
+        if line := next((one for one in lines(own, axis) if len(one.cells) > 1 and one.places("pays")), None):
+            yield f"At {_at(other, getattr(line.cells[0], other))}, {_ending(line)}."
+
+
+def _verdict(run: Run, own: Sequence[Cell]) -> Point:
     """For one candidate on one set."""
     best = max(own, key=lambda cell: (cell.verdict == "pays", cell.speedup.value))
     worst = min(own, key=lambda cell: (cell.verdict != "loses", cell.speedup.value))
@@ -54,9 +76,10 @@ def _verdict(own: Sequence[Cell]) -> Point:
         )
         remedy = "more prompts" if best.server.remembers else "more --minutes"
         sentences.append(f"Unresolved: {span} is within the noise. Give it {remedy} to narrow that.")
-    for axis, other in zip(_AXES, reversed(_AXES), strict=True):
-        if line := next((one for one in lines(own, axis) if len(one.cells) > 1 and one.places("pays")), None):
-            sentences.append(f"At {_at(other, getattr(line.cells[0], other))}, {_ending(line)}.")
+    if "pays" in found and wins_could_be_chance(together := _judged_together(run, best)):
+        sentences.append(f"Among {len(together)} conditions, such a gain could be chance.")
+    else:
+        sentences += _endings(own)
     if any(cell.is_flattered for cell in own):
         sentences.append("Repeated prompts flatter it.")
     return Point(f"{best.server.name} on {best.prompt_set}.", " ".join(sentences))
@@ -82,11 +105,13 @@ def _advice(run: Run, every: Sequence[Cell]) -> list[Element]:
     points: list[Element] = []
     for name, own in grouped(real, lambda cell: cell.server.name).items():
         verdicts = {cell.verdict for cell in own}
+        paying = "; ".join(dict.fromkeys(_where(cell) for cell in own if cell.verdict == "pays"))
         if verdicts == {"pays"}:
             text = "It was faster at every temperature and load that was measured: serve with its flags."
-        elif "pays" in verdicts:
-            paying = [_where(cell) for cell in own if cell.verdict == "pays"]
-            text = f"Serve with its flags only where it pays: at {'; '.join(dict.fromkeys(paying))}."
+        elif wins_could_be_chance(own):
+            text = f"Keep the baseline for now, as its gain could be chance. To check, measure it again at {paying}."
+        elif paying:
+            text = f"Serve with its flags only where it pays: at {paying}."
         elif "loses" in verdicts:
             text = "Keep the baseline: this was nowhere clearly faster, and in places slower."
         else:
@@ -122,7 +147,8 @@ def findings(run: Run, study: Race) -> Findings:
     every, compared = cells(run), comparisons(run, study)
     by_server = list(grouped(every, lambda cell: cell.server.name).values())
     by_set = list(grouped(every, lambda cell: (cell.server.name, cell.prompt_set)).values())
-    verdict: list[Element] = [*map(_verdict, by_set), *(_set_verdict(run, comparison) for comparison in compared)]
+    verdict: list[Element] = [_verdict(run, own) for own in by_set]
+    verdict += [_set_verdict(run, comparison) for comparison in compared]
     verdict += [tables.verdicts(number, own) for number, own in enumerate(by_set, 1)]
     timings = [tables.timings(0, f"The baseline, {study.baseline.name}", by_server[0], of_baseline=True)]
     timings += [tables.timings(number, own[0].server.name, own) for number, own in enumerate(by_server, 1)]
