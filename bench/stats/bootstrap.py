@@ -50,7 +50,7 @@ class Estimate:
         """A ratio's bounds, stretched to hold for `looks` ratios at once. Resamples can't reach that far out."""
         if not self.is_bounded:
             return self
-        stretch = student_factor(pairs, 1 - (1 - LEVEL) / looks) / student_factor(pairs)
+        stretch = student_factor(pairs, looks) / student_factor(pairs)
         return Estimate(self.value, *(self.value * (end / self.value) ** stretch for end in (self.low, self.high)))
 
     def within(self, least: float, most: float) -> "Estimate":
@@ -59,9 +59,9 @@ class Estimate:
 
 
 @cache
-def student_factor(count: int, level: float = LEVEL) -> float:
-    """The two-sided point of Student's t for a mean of `count` values."""
-    return float(special.stdtrit(count - 1, (1 + level) / 2)) if count > 1 else math.inf
+def student_factor(count: int, looks: int = 1) -> float:
+    """The two-sided 95% point of Student's t for a mean of `count` values, for `looks` means at once (Bonferroni)."""
+    return float(special.stdtrit(count - 1, 1 - (1 - LEVEL) / (2 * looks))) if count > 1 else math.inf
 
 
 def widening(count: int) -> float:

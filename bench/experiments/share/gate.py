@@ -7,12 +7,11 @@ from statistics import geometric_mean
 from typing import Literal
 
 import numpy as np
-from scipy import special
 
 from bench.experiments.share.analyse import cells_of
 from bench.experiments.share.spec import InPlace, ShareBlock
 from bench.runs.run import Run, once
-from bench.stats.bootstrap import LEVEL, Estimate
+from bench.stats.bootstrap import Estimate, student_factor
 
 Outcome = Literal["slower", "within", "unresolved"]
 
@@ -62,8 +61,7 @@ def paired_ratio(times: Sequence[float], against: Sequence[float], cells: int) -
     logs = np.log(times) - np.log(against)
     if len(logs) < 2:
         return Estimate(math.exp(logs.mean()), -math.inf, math.inf)
-    factor = special.stdtrit(len(logs) - 1, 1 - (1 - LEVEL) / (2 * cells))
-    margin = factor * logs.std(ddof=1) / math.sqrt(len(logs))
+    margin = student_factor(len(logs), cells) * logs.std(ddof=1) / math.sqrt(len(logs))
     with np.errstate(over="ignore"):
         return Estimate(*np.exp(logs.mean() + np.array([0, -margin, margin])).tolist())
 
