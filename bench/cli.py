@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import textwrap
+import time
 import warnings
 from collections.abc import Mapping, Sequence
 from importlib import import_module
@@ -73,7 +74,7 @@ def _say(message: object) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     args = _parser().parse_args(words)
-    args.words = words
+    args.words, args.started = words, time.monotonic()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: _say(f"warning: {message}")

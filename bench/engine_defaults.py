@@ -11,7 +11,9 @@ SETTINGS: dict[str, Any] = {
     "presence_penalty": 0.0,
     "frequency_penalty": 0.0,
     "temperature_last": False,
+    "min_p_first": False,
 }
+ORDERS = {"temperature_last": "filter first, as llama.cpp does", "min_p_first": "min-p before top-p, as vLLM does"}
 # docs/samplers.md gives the sources.
 ENGINE_DEFAULTS: dict[str, dict[str, Any]] = {
     "llama.cpp": {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "temperature_last": True},

@@ -5,12 +5,14 @@ import importlib
 import operator
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
+
+from bench.imported_files import imported_files
 
 if TYPE_CHECKING:
     from decoder import Sampling
@@ -23,6 +25,8 @@ HELP = f"{', '.join(BUILT_IN)}, or your own as FILE.py:NAME or MODULE:NAME"
 class _Loaded(NamedTuple):
     factory: "Benchmarked"
     sha256: str
+    file: Path | None
+    folder: Path  # where its neighbours are
 
 
 class _Neighbours:
@@ -90,7 +94,10 @@ def _load(name: str, here: Path) -> _Loaded:
     if not callable(make):
         raise SamplerError(f"sampler {name!r} must be a function of the settings, not a {type(make).__name__}")
     source = getattr(module, "__file__", None)
-    return _Loaded(Benchmarked(name, make), hashlib.sha256(Path(source).read_bytes() if source else b"").hexdigest())
+    digest = hashlib.sha256(Path(source).read_bytes() if source else b"").hexdigest()
+    return _Loaded(
+        Benchmarked(name, make), digest, source and Path(source), path.parent if place.endswith(".py") else here
+    )
 
 
 def resolve(name: str) -> "str | Benchmarked":
@@ -98,9 +105,15 @@ def resolve(name: str) -> "str | Benchmarked":
     return name if name in BUILT_IN else _load(name, Path.cwd()).factory
 
 
-def hashes(names: Iterable[str | None]) -> dict[str, str]:
-    """The SHA-256 of the file of each that is a user's."""
-    return {name: _load(name, Path.cwd()).sha256 for name in names if name and name not in BUILT_IN}
+def sha256(name: str) -> str | None:
+    """Of its file, if it is a user's."""
+    return None if name in BUILT_IN else _load(name, Path.cwd()).sha256
+
+
+def imports_digest(name: str) -> str:
+    loaded = _load(name, Path.cwd())
+    files = sorted(imported_files(loaded.file, loaded.folder)) if loaded.file else []
+    return hashlib.sha256(b"".join(hashlib.sha256(file.read_bytes()).digest() for file in files)).hexdigest()[:16]
 
 
 def as_python(name: str) -> str:

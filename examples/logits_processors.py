@@ -8,8 +8,8 @@ import transformers
 
 
 def make(sampling):
-    if sampling.presence_penalty or sampling.frequency_penalty or sampling.temperature_last:
-        raise ValueError("no presence_penalty, frequency_penalty or temperature_last")
+    if sampling.presence_penalty or sampling.frequency_penalty or sampling.temperature_last or sampling.min_p_first:
+        raise ValueError("no presence_penalty, frequency_penalty, temperature_last or min_p_first")
     processors = []
     if sampling.repetition_penalty != 1:
         processors.append(transformers.RepetitionPenaltyLogitsProcessor(sampling.repetition_penalty))

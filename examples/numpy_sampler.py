@@ -23,13 +23,14 @@ def survivors(scores, sampling):
     if 0 < sampling.top_k < len(ids):
         ids = np.argpartition(-scores, sampling.top_k)[: sampling.top_k]
     temperature = 1.0 if sampling.temperature_last else sampling.temperature
+    floor = scores.max() + temperature * np.log(sampling.min_p) if sampling.min_p else -np.inf
+    if sampling.min_p_first:
+        ids = ids[scores[ids] >= floor]
     if sampling.top_p < 1:
         ids = ids[np.argsort(-scores[ids])]
         running = np.exp((scores[ids] - scores[ids[0]]) / temperature).cumsum()
         ids = ids[: running.searchsorted(sampling.top_p * running[-1]) + 1]
-    if sampling.min_p:
-        ids = ids[scores[ids] >= scores.max() + temperature * np.log(sampling.min_p)]
-    return ids
+    return ids[scores[ids] >= floor] if sampling.min_p else ids
 
 
 def make(sampling):

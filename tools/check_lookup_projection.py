@@ -20,10 +20,9 @@ from bench.experiments.replay.rules.lookup import Lookup
 from bench.experiments.replay.rules.request import Request
 from bench.prompts.catalogue import SHIPPED_AS_CHAT, shipped_file
 from bench.prompts.files import stream_prompts
-from bench.render.document import show_estimate
 from bench.runs.plan import SMALL
 from bench.runs.records import Block
-from bench.stats.bootstrap import Estimate, Resampler
+from bench.stats.bootstrap import Estimate, Resampler, show_estimate
 from decoder import _harness
 
 SLICE_TOKENS, MOST_POINTS = 8, 5

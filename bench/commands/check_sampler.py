@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--temperature-last", action="store_true", help="expect llama.cpp's order: filters, then temperature"
     )
+    parser.add_argument("--min-p-first", action="store_true", help="expect vLLM's order: min-p, then top-p")
     parser.add_argument("--seed", type=number(int, 0), default=0, metavar="N", help="for other draws (default: 0)")
     parser.add_argument(
         "--max-vocabulary", type=number(int, 4), metavar="N", help="leave out longer rows, for a slow sampler"
@@ -40,7 +41,7 @@ def main(args: argparse.Namespace) -> int:
     from bench.sampler_check.checks import all_checks
     from bench.sampler_check.verdict import examine, prepared, risk_a_row
 
-    checks, console = prepared(all_checks(), args.seed, args.temperature_last), Console(stderr=True)
+    checks, console = prepared(all_checks(), args.seed, args.temperature_last, args.min_p_first), Console(stderr=True)
     shown = track(checks, "Checking", console=console, transient=True, disable=not console.is_terminal)
     with redirect_stdout(sys.stderr):  # what a sampler prints is no part of the verdict
         verdict = examine(samplers.resolve(args.sampler), shown, risk_a_row(checks), args.max_vocabulary)
@@ -48,9 +49,7 @@ def main(args: argparse.Namespace) -> int:
         reason = next(iter(verdict.not_checked.values()))
         raise ValueError(f"sampler {args.sampler!r} declines every setting, so nothing was checked: {reason}")
     if args.json:
-        print_json(
-            report.as_data(args.sampler, verdict) | {"sha256": samplers.hashes([args.sampler]).get(args.sampler)}
-        )
+        print_json(report.as_data(args.sampler, verdict) | {"sha256": samplers.sha256(args.sampler)})
     else:
         print("\n".join(report.lines(args.sampler, verdict)))
         if not verdict.failures:

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import decoder
+from bench.commands.locations import locations_of
 from bench.commands.options import given_settings, switched_on
-from bench.engine_defaults import SETTINGS
+from bench.engine_defaults import ORDERS, SETTINGS
 from bench.printable import printable
 from bench.runs.plan import QUANTISED
 from decoder import _harness
 
-_FROM_CHECKPOINT = ("temperature", *(name for name in SETTINGS if name != "temperature_last"))
+_FROM_CHECKPOINT = ("temperature", *(name for name in SETTINGS if name not in ORDERS))
 _WITHOUT_EFFECT = """
     bos_token_id eos_token_id pad_token_id decoder_start_token_id transformers_version do_sample use_cache
     cache_implementation max_length max_new_tokens output_attentions output_hidden_states output_scores
@@ -27,6 +28,7 @@ def note(message: str) -> None:
 
 def load_model(args: argparse.Namespace, name: str) -> decoder.Model:
     note(f"Loading {name}")
+    name = locations_of(args).get(name, name)
     weights = QUANTISED[1:] if name.endswith(QUANTISED) else args.weights
     settings = args.backend, args.threads, args.device, args.dtype, args.context_length
     return decoder.load(name.removesuffix(QUANTISED), *settings, weights=weights)

@@ -2,12 +2,14 @@
 
 import argparse
 import shlex
+import time
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 import decoder
 from bench.commands.loading import load_model, note
+from bench.commands.locations import locations_of, model_digest, name_of, repeatable
 from bench.commands.options import request_of
 from bench.commands.prompts import read_options
 from bench.experiments import measurer
@@ -26,24 +28,17 @@ from bench.runs.records import Block, Study
 from bench.runs.run import Run
 from bench.runs.schedule import run_studies
 from bench.runs.store import check_name, open_store
-from bench.samplers import hashes, resolve
+from bench.samplers import BUILT_IN, imports_digest, resolve, sha256
 from decoder import _harness
-
-_WITH_A_VALUE, _ALONE = ("--name", "--out"), ("--overwrite", "--json")
 
 
 def run_name(args: argparse.Namespace) -> str:
     return check_name(args.name or datetime.now().strftime("%Y-%m-%d-%H%M%S"))
 
 
-def repeatable(words: Sequence[str]) -> list[str]:
-    """The command without the flags that only say where its results go."""
-    after = ["", *words]
-    return [
-        word
-        for word, before in zip(words, after, strict=False)
-        if word.partition("=")[0] not in (*_WITH_A_VALUE, *_ALONE) and before not in _WITH_A_VALUE
-    ]
+def seconds_left(args: argparse.Namespace) -> float | None:
+    """Of --minutes. A slow start takes no more than half."""
+    return args.minutes and max(60 * args.minutes - (time.monotonic() - args.started), 30 * args.minutes)
 
 
 def read_sources(args: argparse.Namespace, names: Sequence[str]) -> dict[str, Source]:
@@ -68,6 +63,7 @@ def report(args: argparse.Namespace, run: Run, shown: Callable[[Run], list[Eleme
         as_json.print_json(primer.as_data(run))
     else:
         terminal.show(shown(run))
+    run = Run(run.header, run.blocks) if run.locations else run  # a report names no folder
     results, pages = (args.out / kind / run.name for kind in ("results", "reports"))
     try:
         write_report(primer.primer(run), pages)
@@ -85,29 +81,45 @@ def measure(
     loaded: Mapping[str, decoder.Model] | None = None,
     sources: Mapping[str, Source] | None = None,
     ready: Sequence[Block] = (),
+    is_open: Callable[[Run], bool] = lambda _: False,
 ) -> Run:
-    name = run_name(args)
+    name, locations = run_name(args), locations_of(args)
     studies = [*searches_for(planned), *request_of(args).fit(planned)]
     _refuse_early(args, studies)
     sources = sources or read_sources(args, [name for study in studies for name in study.sets])
     folder, models = args.out / "results" / name, dict(loaded or {})
     with open_store(folder, args.overwrite) as store:
         wanted = [*(model for study in studies for model in study.models), *(study.draft_model for study in studies)]
-        lab = Lab(store, {own: models.get(own) or load_model(args, own) for own in dict.fromkeys(wanted) if own})
+        lab = Lab(
+            store, {own: models.get(own) or load_model(args, own) for own in dict.fromkeys(wanted) if own}, locations
+        )
         lab.prepare(studies := lab.possible(studies), sources)
         conditions = lab.conditions()
-        conditions.samplers = hashes([args.sampler, getattr(args, "against", None)])
-        store.begin(repeatable(args.words), studies, conditions)
+        conditions.files = {own: model_digest(locations[own]) for own in lab.models if own in locations}
+        for typed in (args.sampler, getattr(args, "against", None)):
+            if typed and typed not in BUILT_IN:
+                conditions.samplers[own := name_of(args, typed)] = str(sha256(typed))
+                conditions.files[own] = imports_digest(typed)
+        store.begin(repeatable(args), studies, conditions)
         if store.run.blocks:
             note(f"Resuming after {len(store.run.blocks)} stored blocks")
         store.add_missing(ready)
         guard = LoadGuard(max(model.threads for model in lab.models.values()))
         try:
             with progress_bars() as bars, _harness.torch_threads(1):  # set once, so that no sampler call pays for it
-                run_studies(store, lambda study, pair: measurer(study).tasks(lab, study, pair), guard, bars)
+                run_studies(
+                    store,
+                    lambda study, pair: measurer(study).tasks(lab, study, pair),
+                    guard,
+                    bars,
+                    seconds_left(args),
+                    is_open,
+                )
         except (KeyboardInterrupt, OSError, ValueError) as stop:
             resume = f"Repeat the command with --name {shlex.quote(name)} to resume."
             stop.add_note(f"What was measured is kept in {folder}. {resume}")
             raise
-    report(args, run := read_run(folder))
+    run = read_run(folder)
+    run.locations = locations if args.command == "advise" else {}  # its line of Python must run
+    report(args, run)
     return run

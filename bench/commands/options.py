@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from bench import samplers
+from bench.commands.locations import locations_of, name_of
 from bench.commands.prompts import add_reading_arguments
-from bench.engine_defaults import ENGINE_DEFAULTS, SETTINGS
+from bench.engine_defaults import ENGINE_DEFAULTS, ORDERS, SETTINGS
 from bench.prompts.catalogue import set_names
 from bench.runs.plan import PRESETS, SMALL, Request
 
@@ -80,7 +81,7 @@ def add_sampling_arguments(parser: argparse.ArgumentParser, one_temperature: boo
     for name, off in SETTINGS.items():
         flag = "--" + name.replace("_", "-")
         if off is False:
-            group.add_argument(flag, action="store_const", const=True, help="filter first, as llama.cpp does")
+            group.add_argument(flag, action="store_const", const=True, help=ORDERS[name])
         else:
             group.add_argument(flag, type=type(off), metavar="X", help=f"{off:g} turns it off")
     group.add_argument("--max-new-tokens", type=number(int, 2), metavar="N")
@@ -124,24 +125,35 @@ def add_measuring_arguments(
 def models_of(args: argparse.Namespace) -> tuple[str, ...]:
     if len(args.model) > 1 and not args.several_models:
         raise ValueError(f"{args.command} takes one --model, not {len(args.model)}")
-    return tuple(dict.fromkeys(args.model))
+    return tuple(dict.fromkeys(name_of(args, model) for model in args.model))
 
 
 def given_settings(args: argparse.Namespace) -> dict[str, Any]:
     flags = {name: getattr(args, name) for name in SETTINGS if getattr(args, name) is not None}
-    return (SETTINGS | ENGINE_DEFAULTS[args.defaults] if args.defaults else {}) | flags
+    order = {"min_p_first": True} if args.defaults == "vllm" else {}
+    return (SETTINGS | ENGINE_DEFAULTS[args.defaults] | order if args.defaults else {}) | flags
 
 
 def switched_on(settings: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if name in SETTINGS and value != SETTINGS[name]}
+    found = {name: value for name, value in settings.items() if name in SETTINGS and value != SETTINGS[name]}
+    if not {"min_p", "top_p"} <= found.keys():  # then their order makes no difference
+        found.pop("min_p_first", None)
+    return found
+
+
+def refuse_several(args: argparse.Namespace) -> None:
+    """For a command that measures one prompt set at one temperature."""
+    for flag, values in (("--prompts", args.prompts), ("--temperatures", request_of(args).temperatures)):
+        if len(values) > 1:
+            raise ValueError(f"{args.command} takes one of {flag}, not {len(values)}: run it once for each")
 
 
 def request_of(args: argparse.Namespace) -> Request:
     return Request(
         preset=args.preset,
         models=models_of(args),
-        draft_model=args.draft_model,
-        sampler=args.sampler,
+        draft_model=args.draft_model and name_of(args, args.draft_model),
+        sampler=args.sampler and name_of(args, args.sampler),
         defaults=args.defaults,
         sampling=switched_on(given_settings(args)),
         temperatures=tuple(sorted({rung for group in getattr(args, "temperatures", None) or () for rung in group})),
@@ -150,4 +162,5 @@ def request_of(args: argparse.Namespace) -> Request:
         batches=getattr(args, "batch", ()),
         minutes=args.minutes,
         pairs=args.pairs,
+        locations=locations_of(args),
     )

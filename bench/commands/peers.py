@@ -11,6 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
+    options.refuse_several(args)
     request = options.request_of(args)
     if any(model.lower().endswith(".gguf") for model in (*request.models, request.draft_model or "")):
         raise ValueError(

@@ -24,7 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     costs.add_argument("--step-ms", type=positive, required=True, metavar="F", help="one forward step")
     costs.add_argument("--sampler-ms", type=positive, required=True, metavar="S", help="one sampler call")
     costs.add_argument(
-        "--miss-ms", type=cost, metavar="C", help="what a miss costs beyond a plain token (default: F − S)"
+        "--miss-ms",
+        type=cost,
+        metavar="C",
+        help="what a miss costs beyond a plain token (default: as measured on ours)",
     )
     costs.add_argument("--overhead-ms", type=cost, default=0.0, metavar="MS", help="what every guess adds, hit or miss")
     costs.add_argument(
@@ -70,7 +73,7 @@ def main(args: argparse.Namespace) -> None:
     if measures:
         from bench.commands.measuring import measure
 
-        replays, blocks = _replay_logs(args, request.model)
+        replays, blocks = _replay_logs(args, request.locations.get(request.model, request.model))
         measure(args, [for_sets("predict", request, costs=costs), *replays], ready=blocks)
         return
     from bench.experiments.predictability import projection

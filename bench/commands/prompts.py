@@ -7,7 +7,7 @@ import argparse
 import json
 import sys
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -145,7 +145,8 @@ def _preview(prompt: Prompt) -> str:
 def _as_json(prompt: Prompt) -> dict[str, object]:
     entry = vars(prompt) | {"messages": prompt.messages and prompt.conversation()}
     if prompt.answer:
-        entry["answer"] = {"text": ""} | {name: value for name, value in asdict(prompt.answer).items() if value}
+        answer = asdict(replace(prompt.answer, counted_tokens=None))
+        entry["answer"] = {"text": ""} | {name: value for name, value in answer.items() if value}
     return {"text": ""} | {name: value for name, value in entry.items() if value}
 
 

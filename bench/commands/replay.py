@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bench.commands import options
+from bench.commands.locations import repeatable
 from bench.commands.prompts import add_reading_arguments, read_options
 from bench.prompts.catalogue import SHIPPED_AS_CHAT, SYNTHETIC, set_names, shipped_file
 from bench.runs.records import Block, ModelFacts
@@ -121,7 +122,7 @@ def _supply_answers(args: argparse.Namespace, logs: Sequence["Log"]) -> dict[str
         return {}
     if not args.model:
         raise ValueError(f"log {unanswered[0].name!r} holds no answers: log them too, or let --model MODEL write them")
-    model = load_model(args, name := args.model[0])
+    model = load_model(args, name := options.models_of(args)[0])
     write = answerer(model, served_settings(args, model), given, args.max_new_tokens)
     for log in unanswered:
         log.answer_with(write, short(name))
@@ -138,7 +139,7 @@ def main(args: argparse.Namespace) -> None:
 
     if args.draft_model or args.sampler:
         raise ValueError("replay covers n-gram drafters, so it takes no --draft-model or --sampler: `predict` does")
-    rules, model = _rules(args), next(iter(options.models_of(args)), None)
+    rules, model = _rules(args), args.model[0] if options.models_of(args) else None
     costs, folder = _costs(args, rules), args.out / "results" / measuring.run_name(args)
     logs = open_logs(args, set_names(args.logs), args.tokenizer or model, args.requests)
     with open_store(folder, args.overwrite) as store:
@@ -147,7 +148,7 @@ def main(args: argparse.Namespace) -> None:
             note(f"Replaying {log.name} under {counted(len(rules), 'setting')}")
             blocks += measure.replayed(log, rules, costs)
         conditions = conditions_here(models, {log.name: log.facts for log in logs})
-        store.begin(measuring.repeatable(args.words), [measure.plan_replay(rules, costs, logs)], conditions)
+        store.begin(repeatable(args), [measure.plan_replay(rules, costs, logs)], conditions)
         store.add_missing(blocks)
         store.finish()
     measuring.report(args, store.run, section.for_terminal)

@@ -1,4 +1,4 @@
-"""Check the instrument on this machine's clock. Exits 1 unless every check passes."""
+"""Check the instrument on this machine's clock. Exits 1 if a check fails, and 3 if it is too noisy to say."""
 
 import argparse
 
@@ -15,5 +15,7 @@ def main(args: argparse.Namespace) -> int:
     from bench.experiments.selfcheck.analyse import self_checks
     from bench.experiments.speedup.analyse import all_curves
 
+    options.refuse_several(args)
     run = measure(args, spec.checks(options.request_of(args)))
-    return int(any(check.status != "passed" for check in self_checks(all_curves(run))))
+    statuses = [check.status for check in self_checks(all_curves(run))]
+    return 1 if "failed" in statuses else 0 if statuses == ["passed"] * 3 else 3

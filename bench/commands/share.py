@@ -8,10 +8,14 @@ decoder-bench share --sampler new.py:make --against old.py:make --max-slowdown 0
 
 import argparse
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bench.commands import options
+from bench.commands.locations import name_of
 from bench.experiments.share import spec
+
+if TYPE_CHECKING:
+    from bench.runs.run import Run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--max-slowdown",
         type=options.number(float, 0),
         metavar="SHARE",
-        help="exit 1 if --sampler is shown to be slower by more than this; 0.05 is 5%%",
+        help="exit 1 if --sampler is shown to be slower by more than this, and 3 if it can't tell; 0.05 is 5%%",
     )
 
 
@@ -34,16 +38,20 @@ def main(args: argparse.Namespace) -> int:
         raise ValueError("--against needs --sampler, the sampler to compare")
     if args.max_slowdown is not None and args.pairs == 1:
         raise ValueError("--max-slowdown needs --pairs 2 or more: one pair gives no interval, so it could never fail")
+    options.refuse_several(args)
     request = options.request_of(args)
     studies: Sequence[Any] = spec.plan(request)
     if args.against:
-        studies = [spec.contest(request, args.against, args.max_slowdown)]
+        studies = [spec.contest(request, name_of(args, args.against), args.max_slowdown)]
     elif max(request.batches, default=1) > 1:
         studies = [spec.by_batch(request)]
     from bench.commands.measuring import measure
     from bench.experiments.share.declined import declined_arms
     from bench.experiments.share.gate import gate_of
 
-    declined_arms(studies[0])  # refused before a model is loaded
-    gate = gate_of(measure(args, studies))
-    return int(gate is not None and gate.fails)
+    def exit_status(run: "Run") -> int:
+        gate = gate_of(run)
+        return gate.exit_status if gate else 0 if args.max_slowdown is None else 3
+
+    declined_arms(studies[0], request.locations)  # refused before a model is loaded
+    return exit_status(measure(args, studies, is_open=lambda run: exit_status(run) == 3))

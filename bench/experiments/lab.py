@@ -53,9 +53,13 @@ def timings(
 class Lab:
     store: Store
     models: dict[str, decoder.Model]
+    locations: Mapping[str, str] = field(default_factory=dict)  # of local models and samplers, by their names
     sets: dict[tuple[str, str], PromptSet] = field(default_factory=dict)  # by model and name
     kept: dict[tuple[str, str], Any] = field(default_factory=dict)  # what an experiment loads once, by kind and model
     _prefills: dict[decoder.Model, tuple[object, list[_harness.Prefill]]] = field(default_factory=dict)
+
+    def located(self, name: str) -> str:
+        return self.locations.get(name, name)
 
     def possible(self, studies: Sequence[Study[Any]]) -> list[Study[Any]]:
         """Without the arms that a model can't run."""
@@ -83,7 +87,9 @@ class Lab:
             for temperature in study.temperatures:
                 for arm in (*getattr(study, "arms", ()), *drafting):
                     self.generation(study, arm, [0], sampling := sampling_of(study, temperature))
-                    samplers.require_repeatable(arm.sampler, sampling, self.models[study.model].vocab_size or 2)
+                    samplers.require_repeatable(
+                        self.located(arm.sampler), sampling, self.models[study.model].vocab_size or 2
+                    )
 
     def conditions(self) -> Conditions:
         sets: dict[str, SetFacts] = {}
@@ -131,5 +137,5 @@ class Lab:
             model or self.models[study.model],
             arm.way.build(draft_model=self.models.get(study.draft_model or "")),
         )
-        sampler = samplers.resolve(arm.sampler)
+        sampler = samplers.resolve(self.located(arm.sampler))
         return _harness.Generation(model, prompt, sampling, study.max_new_tokens, None, sampler, strategy)

@@ -8,7 +8,7 @@ from bench.runs.records import Amount, Block, Count, Record, Seconds, Share, Siz
 from bench.runs.run import grouped
 
 _LOOPING_SHARE = 0.25  # of a cell's answers
-_LOOPS_ABOVE = 0.5  # an answer loops when more than this share of it is repetition
+LOOPS_ABOVE = 0.5  # an answer loops when more than this share of it is repetition
 
 
 class Timing(Record, kw_only=True, omit_defaults=True):
@@ -69,4 +69,4 @@ def by_category(blocks: Sequence[A]) -> dict[str, list[A]]:
 
 
 def often_loops(blocks: Sequence[Answer]) -> bool:
-    return sum(block.text.repetition > _LOOPS_ABOVE for block in blocks) >= _LOOPING_SHARE * len(blocks)
+    return sum(block.text.repetition > LOOPS_ABOVE for block in blocks) >= _LOOPING_SHARE * len(blocks)

@@ -47,6 +47,8 @@ class Answer:
     tool_calls: tuple[ToolCall, ...] = ()
     token_ids: Sequence[int] = ()  # with any end token
     finish_reason: str | None = None  # in OpenAI's words: "stop", "length", "tool_calls"
+    counted_tokens: int | None = field(default=None, compare=False)  # by the server, in the log's `usage`
+    retokenised: bool = False  # the ids were made from the text, which the model may have split otherwise
 
     def as_message(self) -> Message:
         return Message("assistant", self.text, self.tool_calls, reasoning=self.reasoning)

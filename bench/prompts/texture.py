@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 _WORDS_COUNTED = 100  # the ratio falls with length in any text, so long prompts are judged by their start
 _RUN = 4
+# About a token each, with or without spaces: a Chinese or Japanese character, a few letters, or any other sign.
+_PIECE = re.compile(r"[\u2e80-\U0010ffff]|[^\W\d_]{1,5}|\S|\s(?=\s{8})")
 
 
 def distinct_word_ratio(text: str) -> float:
@@ -33,6 +35,11 @@ def repetition(answer: Sequence[int]) -> float:
     """The share of the answer's four-token runs that came earlier in it."""
     runs = _runs(answer)
     return 1 - len(set(runs)) / len(runs) if runs else 0.0
+
+
+def text_repetition(text: str) -> float:
+    """`repetition`, where there is no tokenizer."""
+    return repetition([*map(hash, _PIECE.findall(text))])
 
 
 def copied(prompt: Sequence[int], answer: Sequence[int]) -> float:

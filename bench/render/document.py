@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from bench.stats.bootstrap import Estimate
+from bench.stats.bootstrap import Estimate, show_estimate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -98,12 +98,3 @@ class Findings:
 
 def columns(*names: str | Column) -> list[Column]:
     return [name if isinstance(name, Column) else Column(name) for name in names]
-
-
-def show_estimate(estimate: Estimate, pattern: str) -> str:
-    if estimate.value != estimate.value:
-        return "–"
-    if not estimate.is_bounded:
-        return f"{pattern.format(estimate.value)} (no interval)"
-    bare = pattern.removesuffix("×")
-    return f"{pattern.format(estimate.value)} ({bare.format(estimate.low)} to {bare.format(estimate.high)})"

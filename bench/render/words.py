@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from bench.render.document import Column, show_estimate
-from bench.stats.bootstrap import Estimate
+from bench.render.document import Column
+from bench.stats.bootstrap import Estimate, show_estimate
 
 TIMES, PERCENT, RATE = "{:.2f}×", "{:.1%}", "{:.2f}"
 SPEEDUP, TEMPERATURE, PAIRS = Column("Speed-up", TIMES), Column("T", "{:g}"), Column("Pairs")

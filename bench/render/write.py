@@ -4,6 +4,7 @@ import base64
 import html
 import math
 import re
+import zlib
 from collections.abc import Sequence
 from itertools import groupby, pairwise
 from pathlib import Path
@@ -19,6 +20,7 @@ from bench.stats.bootstrap import Estimate
 
 _render = MarkdownIt("commonmark", {"html": False}).enable("table").render
 _UNFOLDED_ROWS = 10
+_WRITTEN = ".written"
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -136,6 +138,23 @@ def _html(elements: Sequence[Element]) -> str:
     return "\n".join(parts)
 
 
+def _receipt(name: str, content: bytes) -> str:
+    return f"{zlib.crc32(content):08x} {name}"
+
+
+def _replace_files(folder: Path, files: dict[str, bytes]) -> None:
+    """An earlier report's file is removed only if it is listed as ours, and is still as we wrote it."""
+    listing = folder / _WRITTEN
+    ours = set(listing.read_text(encoding="utf-8", errors="replace").splitlines()) if listing.exists() else set()
+    for path in (*folder.glob("tables/*.csv"), *folder.glob("figures/*.png")):
+        if path.is_file() and _receipt(path.relative_to(folder).as_posix(), path.read_bytes()) in ours:
+            path.unlink()
+    receipts = "".join(f"{_receipt(name, content)}\n" for name, content in files.items() if "/" in name)
+    for name, content in (files | {_WRITTEN: receipts.encode()}).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+
+
 def write_report(elements: Sequence[Element], folder: Path) -> None:
     elements, files = _with_files(elements)
 
@@ -153,8 +172,4 @@ def write_report(elements: Sequence[Element], folder: Path) -> None:
         "README.md": markdown(elements).encode(),
         "index.html": _PAGE.format(title=html.escape(title), body=body).encode(),
     }
-    for stale in (*folder.glob("tables/*.csv"), *folder.glob("figures/*.png")):
-        stale.unlink()
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
+    _replace_files(folder, files)

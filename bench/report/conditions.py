@@ -64,6 +64,10 @@ def _thinking(run: Run) -> list[Point]:
 def cautions(run: Run) -> list[Point]:
     """Each with its cause, and what to do about it."""
     points = [*_load(run), *_loops(run), *_thinking(run)]
+    if run.header.out_of_time:
+        stages = dict.fromkeys(study.stage for study in run.studies if study.name in run.header.out_of_time)
+        text = f"Some figures are missing, or rest on too few pairs: {words.listed([*stages])}. Give it more --minutes."
+        points.insert(0, Point("The time ran out.", text))
     for name, model in run.conditions.models.items():
         if model.no_rollback:
             text = f"It can't take a wrong guess back, since {model.no_rollback}. The rest was measured."

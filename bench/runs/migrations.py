@@ -1,4 +1,4 @@
-"""Bring what format 1 stored up to today's records. It left some things to titles, so they are read here."""
+"""Bring what older formats stored up to today's records."""
 
 import json
 from typing import Any
@@ -8,6 +8,7 @@ import msgspec
 from bench.experiments import study_types
 from bench.runs.records import Record
 
+_Object = dict[str, Any]
 _SHARED = "kind name stage models seconds least_pairs most_pairs draft_model sets temperatures sampling max_new_tokens"
 _KEPT = {
     "timed": "slice_tokens arms comparisons control_every focuses calibrates",
@@ -30,6 +31,12 @@ class _Study(Record):
     samplers: list[str]
     filters: list[str]
     vocabularies: list[int]
+
+
+class _Costs(msgspec.Struct):
+    step: float
+    sampler: float
+    miss: float | None
 
 
 class _Header(msgspec.Struct):
@@ -60,9 +67,8 @@ def _study(stored: dict[str, Any], command: str) -> dict[str, Any]:
     return study
 
 
-def header(stored: dict[str, Any], version: int) -> dict[str, Any]:
-    if version > 1:
-        return stored
+def _from_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """It left some things to titles, so they are read here."""
     old = msgspec.convert(stored, _Header)
     software = {"decoder-bench": None, "llama-cpp-python": None} | old.conditions.get("software", {})
     studies = [_study(study, "".join(old.command[:1])) for study in old.studies]
@@ -70,6 +76,30 @@ def header(stored: dict[str, Any], version: int) -> dict[str, Any]:
     conditions = {"software": software, "models": {name: {"no_rollback": None} | own for name, own in models.items()}}
     conditions["samplers"] = {}
     return {"blocks": None} | stored | {"conditions": old.conditions | conditions, "studies": studies}
+
+
+def _study_from_2(study: dict[str, Any]) -> dict[str, Any]:
+    added: dict[str, Any] = {"stretches": 1} if study.get("kind") == "share" else {}
+    if "servers" in study:
+        added["servers"] = [{"configuration": None} | own for own in msgspec.convert(study["servers"], list[_Object])]
+    if "prices" in study:
+        prices = msgspec.convert(study["prices"], dict[str, _Object]).items()
+        added["prices"] = {name: {"build": None, "is_low": False, "is_unsure": False} | own for name, own in prices}
+    if study.get("costs") and (costs := msgspec.convert(study["costs"], _Costs)).miss is None:
+        added["costs"] = study["costs"] | {"miss": max(0.0, costs.step - costs.sampler)}  # its default at the time
+    return study | added
+
+
+def _from_2(stored: dict[str, Any]) -> dict[str, Any]:
+    old = msgspec.convert(stored, _Header)
+    conditions = {"files": {}} | old.conditions
+    return {"out_of_time": []} | stored | {"conditions": conditions, "studies": [*map(_study_from_2, old.studies)]}
+
+
+def header(stored: dict[str, Any], version: int) -> dict[str, Any]:
+    for step in (_from_1, _from_2)[version - 1 :]:
+        stored = step(stored)
+    return stored
 
 
 def _family(name: str) -> str:

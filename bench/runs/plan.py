@@ -1,7 +1,7 @@
 """From the user's choices and a table of presets to the cells of a study."""
 
 import csv
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,6 +33,7 @@ class Request:
     batches: tuple[int, ...] = ()
     minutes: float | None = None
     pairs: int | None = None
+    locations: Mapping[str, str] = field(default_factory=dict)  # what was typed for each local model and sampler
 
     @property
     def model(self) -> str:

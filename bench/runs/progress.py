@@ -16,6 +16,10 @@ def _minutes(seconds: float) -> str:
     return "{}:{:02}".format(*divmod(round(seconds), 60))
 
 
+def _left(seconds: float | None) -> str:
+    return "timing the first pairs" if seconds is None else f"about {_minutes(seconds)} left"
+
+
 class Bars:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
@@ -23,16 +27,16 @@ class Bars:
         self._stage = progress.add_task("", total=1, left="")
         self._last_line = "", 0.0
 
-    def show(self, stage: str, stage_spent: float, stage_left: float, spent: float, left: float) -> None:
+    def show(self, stage: str, stage_spent: float, stage_left: float | None, spent: float, left: float | None) -> None:
         stage = printable(stage)
         bars = (self._whole, "whole run", spent, left), (self._stage, stage, stage_spent, stage_left)
         for bar, name, done, to_go in bars:
-            text = f"about {_minutes(to_go)} left"
-            self._progress.update(bar, description=name, completed=done, total=done + to_go + 1e-9, left=text)
+            shown = 0.0 if to_go is None else done / (done + to_go + 1e-9)
+            self._progress.update(bar, description=name, completed=shown, left=_left(to_go))
         self._progress.refresh()
         is_due = stage != self._last_line[0] or time.monotonic() - self._last_line[1] > _LINE_SECONDS
         if self._progress.disable and is_due:
-            self.say(f"{_minutes(spent)} done, about {_minutes(left)} left: {stage}")
+            self.say(f"{_minutes(spent)} done, {_left(left)}: {stage}")
             self._last_line = stage, time.monotonic()
 
     def say(self, message: str) -> None:

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 HEADER_FILE, BLOCKS_FILE, PYPERF_FILE = "run.json", "blocks.jsonl", "pyperf.json"
 
 Count = Annotated[int, Meta(ge=0)]
@@ -16,7 +16,14 @@ Seconds = Annotated[float, Meta(gt=0)]
 Share = Annotated[float, Meta(ge=0, le=1.001)]  # a sum of rounded probabilities may pass 1
 NOT_EMPTY = Meta(min_length=1)
 Setting = Literal[
-    "top_k", "top_p", "min_p", "repetition_penalty", "presence_penalty", "frequency_penalty", "temperature_last"
+    "top_k",
+    "top_p",
+    "min_p",
+    "repetition_penalty",
+    "presence_penalty",
+    "frequency_penalty",
+    "temperature_last",
+    "min_p_first",
 ]
 
 
@@ -78,6 +85,10 @@ class Study(Record, Generic[B], kw_only=True, tag_field="kind"):
     def builds_on(self) -> str | None:
         """The name of another study that this one only serves."""
         return None
+
+    def most_stretches(self) -> int:
+        """A study whose question is still open at the end of its time may go on for as long again."""
+        return 1
 
     def without_rollback(self) -> Self | None:
         """What is left of it for a model that can't take a token back, as a recurrent one can't."""
@@ -147,6 +158,7 @@ class Conditions(Record):
     models: dict[str, ModelFacts]
     sets: dict[str, SetFacts]
     samplers: dict[str, str] = {}  # the SHA-256 of each user's file
+    files: dict[str, str] = {}  # for each sampler, a hash of what it imports, and for each local model, of its files
 
 
 S = TypeVar("S")
@@ -159,5 +171,6 @@ class Header(Record, Generic[S], kw_only=True):
     started: str
     finished: bool = False
     blocks: Count | None = None  # once it is finished
+    out_of_time: list[str] = []  # the studies that --minutes ended before their least pairs
     conditions: Conditions
     studies: Annotated[list[S], NOT_EMPTY]

@@ -1,7 +1,7 @@
 """A run in memory."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ class Run:
         self.header, self.name, self.studies, self.conditions = header, header.name, header.studies, header.conditions
         self.sets = header.conditions.sets
         self.blocks: list[Block] = []
+        self.locations: Mapping[str, str] = {}  # of local files by their names. Known only while it is measured
         self.worked_out: dict[object, Any] = {}
         self._by_study: defaultdict[str, list[Any]] = defaultdict(list)
         for block in blocks:

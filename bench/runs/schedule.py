@@ -2,6 +2,7 @@
 
 import gc
 import json
+import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -13,12 +14,14 @@ from msgspec.structs import replace
 from bench.runs.foreign_load import LoadGuard
 from bench.runs.progress import Bars
 from bench.runs.records import Block, Study
+from bench.runs.run import Run
 from bench.runs.store import Store
 
 _LOAD_WARNING = (
     "Warning: other processes are using these cores, which slows overlapped arms most. "
     "Stop them, or press Ctrl-C and resume later. Blocks that stay disturbed are flagged."
 )
+_GRACE = 1.2  # how far past its share of a limit a study may go, to finish a round or to reach its least pairs
 
 
 class Task(NamedTuple):
@@ -28,65 +31,112 @@ class Task(NamedTuple):
     measure: Callable[[], Block]
 
 
-@dataclass
+@dataclass(eq=False)
 class _Tally:
     study: Study[Any]
-    seconds: float  # its own, and its share of what earlier stages left over or overspent
+    planned: float
+    is_limited: bool  # its time comes before its least pairs
+    seconds: float = 0.0  # its own, and its share of what earlier stages left over or overspent
+    stretches: int = 1
     rounds: int = 0
+    blocks: int = 0
+    blocks_a_round: int = 0
     spent: float = 0.0
     spent_on_rounds: float = 0.0  # without the round in hand
 
     @property
-    def rounds_wanted(self) -> int:
-        study = self.study
-        fitting = int(self.seconds * self.rounds / self.spent_on_rounds + 0.5) if self.spent_on_rounds else 1
-        return min(max(fitting, study.least_pairs), study.most_pairs)
+    def _allowed(self) -> float:
+        return self.seconds * 2.0 ** (self.stretches - 1)
 
     @property
-    def left(self) -> float:
-        if not self.rounds:
-            return max(0.0, self.seconds - self.spent)
-        return max(0.0, self.rounds_wanted * self.spent_on_rounds / self.rounds - self.spent)
+    def is_out_of_time(self) -> bool:
+        return self.is_limited and self.blocks > 0 and self.spent * (1 + 0.5 / self.blocks) > _GRACE * self._allowed
+
+    def _rounds_at(self, round_seconds: float) -> int:
+        fitting = int(self._allowed / round_seconds + 0.5) if round_seconds else 1
+        return min(max(fitting, self.study.least_pairs), self.study.most_pairs)
+
+    @property
+    def wants_more(self) -> bool:
+        return not self.is_out_of_time and self.rounds < self._rounds_at(self.spent_on_rounds / max(self.rounds, 1))
+
+    @property
+    def left(self) -> float | None:
+        """None where a fixed number of pairs has yet to show its pace."""
+        if not self.blocks:
+            return None if self.study.least_pairs == self.study.most_pairs > 1 else self.seconds
+        round_seconds = (
+            self.spent_on_rounds / self.rounds if self.rounds else self.spent / self.blocks * self.blocks_a_round
+        )
+        most = _GRACE * self._allowed if self.is_limited else math.inf
+        return max(0.0, min(self._rounds_at(round_seconds) * round_seconds, most) - self.spent)
 
 
-def _progress(tallies: list[_Tally]) -> tuple[float, float]:
-    return sum(tally.spent for tally in tallies), sum(tally.left for tally in tallies)
+def _progress(tallies: list[_Tally]) -> tuple[float, float | None]:
+    left = [tally.left for tally in tallies if tally.wants_more or not tally.blocks_a_round]
+    return sum(tally.spent for tally in tallies), None if None in left else sum(filter(None, left))
 
 
-def _share_out_the_rest(tallies: list[_Tally]) -> None:
+def _share_out_the_rest(tallies: list[_Tally], waiting: list[_Tally]) -> None:
     """So that a slow machine gets fewer pairs, and not a longer run."""
-    left = sum(tally.study.seconds - tally.spent for tally in tallies)
-    waiting = [tally for tally in tallies if not tally.rounds]
-    planned = sum(tally.study.seconds for tally in waiting)
-    for tally in waiting if planned else ():
-        tally.seconds = tally.study.seconds * max(left, 0) / planned
+    left, planned = sum(tally.planned - tally.spent for tally in tallies), sum(tally.planned for tally in waiting)
+    for tally in waiting:
+        tally.seconds = tally.planned * max(left, 0) / planned if planned else 0.0
 
 
-def run_studies(store: Store, tasks: Callable[[Study[Any], int], Iterable[Task]], guard: LoadGuard, bars: Bars) -> None:
-    """`tasks` gives one round of a study."""
-    stored = {block.id: block for block in store.run.blocks}
-    tallies, warned = [_Tally(study, study.seconds) for study in store.run.studies], False
+class _Rounds:
+    def __init__(self, store: Store, guard: LoadGuard, bars: Bars) -> None:
+        self._store, self._guard, self._bars = store, guard, bars
+        self._stored, self._has_warned = {block.id: block for block in store.run.blocks}, False
+
+    def _measure(self, study: Study[Any], task: Task, identity: str) -> None:
+        started = time.perf_counter()
+        block = self._guard.measure(task.measure) if study.uses_the_clock else task.measure()
+        seconds = round(time.perf_counter() - started, 3)
+        self._stored[identity] = replace(block, id=identity, study=study.name, wall_seconds=seconds)
+        self._store.add(self._stored[identity])
+        if block.disturbed and not self._has_warned:
+            self._bars.say(_LOAD_WARNING)
+            self._has_warned = True
+
+    def add(self, tally: _Tally, tasks: list[Task], stage: list[_Tally], whole: list[_Tally]) -> None:
+        tally.blocks_a_round = max(1, len(tasks))
+        for task in tasks:
+            identity = json.dumps([tally.study.name, *task.cell]).replace('"', "'")
+            if identity not in self._stored:
+                if tally.is_out_of_time:
+                    return
+                self._bars.show(tally.study.stage, *_progress(stage), *_progress(whole))
+                self._measure(tally.study, task, identity)
+            tally.spent, tally.blocks = tally.spent + self._stored[identity].wall_seconds, tally.blocks + 1
+        tally.rounds, tally.spent_on_rounds = tally.rounds + 1, tally.spent
+
+
+def run_studies(
+    store: Store,
+    tasks: Callable[[Study[Any], int], Iterable[Task]],
+    guard: LoadGuard,
+    bars: Bars,
+    limit_seconds: float | None = None,
+    is_open: Callable[[Run], bool] = lambda _: False,
+) -> None:
+    """`tasks` gives one round of a study. With a limit, the run ends near it with what it has."""
+    studies, rounds, out_of_time = store.run.studies, _Rounds(store, guard, bars), list[str]()
+    scale = 1 if limit_seconds is None else limit_seconds / max(sum(study.seconds for study in studies), 1e-9)
+    tallies = [_Tally(study, study.seconds * scale, limit_seconds is not None) for study in studies]
     gc.collect()
     gc.freeze()  # a full collection over the libraries' objects would cost one arm a tenth of a second
-    for stage, group in groupby(tallies, lambda tally: tally.study.stage):
-        members = list(group)
-        _share_out_the_rest(tallies)
-        while wanting := [tally for tally in members if tally.rounds < tally.rounds_wanted]:
-            tally = min(wanting, key=lambda tally: tally.spent / max(tally.study.seconds, 0.1))
-            study = tally.study
-            for task in tasks(study, tally.rounds):
-                identity = json.dumps([study.name, *task.cell]).replace('"', "'")
-                if identity not in stored:
-                    bars.show(stage, *_progress(members), *_progress(tallies))
-                    started = time.perf_counter()
-                    block = guard.measure(task.measure) if study.uses_the_clock else task.measure()
-                    seconds = round(time.perf_counter() - started, 3)
-                    stored[identity] = replace(block, id=identity, study=study.name, wall_seconds=seconds)
-                    store.add(stored[identity])
-                    if block.disturbed and not warned:
-                        bars.say(_LOAD_WARNING)
-                        warned = True
-                tally.spent += stored[identity].wall_seconds
-            tally.rounds, tally.spent_on_rounds = tally.rounds + 1, tally.spent
+    for _, group in groupby(tallies, lambda tally: tally.study.stage):
+        stage = list(group)
+        _share_out_the_rest(tallies, tallies[tallies.index(stage[0]) :])
+        while wanting := [tally for tally in stage if tally.wants_more]:
+            has_results = any(tally.blocks for tally in tallies if tally.study.sets)
+            if has_results and sum(tally.spent for tally in tallies) > _GRACE * (limit_seconds or math.inf):
+                break
+            tally = min(wanting, key=lambda tally: tally.spent / max(tally.planned, 0.1))
+            rounds.add(tally, list(tasks(tally.study, tally.rounds)), stage, tallies)
+            while not tally.wants_more and tally.stretches < tally.study.most_stretches() and is_open(store.run):
+                tally.stretches += 1
+        out_of_time += [own.study.name for own in stage if own.study.sets and own.rounds < own.study.least_pairs]
     gc.unfreeze()
-    store.finish()
+    store.finish(out_of_time)

@@ -47,7 +47,7 @@ class Store:
         self._earlier = read_run(folder) if (folder / HEADER_FILE).exists() and not overwrite else None
         if self._earlier and self._earlier.header.finished:
             raise ValueError(f"{folder} holds a finished run: choose another --name, or replace it with --overwrite")
-        if not self._earlier and not overwrite and (folder / BLOCKS_FILE).exists():
+        if not self._earlier and not overwrite and any((folder / name).exists() for name in (BLOCKS_FILE, PYPERF_FILE)):
             raise ValueError(f"{folder} holds results but no {HEADER_FILE}: choose another --name, or --overwrite")
         self.started = self._earlier.header.started if self._earlier else datetime.now(UTC).isoformat("T", "seconds")
         self.is_resuming = self._earlier is not None
@@ -96,7 +96,8 @@ class Store:
             if block.id not in stored:
                 self.add(block)
 
-    def finish(self) -> None:
+    def finish(self, out_of_time: Sequence[str] = ()) -> None:
+        self.run.header.out_of_time = [*out_of_time]
         self.run.header.finished, self.run.header.blocks = True, len(self.run.blocks)
         self._write_header()
 

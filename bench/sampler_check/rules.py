@@ -52,6 +52,8 @@ class Rules:
         return weights[: np.count_nonzero(weights >= min(p, 1) * weights[0])]
 
     def filtered(self, weights: Floats, top_p: float, min_p: float) -> Floats:
+        if self.sampling.min_p_first:
+            return self.top_p(self.top_k(self.min_p(weights, min_p)), top_p)
         return self.min_p(self.top_p(self.top_k(weights), top_p), min_p)
 
     def kept(self, ranked: Floats, leeway: float) -> int:

@@ -25,11 +25,6 @@ class _TopPOnTheWholeRow(Rules):
         return self.min_p(self.top_k(self.top_p(weights, top_p)), min_p)
 
 
-class _MinPFirst(Rules):
-    def filtered(self, weights: Floats, top_p: float, min_p: float) -> Floats:
-        return self.top_p(self.top_k(self.min_p(weights, min_p)), top_p)
-
-
 class _TopPStopsShort(Rules):
     def top_p(self, weights: Floats, p: float) -> Floats:
         return weights[: max(1, int((weights.cumsum() / weights.sum() <= p).sum()))]
@@ -123,7 +118,10 @@ _SUSPECTS: dict[str, Suspect] = {
     "Top-k is off by one: it keeps k + 1 tokens.": _with_settings(lambda s: {"top_k": s.top_k and s.top_k + 1}),
     "Top-k is off by one: it keeps k − 1 tokens.": _with_settings(lambda s: {"top_k": s.top_k - (s.top_k > 1)}),
     "Top-p is not renormalised after top-k, or comes before it.": _TopPOnTheWholeRow,
-    "Min-p comes before top-p, as in vLLM.": _MinPFirst,
+    "Min-p comes before top-p, as in vLLM. If that is meant, pass --min-p-first.": _with_settings(
+        lambda _: {"min_p_first": True}
+    ),
+    "Min-p comes after top-p, though min_p_first is set.": _with_settings(lambda _: {"min_p_first": False}),
     "Top-p drops the token that takes the sum past p.": _TopPStopsShort,
     "Top-p keeps one token too many.": _TopPKeepsOneMore,
     "Min-p is compared with the probability itself, not with its ratio to the top one.": _AbsoluteMinP,

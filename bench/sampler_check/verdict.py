@@ -38,12 +38,15 @@ def risk_a_row(checks: Sequence[Check]) -> float:
     return FALSE_ALARMS / sum(len(check.cases) for check in checks)
 
 
-def prepared(checks: Sequence[Check], seed: int = 0, temperature_last: bool = False) -> list[Check]:
+def prepared(
+    checks: Sequence[Check], seed: int = 0, temperature_last: bool = False, min_p_first: bool = False
+) -> list[Check]:
     """With a seed of its own for each row."""
     numbers = iter(range(_SEEDS_A_ROW, 2**63, _SEEDS_A_ROW))
 
     def settled(case: Case) -> Case:
         sampling = replace(case.sampling, seed=seed * 100_003 % 2**31, temperature_last=temperature_last)
+        sampling = replace(sampling, min_p_first=min_p_first and sampling.min_p > 0 and sampling.top_p < 1)
         return replace(case, sampling=seeded(sampling, next(numbers)))
 
     return [replace(check, cases=tuple(map(settled, check.cases))) for check in checks]

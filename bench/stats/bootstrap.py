@@ -58,6 +58,15 @@ class Estimate:
         return Estimate(self.value, max(self.low, least), min(self.high, most)) if self.is_bounded else self
 
 
+def show_estimate(estimate: Estimate, pattern: str) -> str:
+    if math.isnan(estimate.value):
+        return "–"
+    if not estimate.is_bounded:
+        return f"{pattern.format(estimate.value)} (no interval)"
+    bare = pattern.removesuffix("×")
+    return f"{pattern.format(estimate.value)} ({bare.format(estimate.low)} to {bare.format(estimate.high)})"
+
+
 @cache
 def student_factor(count: int, looks: int = 1) -> float:
     """The two-sided 95% point of Student's t for a mean of `count` values, for `looks` means at once (Bonferroni)."""

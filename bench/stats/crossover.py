@@ -8,11 +8,11 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 
 from bench.stats.bootstrap import Estimate, Samples, widening
+from bench.stats.verdict import Verdict
 
 # Enough for a hit rate that falls from certain to hopeless within half a degree.
 _BEND_PER_DEGREE, _MOST_BEND = 3.0, 0.7
 
-Verdict = Literal["pays", "loses", "unresolved"]
 Outcome = Literal["crosses", "bounded", "never pays", "pays throughout", "unresolved"]
 
 

@@ -38,7 +38,10 @@ class LlamaCppSampler(Sampler):
         if sampling.temperature > 0:
             links += [llama.llama_sampler_init_top_k(min(sampling.top_k, 2**31 - 1))] if sampling.top_k else []
             links += [llama.llama_sampler_init_top_p(sampling.top_p, 1)] if sampling.top_p < 1 else []
-            links += [llama.llama_sampler_init_min_p(sampling.min_p, 1)] if sampling.min_p else []
+            if sampling.min_p:
+                links.insert(
+                    0 if sampling.min_p_first else len(links), llama.llama_sampler_init_min_p(sampling.min_p, 1)
+                )
             links.insert(
                 len(links) if sampling.temperature_last else 0, llama.llama_sampler_init_temp(sampling.temperature)
             )

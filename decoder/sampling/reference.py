@@ -37,6 +37,10 @@ def _top_p(logits: Tensor, p: float, top: float, temperature: float) -> Tensor:
     return logits.index_fill(0, order[kept:], -math.inf)
 
 
+def _min_p(logits: Tensor, top: float, sampling: Sampling) -> Tensor:
+    return logits.where(logits.double() >= top - min_p_margin(sampling), -math.inf)
+
+
 class ReferenceSampler(Sampler):
     def _scores(self, row: Row, history: History) -> tuple[Tensor, float]:
         logits = torch.from_numpy(row)
@@ -55,10 +59,12 @@ class ReferenceSampler(Sampler):
         filtering, drawing = temperatures(sampling)
         if 0 < sampling.top_k < len(logits):
             logits = _top_k(logits, sampling.top_k)
+        if sampling.min_p > 0 and sampling.min_p_first:
+            logits = _min_p(logits, top, sampling)
         if sampling.top_p < 1:
             logits = _top_p(logits, sampling.top_p, top, filtering)
-        if sampling.min_p > 0:
-            logits = logits.where(logits.double() >= top - min_p_margin(sampling), -math.inf)
+        if sampling.min_p > 0 and not sampling.min_p_first:
+            logits = _min_p(logits, top, sampling)
         return _softmax(logits, top, drawing)
 
     def _distribution(self, row: Row, history: History) -> Row:

@@ -14,6 +14,7 @@ class Sampling:
     """Applied in the order: penalties, temperature, top-k, top-p, min-p. Temperature 0 is greedy.
 
     With `temperature_last`, the filters see temperature 1 and the survivors are rescaled, as in llama.cpp.
+    With `min_p_first`, top-p sees only what min-p has left, as in vLLM.
     """
 
     temperature: float = 1.0
@@ -25,14 +26,16 @@ class Sampling:
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
     temperature_last: bool = False
+    min_p_first: bool = False
 
     def __post_init__(self) -> None:
         for name, (allowed, holds) in _RANGES.items():
             object.__setattr__(self, name, real_number(name, getattr(self, name), allowed, holds))
         for name in ("top_k", "seed"):
             object.__setattr__(self, name, whole_number(name, getattr(self, name), 0))
-        if not isinstance(self.temperature_last, bool):
-            refuse("temperature_last", self.temperature_last, "True or False")
+        for name in ("temperature_last", "min_p_first"):
+            if not isinstance(getattr(self, name), bool):
+                refuse(name, getattr(self, name), "True or False")
 
 
 _RANGES = {

@@ -26,7 +26,7 @@ class TransformersSampler(Sampler):
         if sampling.top_p < 1:
             warpers.append(transformers.TopPLogitsWarper(sampling.top_p))
         if sampling.min_p:
-            warpers.append(transformers.MinPLogitsWarper(sampling.min_p))
+            warpers.insert(0 if sampling.min_p_first else len(warpers), transformers.MinPLogitsWarper(sampling.min_p))
         if sampling.temperature != 1:
             place = len(warpers) if sampling.temperature_last else 0
             warpers.insert(place, transformers.TemperatureLogitsWarper(sampling.temperature))

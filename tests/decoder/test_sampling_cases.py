@@ -44,6 +44,9 @@ def distribution(request):
         (logs([0.4, 0.3, 0.2, 0.1]), {"top_k": 3, "top_p": 0.75}, [4 / 7, 3 / 7, 0, 0]),
         (logs([0.6, 0.3, 0.1]), {"temperature": 0.5, "top_p": 0.7}, [1, 0, 0]),
         (logs([0.6, 0.3, 0.1]), {"temperature": 0.5, "top_p": 0.7, "temperature_last": True}, [0.8, 0.2, 0]),
+        # After min-p, 5/8 reaches 0.6 alone.
+        (logs([0.5, 0.3, 0.1, 0.1]), {"top_p": 0.6, "min_p": 0.5}, [5 / 8, 3 / 8, 0, 0]),
+        (logs([0.5, 0.3, 0.1, 0.1]), {"top_p": 0.6, "min_p": 0.5, "min_p_first": True}, [1, 0, 0, 0]),
     ],
 )
 def test_distribution(distribution, logits, settings, expected):

@@ -22,6 +22,7 @@ shared = {
     "min_p": st.sampled_from([0, 0, 0.001, 0.1]),
     "repetition_penalty": st.sampled_from([1, 0.8, 1.3]),
     "temperature_last": st.booleans(),
+    "min_p_first": st.booleans(),
 }
 sizes, seeds = st.sampled_from([1, 2, 17, 127, 128, 129, 1000, 9000]), st.integers(0, 10**6)
 

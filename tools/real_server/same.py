@@ -12,5 +12,5 @@ def main(rig: Rig) -> None:
     print(
         f"Two identical servers: {unresolved} of {len(found)} cells are unresolved. Their speed-ups run from "
         f"{min(speedups):.3f}× to {max(speedups):.3f}×, and the noise floor is at most "
-        f"±{max(cell.floor for cell in found):.1%}."
+        f"±{max(cell.gain.floor for cell in found):.1%}."
     )

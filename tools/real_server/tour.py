@@ -1,19 +1,9 @@
 """Measure one server, ask `replay` for the best flags, and measure those."""
 
-import subprocess
-
 from bench.experiments.server.race import cells
 from bench.report.primer import as_data
-from tools.real_server.launch import BUILD
 from tools.real_server.projection import Row, project, publish
 from tools.real_server.rig import TEMPERATURES, Rig
-
-_CONDA_COMMIT = "3c585b3"  # conda-forge's builds print this, and not their number
-
-
-def _is_pinned_build(program: str) -> bool:
-    version = subprocess.run([program, "--version"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
-    return _CONDA_COMMIT in version or BUILD in version
 
 
 def main(rig: Rig) -> None:
@@ -23,8 +13,7 @@ def main(rig: Rig) -> None:
         rig.measure("server-plain", urls, "--prompts", seen, *ladder, "--save-log", log, length="--minutes 2")
     costs = rig.time_drafts("server-costs", seen, "--minutes 1.25")
     best = as_data(rig.run("server-replay", "replay", log, "--engine", "llama.cpp", "--costs", costs))["best"]
-    pinned = [own for own in best if BUILD in own["release"] and _is_pinned_build(rig.llama.program)]
-    choice, own_log = (pinned or best)[0], rig.file("best.jsonl")
+    choice, own_log = best[0], rig.file("best.jsonl")
     with rig.llama.servers("", choice["flags"], slots=2) as urls:
         given = "--prompts", "filler", unseen, *ladder, "--concurrency", "1,2"
         saving = "--save-log", rig.file("baseline.jsonl"), "--save-log", own_log

@@ -63,6 +63,8 @@ def _cost_curve(run: Run, blocks: list[PeersBlock]) -> CostCurve:
         engine=first.engine,
         model=f"{words.short(first.model)}, {precision}",
         step_seconds={step_width(name): step_seconds * ratio for name, ratio in ratios.items()},
+        build=f"llama-cpp-python {run.conditions.software.llama_cpp_python}" if first.engine == "llama.cpp" else None,
+        rounds=len(blocks),
     )
 
 

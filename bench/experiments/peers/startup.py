@@ -30,7 +30,12 @@ print(first, 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", status.read_text())[1]) i
 
 def _measure(lab: Lab, name: str, pair: int) -> PeersBlock:
     facts = _harness.facts(lab.models[name])
-    options = {"model": name, "backend": facts["backend"], "threads": facts["threads"], "device": facts["device"]}
+    options = {
+        "model": lab.located(name),
+        "backend": facts["backend"],
+        "threads": facts["threads"],
+        "device": facts["device"],
+    }
     started = time.time()
     command = [sys.executable, "-c", _PROGRAM, json.dumps(options)]
     done = subprocess.run(command, capture_output=True, text=True, env=child_environment())

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bench.experiments.predictability.analyse import TextCell, replay
-from bench.experiments.predictability.spec import Costs
+from bench.experiments.predictability.spec import MISS_EXCESS, Costs
 from bench.experiments.records import Answer
 from bench.experiments.replay.analyse import Line, Replayed
 from bench.stats.bootstrap import Estimate, Samples
@@ -53,7 +53,9 @@ def _projection(
 
 
 def project_optimistic(cells: Sequence[TextCell], costs: Costs) -> Projection:
-    return _projection(cells, "optimistic", [costs.optimistic_speedup(cell.hit_rate) for cell in cells], None)
+    """A miss's cost that wasn't given takes another value of its range in each resample."""
+    excess = np.append(MISS_EXCESS.value, np.linspace(MISS_EXCESS.low, MISS_EXCESS.high, len(cells[0].hit_rate) - 1))
+    return _projection(cells, "optimistic", [costs.optimistic_speedup(cell.hit_rate, excess) for cell in cells], None)
 
 
 def _spent(block: Answer, costs: Costs, strategy: str, length: int) -> float:
@@ -88,7 +90,7 @@ def project_logged(log: Replayed, costs: Costs) -> Projection:
     labels, settings = log.labels("temperatures"), log.study.settings
     by_rung = None not in labels and len(set(labels)) <= _MOST_TEMPERATURES
     rungs: list[Any] = sorted(set(labels)) if by_rung else [None]
-    parts = [log.whole.where(np.array(labels) == rung) if by_rung else log.whole for rung in rungs]
+    parts = [log.sound.where(np.array(labels) == rung) if by_rung else log.sound for rung in rungs]
     line = Line((costs.extra_token or 0.0) / costs.step, costs.sampler / costs.step)
     samples = [part.best_speedup(settings, line) for part in parts]
     return Projection(
@@ -106,7 +108,7 @@ def project_logged(log: Replayed, costs: Costs) -> Projection:
 def crossover_at_share(cells: Sequence[TextCell], share: float) -> float:
     """Where a miss waits for the wasted step. Every guess hits at T = 0, which anchors the curve."""
     warm = [cell for cell in cells if cell.temperature > 0]
-    break_even = Costs(1 - share, share).break_even_hit_rate
+    break_even = Costs(1 - share, share).break_even_hit_rate(excess=0)
     return first_crossing(
         [0, *(cell.temperature for cell in warm)], [1, *(cell.hit_rate[0] for cell in warm)], break_even
     )

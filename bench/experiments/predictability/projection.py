@@ -1,6 +1,7 @@
 """What `predict` prints."""
 
 import math
+from dataclasses import astuple
 from typing import Any
 
 from msgspec.structs import replace
@@ -8,14 +9,12 @@ from msgspec.structs import replace
 from bench.arms import STRATEGIES
 from bench.experiments.predictability.analyse import TextCell, text_cells
 from bench.experiments.predictability.predict import (
-    LEAST_ANSWERS,
-    WIDEST_MARGIN,
     Projection,
     project_drafting,
     project_logged,
     project_optimistic,
 )
-from bench.experiments.predictability.spec import Costs, Curves
+from bench.experiments.predictability.spec import MISS_EXCESS, Costs, Curves
 from bench.experiments.records import Answer
 from bench.experiments.replay.analyse import logs
 from bench.experiments.speedup.spec import Timed, TimedBlock
@@ -23,7 +22,7 @@ from bench.render import words
 from bench.render.document import Column, Element, Point, Table, columns
 from bench.runs.records import Study
 from bench.runs.run import Run, grouped
-from bench.stats.bootstrap import Estimate
+from bench.stats.bootstrap import Estimate, show_estimate
 
 _REAL_TEXT = ("curve", "advice")  # the self-check forces its guesses
 
@@ -101,23 +100,14 @@ def _optimistic_table(found: list[Projection]) -> Table:
     return Table("projected-optimistic", f"Projected speed-up of {STRATEGIES['wait'].label}", names, rows)
 
 
-def _without_a_figure(speedup: Estimate) -> str:
-    return f"no figure ({speedup.low:.2f} to {speedup.high:.2f})" if speedup.is_bounded else "no figure"
-
-
 def _drafting(strategy: str, found: list[Projection]) -> list[Element]:
     rows = [
-        [
-            own.prompt_set,
-            "all" if rung is None else rung,
-            answers,
-            length,
-            speedup if ok else _without_a_figure(speedup),
-        ]
+        [own.prompt_set, "all" if rung is None else rung, answers, length, speedup]
         for own in found
-        for rung, answers, length, speedup, ok in zip(
+        for rung, answers, length, speedup, is_supported in zip(
             own.temperatures, own.answers, own.lengths or (), own.speedups, own.supported, strict=True
         )
+        if is_supported
     ]
     label = STRATEGIES[strategy].label
     names = columns("Prompt set", words.TEMPERATURE, "Answers", "Best draft length", words.SPEEDUP)
@@ -127,20 +117,28 @@ def _drafting(strategy: str, found: list[Projection]) -> list[Element]:
     ]:
         out.append(Point(f"Crossover of {label}:", f"{'; '.join(crossovers)}."))
     if lacking := sum(not ok for own in found for ok in own.supported):
-        remedy = "a log of your own answers" if strategy == "lookup" else "your own prompts"
-        text = (
-            f"in {lacking} of {words.counted(len(rows), 'row')}. One needs {LEAST_ANSWERS} answers and an interval "
-            f"within {WIDEST_MARGIN:.0%} of it. Give --prompts {remedy}, or measure more with --pairs."
+        remedy = (
+            "--prompts LOG, with your own answers" if strategy == "lookup" else "--model, --draft-model and --pairs 30"
         )
-        out.append(Point(f"Too few answers to support a figure for {label}", text))
+        where = f" in {words.counted(lacking, 'more case')}" if rows else ""
+        out.append(Point(f"Too few answers for {label}{where}:", f"add {remedy}."))
     return out
+
+
+def _miss(costs: Costs) -> str:
+    if costs.miss is not None:
+        return f"A miss costs {costs.miss:.3g} ms beyond a plain token."
+    taken = show_estimate(Estimate(*map(costs.miss_penalty, astuple(MISS_EXCESS))), "{:.3g}")
+    return (
+        f"A miss is taken to cost {taken} ms beyond a plain token, as on the engines that were measured: see --miss-ms."
+    )
 
 
 def elements(run: Run, costs: Costs) -> list[Element]:
     found, studies = _projections(run, costs)
     out: list[Element] = [
         Point("The sampler", f"is {costs.sampler_share:.1%} of a token."),
-        Point("Optimistic forward", f"breaks even at a hit rate of {costs.break_even_hit_rate:.3f}."),
+        Point("Optimistic forward", f"breaks even at a hit rate of {costs.break_even_hit_rate():.3f}. {_miss(costs)}"),
     ]
     for strategy, own in grouped(found, lambda projection: projection.strategy).items():
         out += [_optimistic_table(own)] if strategy == "optimistic" else _drafting(strategy, own)
@@ -153,7 +151,8 @@ def as_data(run: Run, costs: Costs) -> dict[str, Any]:
     found, studies = _projections(run, costs)
     return {
         "sampler_share": costs.sampler_share,
-        "break_even_hit_rate": costs.break_even_hit_rate,
+        "break_even_hit_rate": costs.break_even_hit_rate(),
+        "miss_ms": Estimate(*map(costs.miss_penalty, astuple(MISS_EXCESS))),
         "is_projection": True,
         "curves": _source(run, found, studies),
         "projections": [

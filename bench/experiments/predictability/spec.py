@@ -4,6 +4,7 @@ from typing import Annotated, Any
 from bench.experiments.records import Answer
 from bench.runs.plan import SMALL, Presets, Request
 from bench.runs.records import NOT_EMPTY, Amount, Record, Seconds, Study
+from bench.stats.bootstrap import Estimate
 
 # `compare` and `predict` take their seconds for each set and model.
 _PRESETS = Presets("""
@@ -29,6 +30,9 @@ predict     | default | 52      | 96     | 0.05, 0.2, 0.4, 0.7, 1, 1.5          
 predict     | full    | 115     | 96     | 0.05, 0.2, 0.4, 0.7, 1, 1.5              |                            | prose, chat
 """)  # noqa: E501
 LENGTHS = 32, 64, 128, 256  # of an answer, at which a followed set's crossover is projected
+# What a miss costs beyond the wasted step, in plain tokens: the mean of two engines, and the range over their models.
+# docs/performance.md has the measurements.
+MISS_EXCESS = Estimate(0.18, 0.07, 0.25)
 
 
 class Costs(Record):
@@ -53,18 +57,17 @@ class Costs(Record):
     def hidden(self) -> float:
         return min(self.step, self.sampler)
 
-    @property
-    def miss_penalty(self) -> float:
-        """By default the miss waits for the wasted step."""
-        return self.step - self.hidden if self.miss is None else self.miss
+    def miss_penalty(self, excess: Any = MISS_EXCESS.value) -> Any:
+        """Unless it was given, a miss waits for the wasted step, and `excess` plain tokens more."""
+        return self.step - self.hidden + excess * self.plain if self.miss is None else self.miss
 
-    @property
-    def break_even_hit_rate(self) -> float:
+    def break_even_hit_rate(self, excess: float = MISS_EXCESS.value) -> float:
         """Above 1 where the overhead outweighs even a hit."""
-        return (self.miss_penalty + self.overhead) / (self.hidden + self.miss_penalty)
+        return float((self.miss_penalty(excess) + self.overhead) / (self.hidden + self.miss_penalty(excess)))
 
-    def optimistic_speedup(self, hit_rate: Any) -> Any:
-        return self.plain / (self.plain + self.overhead - hit_rate * self.hidden + (1 - hit_rate) * self.miss_penalty)
+    def optimistic_speedup(self, hit_rate: Any, excess: Any = MISS_EXCESS.value) -> Any:
+        lost = (1 - hit_rate) * self.miss_penalty(excess)
+        return self.plain / (self.plain + self.overhead - hit_rate * self.hidden + lost)
 
 
 class Curves(Study[Answer], kw_only=True, tag="curves"):

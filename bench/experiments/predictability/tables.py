@@ -10,9 +10,9 @@ from bench.experiments.predictability.verdicts import MEASURES
 from bench.experiments.records import by_category
 from bench.experiments.speedup import wording
 from bench.render import words
-from bench.render.document import Column, Table, columns, show_estimate
+from bench.render.document import Column, Table, columns
 from bench.runs.run import Run
-from bench.stats.bootstrap import Estimate, Resampler
+from bench.stats.bootstrap import Estimate, Resampler, show_estimate
 
 _TEXT_COLUMNS = [
     *columns("Model", "Prompt set", words.TEMPERATURE, "Answers", Column("Hit rate", words.RATE)),

@@ -9,8 +9,9 @@ from bench.experiments.predictability.compare import (
     disagreements,
 )
 from bench.render import words
-from bench.render.document import Element, Point, Table, columns, show_estimate
+from bench.render.document import Element, Point, Table, columns
 from bench.runs.run import Run
+from bench.stats.bootstrap import show_estimate
 
 MEASURES = {"optimistic": "hit rate", "lookup": "lookup's tokens per step", "draft": "the draft's tokens per step"}
 STRATEGY_NAMES = {"optimistic": "optimistic forward", "lookup": "prompt lookup", "draft": "the draft model"}

@@ -37,6 +37,11 @@ class Replayed:
         self.tokens = np.concatenate([block.tokens for block in blocks])
         numbers = np.concatenate([block.prompt_numbers for block in blocks])
         self.is_repeat: Mask = numbers <= np.maximum.accumulate(np.append(-1, numbers[:-1]))
+        starts = np.cumsum([0, *(len(block.tokens) for block in blocks)])
+        self.runaways = {
+            start + at: record for start, b in zip(starts, blocks, strict=False) for at, record in b.runaways
+        }
+        self.is_runaway: Mask = np.isin(np.arange(len(self.tokens)), [*self.runaways])
         # A prompt and its repeats are one draw, and fall in the same half.
         self.groups = np.random.default_rng(0).permutation(numbers.max() + 1)[numbers] % _MOST_GROUPS
         self.draws = [Block(pair=group) for group in range(self.groups.max() + 1)]
@@ -59,11 +64,15 @@ class Replayed:
         return Part(self, np.ones(len(self.tokens), bool))
 
     @cached_property
+    def sound(self) -> "Part":
+        """What a verdict rests on."""
+        return Part(self, ~self.is_repeat & ~self.is_runaway)
+
+    @cached_property
     def halves(self) -> tuple["Part", "Part"]:
         """One to choose on, and one to report on. A log of one prompt has only itself for both."""
-        if len(self.draws) == 1:
-            return self.whole, self.whole
-        return Part(self, self.groups % 2 == 1), Part(self, self.groups % 2 == 0)
+        first, second = (self.sound.where(self.groups % 2 == side) for side in (1, 0))
+        return (first, second) if first.requests and second.requests else (self.sound, self.sound)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +89,10 @@ class Part:
     @property
     def tokens(self) -> int:
         return int(self.log.tokens[self.mask].sum())
+
+    @property
+    def draws(self) -> int:
+        return len(np.unique(self.log.groups[self.mask]))
 
     def total(self, setting: Setting, field: str) -> int:
         return int(self.log.counts(setting, field)[self.mask].sum())
@@ -115,13 +128,18 @@ class Part:
         """At the engine's costs, or else at those of `line`."""
         return self._ratio(*self._spent(setting, line))
 
+    def bare_speedup(self, setting: Setting, line: Line) -> float:
+        """Without the resamples."""
+        plain, drafting = (float(own[self.mask].sum()) for own in self._spent(setting, line))
+        return plain / drafting if drafting else math.nan
+
     def fastest(self, settings: Sequence[Setting], line: Line | None = None) -> Setting:
         return min(settings, key=lambda setting: float(self._spent(setting, line)[1][self.mask].sum()))
 
     def best_speedup(self, settings: Sequence[Setting], line: Line) -> Samples:
         """Each half takes the setting that is fastest on the other, so all count and none flatters its own choice."""
         first, second = (self.where(half.mask) for half in self.log.halves)
-        if not (first.requests and second.requests):
+        if not (first.requests and second.requests) or self.log.halves[0] is self.log.sound:
             return self.speedup(self.fastest(settings, line), line)
         (plain, for_first), (_, for_second) = (
             self._spent(other.fastest(settings, line), line) for other in (second, first)
@@ -154,6 +172,11 @@ def breakdown(log: Replayed) -> list[tuple[str, str, Part]]:
         parts += [
             ("prompt", "new", log.whole.where(~log.is_repeat)),
             ("prompt", "repeated", log.whole.where(log.is_repeat)),
+        ]
+    if log.runaways:
+        parts += [
+            ("answer", "ran away", log.whole.where(log.is_runaway)),
+            ("answer", "other", log.whole.where(~log.is_runaway)),
         ]
     return [entry for entry in parts if entry[2].requests]
 

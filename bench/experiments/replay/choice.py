@@ -1,17 +1,45 @@
 """Which setting to use, and whether one log stands in for another."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
+from statistics import median_low
 from typing import Literal
 
 from bench.experiments.replay.analyse import Line, Part, Replayed
 from bench.experiments.replay.spec import Setting
+from bench.runs.run import grouped
 from bench.stats.bootstrap import Estimate
+from bench.stats.verdict import WORTH_HAVING, Advice, Gain, decide
 
-WORTHWHILE = 1.03  # a smaller gain is within a projection's error
-_ASSUMED = (Line(0.02), Line(0.2))  # where the engine's costs are unknown
+_FREE = Line(0.0)  # without costs, logs are compared by the steps that a drafter saves
+_SHARES = [percent / 100 for percent in range(101)]  # of a step, that an extra token may cost
+_MISCOUNTED_SHARE, _MOST_EXTRA_TOKENS = 1 / 3, 4
 _CLEAR_GAP, ALIKE = 1.05, 1.1
+
+
+def miscount(log: Replayed) -> str | None:
+    """The right tokenizer gives the server's own count for most answers, but for a few tokens that it always adds."""
+    if not (recounts := log.labels("recounts")):
+        return None
+    usual = median_low(recounts) if abs(median_low(recounts)) <= _MOST_EXTRA_TOKENS else 0
+    if (wrong := sum(abs(own - usual) > 1 for own in recounts)) <= _MISCOUNTED_SHARE * len(recounts):
+        return None
+    return (
+        f"The tokenizer is not that of the model that wrote {log.name}: its count differs from the log's usage in "
+        f"{wrong:,} of {len(recounts):,} answers. Give that model's as --tokenizer."
+    )
+
+
+@dataclass(frozen=True)
+class CostRange:
+    """What is best while an extra token costs from `least` to `most` of a step."""
+
+    least: float
+    most: float
+    setting: Setting | None  # None where nothing gains enough
+    speedup: Estimate  # in the middle of the range
 
 
 @dataclass(frozen=True)
@@ -20,46 +48,85 @@ class Choice:
 
     release: str
     is_newest: bool  # of its engine's releases here
-    assumed: Line | None  # None at the engine's own costs
+    line: Line | None  # None at the engine's own costs
     candidates: Sequence[Setting]
-    setting: Setting
+    chosen_on: Part
     part: Part
+    is_checked: bool = True  # the release is known to draft as the candidates do
 
-    @property
-    def is_leading(self) -> bool:
-        """Without costs, the cheapest assumed one leads, since the text matters most there."""
-        return self.assumed in (None, _ASSUMED[0])
+    @cached_property
+    def setting(self) -> Setting:
+        return self.chosen_on.fastest(self.candidates, self.line)
 
     @cached_property
     def speedup(self) -> Estimate:
-        return Estimate.of(self.part.speedup(self.setting, self.assumed))
+        return Estimate.of(self.part.speedup(self.setting, self.line))
 
-    @property
-    def verdict(self) -> Literal["on", "off", "unresolved"]:
-        if self.speedup.value >= WORTHWHILE and self.speedup.low > 1:
-            return "on"
-        return "off" if self.speedup.value < WORTHWHILE and self.speedup.is_bounded else "unresolved"
+    def _doubts(self) -> Iterator[str]:
+        log = self.part.log
+        if wrong := miscount(log):
+            yield wrong
+        if not self.part.requests:
+            yield "Every answer ran away or repeated another."
+        if self.line:
+            yield "Whether it pays depends on what an extra token costs your engine, which was not given."
+        elif log.study.prices[self.setting.engine].is_unsure:
+            yield "The run that timed the steps was cut short. Resume it, or give it more --minutes."
+        if not self.is_checked:
+            yield "That build is not known to draft by this rule."
+
+    @cached_property
+    def advice(self) -> Advice:
+        is_low = not self.line and self.part.log.study.prices[self.setting.engine].is_low
+        low = "Wide steps cost more than that run shows. Time real drafts, as the warning says."
+        gain = Gain(self.speedup, self.part.draws, where=f"with {self.setting.name}, projected")
+        return decide([gain], doubts=[*self._doubts()], flattery=[low] * is_low)
+
+    @cached_property
+    def by_cost(self) -> list[CostRange]:
+        def best(share: float) -> Setting | None:
+            setting = self.chosen_on.fastest(self.candidates, Line(share))
+            return setting if self.part.bare_speedup(setting, Line(share)) >= WORTH_HAVING else None
+
+        ranges = []
+        for setting, group in groupby(_SHARES, best):
+            own = [*group]
+            shares = own if setting else _SHARES[_SHARES.index(own[0]) :]
+            middle = Line(shares[len(shares) // 2] if setting else shares[0])
+            speedup = self.part.speedup(setting or self.chosen_on.fastest(self.candidates, middle), middle)
+            ranges.append(CostRange(shares[0], shares[-1], setting, Estimate.of(speedup)))
+            if setting is None:
+                break
+        return ranges
 
 
 def choose(
     log: Replayed, release: str, candidates: Sequence[Setting], line: Line | None, is_newest: bool = True
 ) -> Choice:
     # With one candidate nothing is chosen, so the whole log can speak.
-    choosing, reporting = log.halves if len(candidates) > 1 else (log.whole, log.whole)
-    return Choice(release, is_newest, line, candidates, choosing.fastest(candidates, line), reporting)
+    return Choice(
+        release, is_newest, line, candidates, *(log.halves if len(candidates) > 1 else (log.sound, log.sound))
+    )
+
+
+def _for_build(log: Replayed, build: str, settings: Sequence[Setting]) -> Choice:
+    """A build that was never checked gets only the rules on which the checked ones agree."""
+    checked = [setting for setting in settings if build in setting.releases or len(setting.releases) > 1]
+    return replace(choose(log, build, checked or settings, None), is_checked=bool(checked))
 
 
 def choices(log: Replayed) -> list[Choice]:
-    """One for each release of an engine with costs. Without any, one for each assumed cost, on the newest release."""
+    """One for each release of an engine with costs, or for the build that was timed. Without costs, for the newest."""
     settings, found = sorted(log.study.settings, key=lambda setting: setting.rule.endswith("-old")), list[Choice]()
     priced = [setting for setting in settings if log.is_priced(setting)]
-    for engine, release in dict.fromkeys((s.engine, release) for s in priced or settings for release in s.releases):
-        is_newest = all(choice.setting.engine != engine for choice in found)
-        candidates = [setting for setting in priced or settings if release in setting.releases]
-        if priced:
-            found.append(choose(log, release, candidates, None, is_newest))
-        elif is_newest:
-            found += [choose(log, release, candidates, line) for line in _ASSUMED]
+    for engine, own in grouped(priced or settings, lambda setting: setting.engine).items():
+        if priced and (build := log.study.prices[engine].build):
+            found.append(_for_build(log, build, own))
+            continue
+        releases = list(dict.fromkeys(release for setting in own for release in setting.releases))
+        for release in releases if priced else releases[:1]:
+            candidates = [setting for setting in own if release in setting.releases]
+            found.append(choose(log, release, candidates, None if priced else _FREE, release == releases[0]))
     return found
 
 
@@ -89,9 +156,9 @@ def stand_ins(log: Replayed, traffic: Replayed) -> list[StandIn]:
     """For each engine's newest release."""
     found = []
     for real in choices(traffic):
-        line = real.assumed
+        line = real.line
         candidates = [setting for setting in real.candidates if line is not None or log.is_priced(setting)]
-        if real.is_newest and real.is_leading and candidates:
+        if real.is_newest and candidates:
             own = choose(log, real.release, candidates, line)
             delivered, best = (real.part.speedup(choice.setting, line) for choice in (own, real))
             gap = own.part.speedup(own.setting, line) / delivered

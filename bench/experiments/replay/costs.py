@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench.experiments import modules
+from bench.experiments.replay.rules.base import llama_release
 from bench.experiments.replay.spec import LONGEST_DRAFT, Price
 from bench.runs.records import Amount, Record, Seconds, Size
 from bench.runs.run import Run, grouped
@@ -21,6 +22,10 @@ class CostCurve(Record, kw_only=True):
     load: Size = 1  # requests decoded together
     step_seconds: Mapping[int, Seconds]  # by width: the tokens of one request in a step, so 1 and its draft
     sampler_seconds: Amount = 0.0  # for each token written; 0 where the step's time includes it
+
+    build: str | None = None  # as the engine names it, or "" if it doesn't
+    rounds: Size = 3  # the fewest in which a width was timed
+    is_low: bool = False  # wide steps were timed by a stand-in that is known to be cheaper
 
     def __post_init__(self) -> None:
         if min(self.step_seconds, default=0) != 1:
@@ -56,6 +61,9 @@ def _of_curve(curve: CostCurve, run: Run) -> Costs:
         step_seconds=curve.step_seconds[1],
         sampler_seconds=curve.sampler_seconds,
         widest=widths[-1],
+        build=None if curve.build is None else llama_release(curve.build),
+        is_low=curve.is_low,
+        is_unsure=not run.header.finished or curve.rounds < 2,
     )
     return Costs(price, np.interp(np.arange(1, widths[-1] + 1), widths, [curve.step_seconds[w] for w in widths]))
 

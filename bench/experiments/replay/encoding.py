@@ -1,11 +1,13 @@
 """A logged request's text as the tokens that a server would have seen and written."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
+from bench.experiments.replay.screening import without_echo, without_padding
 from bench.prompts.prompt import Answer, Prompt
 from decoder import _harness
 
@@ -13,6 +15,7 @@ TOKENISED_AGAIN = (
     "answers were tokenised again from their text, which can differ from the tokens that the server produced. "
     "Log token ids to be exact"
 )
+_LEAST_ECHOED_WORDS = 3
 _NOT_IN_TEMPLATE = (
     "the chat template doesn't show some answers' reasoning or tool calls, so those went in as plain text"
 )
@@ -30,6 +33,7 @@ class Encoder:
     chat: bool | None = None  # None: where the tokenizer has a template
     template_options: Mapping[str, Any] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
+    trimmed: Counter[str] = field(default_factory=Counter)  # answers, by what was taken off them
 
     def __post_init__(self) -> None:
         if self.tokenizer and not self.tokenizer.has_chat_template:
@@ -40,6 +44,10 @@ class Encoder:
     @property
     def end_tokens(self) -> Sequence[int]:
         return self.tokenizer.eos if self.tokenizer else ()
+
+    @cached_property
+    def _special_ids(self) -> frozenset[int]:
+        return self.tokenizer.special_ids.union(self.end_tokens) if self.tokenizer else frozenset()
 
     @property
     def _needed(self) -> _harness.Tokenizer:
@@ -88,11 +96,16 @@ class Encoder:
         parts = answer.reasoning, answer.text, *(call.name for call in answer.tool_calls)
         return ids if all(part.strip() in text for part in parts) else None
 
-    def answer(self, prompt: Prompt, prompt_ids: list[int]) -> Sequence[int]:
-        answer = prompt.answer or Answer()
-        if answer.token_ids:
-            return answer.token_ids
-        self.notes[TOKENISED_AGAIN] = None
+    def _without_echo(self, prompt: Prompt, prompt_ids: list[int], text: str) -> str:
+        """The prompt may come back as it was sent, or in its chat template with or without the special tokens."""
+        if len(prompt.text.split()) < _LEAST_ECHOED_WORDS or prompt.text.strip() not in text:
+            return text
+        echoes = (*(self._needed.decode(prompt_ids, special) for special in (True, False)), prompt.whole_text())
+        return next(
+            (text.removeprefix(echo) for echo in echoes if text.startswith(echo) and text[len(echo) :].strip()), text
+        )
+
+    def _of_text(self, prompt: Prompt, prompt_ids: list[int], answer: Answer) -> list[int]:
         ids = None
         if answer.reasoning or answer.tool_calls:
             ids = self._through_template(prompt, prompt_ids, answer)
@@ -102,4 +115,19 @@ class Encoder:
             parts = answer.reasoning, answer.text, *(f"{call.name} {call.arguments}" for call in answer.tool_calls)
             ids = self._needed._encode_rendered("\n".join(filter(None, parts)))  # with no start token
         is_cut_off = answer.finish_reason == "length" or len(ids) >= (prompt.max_tokens or len(ids) + 1)
-        return ids if is_cut_off else ids + self._end
+        return ids if is_cut_off or (ids and ids[-1] in self.end_tokens) else ids + self._end
+
+    def answer(self, prompt: Prompt, prompt_ids: list[int]) -> Sequence[int]:
+        """Only what the model wrote."""
+        answer = prompt.answer or Answer()
+        ids, text = answer.token_ids, answer.text
+        if answer.retokenised or not ids:
+            self.notes[TOKENISED_AGAIN] = None
+        if not ids:
+            text = self._without_echo(prompt, prompt_ids, text)
+            ids = self._of_text(prompt, prompt_ids, replace(answer, text=text))
+        own = without_echo(prompt_ids, ids)
+        written = without_padding(own, self._special_ids)
+        self.trimmed["began with their own prompt"] += text != answer.text or len(own) < len(ids)
+        self.trimmed["ended in padding"] += len(written) < len(own)
+        return written

@@ -1,6 +1,7 @@
 """A request log as token ids, one request at a time."""
 
 import hashlib
+import math
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ from typing import Literal, NamedTuple
 
 from bench.experiments.replay.encoding import Encoder, Unusable
 from bench.experiments.replay.rules.request import Request
+from bench.experiments.replay.screening import Originals, is_runaway
 from bench.prompts import texture
 from bench.prompts.files import PromptStream
 from bench.prompts.prompt import Answer, Prompt
@@ -30,6 +32,14 @@ class Logged(NamedTuple):
     prompt_number: int
     temperature: float | None
     category: str | None
+    runaway: int | None  # its record's number in the file, if its answer ran away
+    recount: int | None  # our count of its text's tokens less the server's, where the log has that
+
+
+def _recount(answer: Answer, tokens: int) -> int | None:
+    """Only plain text is spelt the same by every server."""
+    is_plain = answer.counted_tokens and not (answer.token_ids or answer.reasoning or answer.tool_calls)
+    return tokens - (answer.counted_tokens or 0) if is_plain else None
 
 
 def _has_answer(prompt: Prompt) -> bool:
@@ -59,7 +69,7 @@ class Log:
         self._origin: Literal["model-written", "file"] = "model-written" if is_shipped else "file"
         self._answerer: Answerer | None = None
         self._skipped, self._notes = Counter[str](), dict[str, None]()
-        self._prompt_numbers: dict[bytes, int] = {}
+        self._originals = Originals()
         self._digest = hashlib.sha256()
         self._lengths: list[int] = []
         self._texts: list[str] = []
@@ -78,7 +88,9 @@ class Log:
         ids = self._encoder.prompt(prompt)
         if self._answerer:
             prompt = self._answerer(prompt, ids, len(self._lengths))
+        trimmed, logged = self._encoder.trimmed.total(), prompt.answer or Answer()
         answer = self._encoder.answer(prompt, ids)
+        recount = _recount(logged, len(answer)) if trimmed == self._encoder.trimmed.total() else None
         if len(answer) < 2:
             raise Unusable("an answer of one token, which leaves nothing to draft")
         if max(max(ids), max(answer)) > _LARGEST_ID:
@@ -89,8 +101,10 @@ class Log:
         self._lengths.append(len(ids))
         if len(self._texts) < _JUDGED and (text := prompt.whole_text()):
             self._texts.append(text[:10_000])
-        number = self._prompt_numbers.setdefault(key, len(self._prompt_numbers))
-        return Logged(request, number, prompt.sampling.get("temperature"), prompt.category)
+        is_cut_off = logged.finish_reason == "length" or len(answer) >= (prompt.max_tokens or math.inf)
+        runaway = self._stream.total + self._stream.skipped.total() if is_runaway(request, is_cut_off) else None
+        temperature = prompt.sampling.get("temperature")
+        return Logged(request, self._originals.number(request), temperature, prompt.category, runaway, recount)
 
     def __iter__(self) -> Iterator[Logged]:
         return self._read() if self._answerer else _read_ahead(self._read())
@@ -114,13 +128,14 @@ class Log:
         def average(measure: Callable[[str], float]) -> float:
             return round(mean(map(measure, self._texts or [""])), 4)
 
+        trimmed = [f"{count:,} answers {how}, which was left out" for how, count in (+self._encoder.trimmed).items()]
         return SetFacts(
             origin=self._origin,
             chat=self._encoder.chat is not False,
             prompts=len(self._lengths),
             total=self._stream.total,
             skipped=dict(self._skipped + Counter(self._stream.skipped)),
-            notes=[*self._stream.notes, *self._notes],
+            notes=[*self._stream.notes, *self._notes, *trimmed],
             sha256=self._digest.hexdigest(),
             median_tokens=median(self._lengths),
             distinct_word_ratio=float(average(texture.distinct_word_ratio)),

@@ -59,7 +59,7 @@ def replayed(log: Log, rules: Sequence[Rule], costs: Mapping[str, Costs]) -> Ite
         started = time.perf_counter()
         if not (rows := [served(logged) for logged in islice(requests, _BLOCK_REQUESTS)]):
             return
-        tokens, prompt_numbers, temperatures, categories, steps = map(list, zip(*rows, strict=True))
+        tokens, prompt_numbers, temperatures, categories, runaways, recounts, steps = map(list, zip(*rows, strict=True))
         by_rule = zip(rules, zip(*steps, strict=True), strict=True)
         yield Requests(
             id=f"['replay', {log.name!r}, {number}]",
@@ -71,6 +71,8 @@ def replayed(log: Log, rules: Sequence[Rule], costs: Mapping[str, Costs]) -> Ite
             prompt_numbers=prompt_numbers,
             temperatures=temperatures,
             categories=categories,
+            runaways=[(index, record) for index, record in enumerate(runaways) if record],
+            recounts=[recount for recount in recounts if recount is not None],
             arms={str(rule): _counts(own, costs.get(rule.engine)) for rule, own in by_rule},
         )
 

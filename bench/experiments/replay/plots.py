@@ -16,7 +16,7 @@ _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#332288", "#56B4E9", "#E69F00")
 
 def draw_settings(log: Replayed, found: Sequence[Choice], figure: Figure) -> None:
     whole, by_engine = log.whole, grouped(log.study.settings, lambda setting: setting.engine)
-    chosen = {choice.setting.name for choice in found if choice.verdict == "on"}
+    chosen = {choice.setting.name for choice in found if choice.advice.verdict == "on"}
     panels = figure.subplots(1, len(by_engine), sharey=True, squeeze=False)[0]
     for axes, (engine, settings) in zip(panels, by_engine.items(), strict=True):
         for number, (rule, own) in enumerate(grouped(settings, lambda setting: setting.rule).items()):

@@ -51,9 +51,18 @@ def _of_choice(choice: Choice) -> dict[str, Any]:
     return _figures(choice.part, choice.setting) | {
         "engine": choice.setting.engine,
         "release": choice.release,
-        "assumed_extra_token_share": choice.assumed.extra_token if choice.assumed else None,
-        "speedup": choice.speedup,
-        "verdict": choice.verdict,
+        "speedup": None if choice.line else choice.speedup,
+        "verdict": choice.advice.verdict,
+        "reasons": choice.advice.reasons,
+        "by_cost": [
+            {
+                "from_share": own.least,
+                "to_share": own.most,
+                "name": own.setting and own.setting.name,
+                "speedup": own.speedup,
+            }
+            for own in (choice.by_cost if choice.line and choice.part.requests else ())
+        ],
     }
 
 
@@ -64,6 +73,7 @@ def _of_log(run: Run, log: Replayed) -> dict[str, Any]:
         "log": log.name,
         "requests": log.whole.requests,
         "repeated": int(log.is_repeat.sum()),
+        "runaways": [*log.runaways.values()],
         "skipped": run.sets[log.name].skipped,
         "best": [_of_choice(choice) for choice in found],
         "rules": [_figures(log.whole, setting) for setting in log.study.settings],
@@ -151,10 +161,10 @@ def findings(run: Run) -> Findings:
     rates = [[entry["name"], entry["tokens_per_step"]] for entry in by_log[traffic.name]["rules"]]
     return Findings(
         verdict=[*map(wording.stand_in, compared), *wording.answers(found)],
-        advice=[wording.next_step(found), *wording.flags(found)],
+        advice=wording.what_to_run(found),
         holds_for=[wording.holds_for(traffic, found)],
         details=details,
-        cautions=list(dict.fromkeys(point for log in every for point in wording.cautions(log, choices(log)))),
+        cautions=list(dict.fromkeys(point for log in every for point in wording.cautions(log))),
         comparable=[Table("replay", "Replayed tokens per step", columns("Setting", _RATE), rates)],
         data={
             "is_projection": True,
@@ -168,7 +178,7 @@ def findings(run: Run) -> Findings:
 def for_terminal(run: Run) -> list[Element]:
     """The answer first, and the flags last, where they are easy to copy."""
     found, data = findings(run), findings(run).data
-    chosen = {entry["name"] for entry in data["best"]}
+    chosen = {entry["name"] for entry in data["best"] if entry["speedup"]}
     is_short = len(data["rules"]) <= 12
     rules = [e | {"name": _label(e, True)} for e in data["rules"] if is_short or e["is_default"] or e["name"] in chosen]
     last = "speedup" if any(entry["speedup"] for entry in rules) else "break_even_share"

@@ -33,6 +33,9 @@ class Price(Record, kw_only=True):
     sampler_seconds: Amount
     extra_token_seconds: Amount | None = None  # where the cost is a straight line
     widest: Size | None = None  # where it is a measured curve
+    build: str | None = None  # the release that was timed, where the engine's releases draft differently
+    is_low: bool = False  # wide steps are known to cost more than was measured
+    is_unsure: bool = False  # its run was cut short
 
     @property
     def prices_drafts(self) -> bool:
@@ -56,6 +59,8 @@ class Requests(Block, kw_only=True):
     prompt_numbers: list[Count]  # in the order of first appearance, so a repeat has an earlier number
     temperatures: list[Amount | None]
     categories: list[str | None]
+    runaways: list[tuple[Count, Size]] = []  # each one's place in these lists, and its record's number in the file
+    recounts: list[int] = []  # where a text came with its `usage`: our count of its tokens, less the server's
     arms: dict[str, Counts]
 
     def __post_init__(self) -> None:
@@ -64,6 +69,8 @@ class Requests(Block, kw_only=True):
             lists += [counts.steps, counts.drafted, counts.accepted, counts.step_seconds or counts.steps]
         if any(len(entries) != len(self.tokens) for entries in lists):
             raise ValueError("a list has not one entry for each request")
+        if any(index >= len(self.tokens) for index, _ in self.runaways):
+            raise ValueError("a runaway answer is not among the requests")
 
 
 class Replay(Study[Requests], kw_only=True, tag="replayed"):

@@ -4,66 +4,80 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from bench.experiments.replay.analyse import Replayed
-from bench.experiments.replay.choice import ALIKE, Choice, StandIn
+from bench.experiments.replay.choice import ALIKE, Choice, StandIn, miscount
 from bench.render import words
-from bench.render.document import Code, Element, Point, show_estimate
+from bench.render.document import Code, Column, Element, Point, Table, columns
 from bench.runs.run import grouped
-from bench.stats.bootstrap import Estimate
+from bench.stats.bootstrap import Estimate, show_estimate
 
+_MOST_NAMED = 20
 _MEASURE = "`decoder-bench server BASELINE_URL CANDIDATE_URL` measures it"
+_HOW_TO_MEASURE: tuple[Element, ...] = (
+    Point(
+        "Measure your costs.",
+        "Start llama-server with --spec-type ngram-simple --spec-ngram-simple-size-m 64, at your usual load, and run:",
+    ),
+    Code("decoder-bench server URL --concurrency LOAD --name costs\ndecoder-bench replay LOG --costs results/costs"),
+    Point(
+        "On vLLM,",
+        "run `decoder-bench server URL --temperatures 1.5 --prompts prose` with no drafter, and again with ngram and 5 "
+        "speculative tokens, which pads every step. The first time per token is --step-ms, and a fifth of the "
+        "difference is --extra-token-ms, if few drafts were accepted.",
+    ),
+)
 
 
 def _requests(count: int) -> str:
     return f"{count:,} request" + "s" * (count != 1)
 
 
-def _if_assumed(choice: Choice) -> str:
-    return f", if an extra token costs {choice.assumed.extra_token:.0%} of a step" if choice.assumed else ""
-
-
 def _joined(found: Sequence[Choice]) -> list[Choice]:
     """Releases that come to the same are told together."""
-    alike = grouped(found, lambda choice: (choice.setting.name, choice.assumed, choice.part))
+    alike = grouped(found, lambda choice: (choice.setting.name, choice.part))
     return [replace(own[0], release=" or ".join(choice.release for choice in own)) for own in alike.values()]
 
 
-def answers(found: Sequence[Choice]) -> list[Point]:
-    return [_answer(choice) for choice in _joined(found) if choice.is_leading]
-
-
 def _answer(choice: Choice) -> Point:
-    setting, part, speedup = choice.setting, choice.part, words.times(choice.speedup)
-    lead = f"{choice.release}{_if_assumed(choice)}:"
-    if choice.verdict == "off":
-        which = "The best setting" if len(choice.candidates) > 1 else setting.name
-        return Point(lead, f"leave it off. {which} gives a projected {speedup}.")
-    rate = show_estimate(Estimate.of(part.tokens_per_step(setting)), words.RATE)
-    text = f"a projected speed-up of {speedup} with {setting.name}, from {rate} tokens a step."
-    if choice.assumed is not None:
-        share = Estimate.of(part.break_even(setting)).value
-        price = part.log.study.prices.get(setting.engine)
-        in_time = f" ({1000 * share * price.step_seconds:.3g} ms)" if price else ""
-        text += f" It breaks even where an extra token costs {share:.0%} of a step{in_time}." if share > 0 else ""
-    return Point(lead, text + (" Too few requests to be sure of a gain." if choice.verdict == "unresolved" else ""))
+    lead, reasons = f"{choice.release}:", " ".join(choice.advice.reasons)
+    if choice.advice.verdict == "on":
+        rate = show_estimate(Estimate.of(choice.part.tokens_per_step(choice.setting)), words.RATE)
+        return Point(lead, f"{reasons} That is from {rate} tokens a step.")
+    return Point(lead, f"{reasons} {'So leave it off.' if choice.advice.verdict == 'off' else 'So it is unresolved.'}")
 
 
-def flags(found: Sequence[Choice]) -> list[Element]:
+def _by_cost(number: int, choice: Choice) -> Table:
+    rows = [
+        [f"{own.least:.0%} to {own.most:.0%}", own.setting.name, own.speedup]
+        if own.setting
+        else [f"{own.least:.0%} or more", "off", None]
+        for own in choice.by_cost
+    ]
+    names = columns("Extra token", "Best setting", Column("Projected, mid-range", words.TIMES))
+    return Table(f"replay-by-cost-{number}", f"{choice.release}, by what an extra token costs of a step", names, rows)
+
+
+def answers(found: Sequence[Choice]) -> list[Element]:
+    if not any(choice.line for choice in found):
+        return [_answer(choice) for choice in _joined(found)]
+    tables = [_by_cost(number, choice) for number, choice in enumerate(found, 1) if choice.part.requests]
+    return [Point("No verdict.", " ".join(found[0].advice.reasons)), *tables]
+
+
+def what_to_run(found: Sequence[Choice]) -> list[Element]:
     """With each engine's newest release last, where the eye ends."""
-    elements: list[Element] = []
+    if any(choice.line for choice in found):
+        return [*_HOW_TO_MEASURE]
+    elements: list[Element] = [f"This is projected, not measured: {_MEASURE}."]
     for choice in sorted(_joined(found), key=lambda choice: choice.is_newest):
-        lead = f"{choice.release}{_if_assumed(choice)}:"
-        if choice.verdict == "on":
+        lead, advice = f"{choice.release}:", choice.advice
+        if advice.verdict == "on":
             elements += [Point(lead, f"projected {words.times(choice.speedup)} with"), Code(choice.setting.flags)]
+        elif advice.verdict == "off":
+            elements.append(Point(lead, "leave it off."))
         else:
-            more = " until a longer log shows a gain" if choice.verdict == "unresolved" else ""
-            elements.append(Point(lead, f"leave it off{more}."))
+            more = " A longer log would narrow that." if choice.speedup.includes(1) else ""
+            elements.append(Point(lead, f"unresolved. {advice.reasons[0]}{more}"))
     return elements
-
-
-def next_step(found: Sequence[Choice]) -> str:
-    if any(choice.assumed for choice in found):
-        return "For a speed-up at your own costs, add --step-ms and --extra-token-ms, or --costs RUN."
-    return f"This is projected, not measured: {_MEASURE}."
 
 
 def stand_in(found: StandIn) -> Point:
@@ -76,8 +90,8 @@ def stand_in(found: StandIn) -> Point:
         "unresolved": f"Too few requests to tell whether {name} stands in for {traffic}.",
     }[found.verdict]
     text = (
-        f"On {found.traffic.release}{_if_assumed(found.traffic)}, its best setting gives a projected "
-        f"{words.times(found.promised.speedup)} on itself and {words.times(found.delivered)} on {traffic}."
+        f"On {found.traffic.release}{', by steps saved' if found.traffic.line else ''}, its best setting gives a "
+        f"projected {words.times(found.promised.speedup)} on itself and {words.times(found.delivered)} on {traffic}."
     )
     if found.promised.setting != found.traffic.setting:
         text += f" The best for {traffic} gives {words.times(found.traffic.speedup)}."
@@ -86,7 +100,7 @@ def stand_in(found: StandIn) -> Point:
 
 def holds_for(log: Replayed, found: Sequence[Choice]) -> Point:
     text = f"the {_requests(log.whole.requests)} of {log.name}, in their order, on one server slot."
-    if held_out := next((choice.part for choice in found if choice.part is not log.whole), None):
+    if held_out := next((choice.part for choice in found if choice.part is not log.sound), None):
         text += f" Settings were chosen on half of them, and are reported on the other {held_out.requests:,}."
     for price in dict.fromkeys((p.source, p.load) for p in log.study.prices.values() if p.prices_drafts):
         source, load = price
@@ -95,24 +109,41 @@ def holds_for(log: Replayed, found: Sequence[Choice]) -> Point:
     return Point("This holds for", text + " An extra token costs more on a busier server.")
 
 
-def _repeats(log: Replayed, found: Sequence[Choice]) -> list[Point]:
+def _repeats(log: Replayed) -> list[Point]:
     if not (count := int(log.is_repeat.sum())):
         return []
-    text = f"{count:,} of the {_requests(log.whole.requests)} in {log.name} repeat an earlier prompt."
+    text = f"{count:,} of the {_requests(log.whole.requests)} in {log.name} repeat an earlier prompt or answer."
+    text += " The verdict leaves them out, and the tables of every setting don't."
     if names := list(dict.fromkeys(setting.rule for setting in log.study.settings if setting.remembers)):
-        text += (
-            f" Unless your traffic repeats as often, that flatters what remembers answers (*): {words.listed(names)}."
-        )
-    for choice in {
-        choice.setting.name: choice for choice in found if choice.setting.remembers and choice.is_leading
-    }.values():
-        fresh = Estimate.of(choice.part.where(~log.is_repeat).speedup(choice.setting, choice.assumed))
-        text += f" On new prompts alone, {choice.setting.name} gives {words.times(fresh)}{_if_assumed(choice)}."
+        text += f" There they flatter what remembers answers (*): {words.listed(names)}."
     return [Point("Repeated requests.", text)]
 
 
-def cautions(log: Replayed, found: Sequence[Choice]) -> list[Point]:
-    points, prices = _repeats(log, found), log.study.prices
+def _runaways(log: Replayed) -> list[Point]:
+    if not (records := [f"{record:,}" for record in log.runaways.values()]):
+        return []
+    named = records if len(records) <= _MOST_NAMED else [*records[:_MOST_NAMED], f"{len(records) - _MOST_NAMED:,} more"]
+    share = log.whole.where(log.is_runaway).tokens / log.whole.tokens
+    text = (
+        f"{len(records):,} in {log.name} loop, and hold {share:.0%} "
+        f"of its tokens: record{'s' * (len(records) > 1)} {words.listed(named)}. Any drafter wins on a loop, so the "
+        "verdict leaves them out. The tables of every setting don't."
+    )
+    return [Point("Runaway answers.", text)]
+
+
+def cautions(log: Replayed) -> list[Point]:
+    points, prices = [*_repeats(log), *_runaways(log)], log.study.prices
+    points += [Point("Another model's tokenizer.", text)] if (text := miscount(log)) else []
+    for price in prices.values():
+        if price.is_low:
+            text = (
+                "Wide steps were timed as added prompt tokens, which are too cheap. Time real drafts, on a "
+                "llama-server started with --spec-type ngram-simple --spec-ngram-simple-size-m 64."
+            )
+            points.append(Point("The costs are low.", text))
+        if price.is_unsure:
+            points.append(Point("The costs are from a partial run.", "Resume it, or give it more --minutes."))
     for engine in dict.fromkeys(setting.engine for setting in log.study.settings):
         unpriced = sum(s.engine == engine and not log.is_priced(s) for s in log.study.settings)
         if prices and engine not in prices:

@@ -7,6 +7,8 @@ from bench.experiments.speedup.analyse import Curve
 from bench.stats.bootstrap import Estimate
 
 _CLOSE_ENOUGH = 0.10  # an interval wider than this on either side agrees with anything
+# A check fails only outside an interval that holds for this many at once, so a sound clock fails under one run in 100.
+_LOOKS = 30
 
 Status = Literal["passed", "failed", "too noisy to say"]
 
@@ -22,7 +24,7 @@ class Check:
 def _delay(curve: Curve) -> Check:
     truth, found = 1 / (1 + curve.arm.delay), curve.rungs[0].speedup
     status: Status = "passed" if found.high < 1 else "too noisy to say"
-    status = status if found.includes(truth) else "failed"
+    status = status if found.among(_LOOKS, curve.rungs[0].gain.pairs).includes(truth) else "failed"
     return Check(
         "An injected delay is recovered", status, f"{truth:.3f}×, and clear of 1", {"delayed against best": found}
     )
@@ -33,7 +35,7 @@ def _wrong_guesses(curves: list[Curve]) -> Check:
     status: Status = (
         "passed" if all(rung.speedup.high < 1 + _CLOSE_ENOUGH for rung in rungs.values()) else "too noisy to say"
     )
-    status = "failed" if any(rung.verdict == "pays" for rung in rungs.values()) else status
+    status = "failed" if any(rung.gain.against(1, _LOOKS) == "pays" for rung in rungs.values()) else status
     return Check(
         "With every guess wrong, no mode wins", status, "no win", {k: rung.speedup for k, rung in rungs.items()}
     )
@@ -45,7 +47,7 @@ def _slices(slices: Curve, wholes: Curve) -> Check:
     status: Status = (
         "passed" if ratio.low > 1 - _CLOSE_ENOUGH and ratio.high < 1 + _CLOSE_ENOUGH else "too noisy to say"
     )
-    status = status if ratio.includes(1) else "failed"
+    status = status if ratio.among(_LOOKS, min(first.gain.pairs, second.gain.pairs)).includes(1) else "failed"
     measured = {"slices": first.speedup, "wholes": second.speedup, "their ratio": ratio}
     return Check("Slices agree with whole generations", status, "a ratio of 1", measured)
 

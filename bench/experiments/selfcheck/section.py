@@ -1,7 +1,8 @@
 from bench.experiments.selfcheck.analyse import self_checks
 from bench.experiments.speedup.analyse import all_curves
-from bench.render.document import Findings, Table, columns, show_estimate
+from bench.render.document import Findings, Table, columns
 from bench.runs.run import Run
+from bench.stats.bootstrap import show_estimate
 
 
 def findings(run: Run) -> Findings:

@@ -2,9 +2,11 @@
 
 import base64
 import re
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+USUAL_KEY = "OPENAI_API_KEY"
 _LONG_SECRET = 8  # a shorter one may be part of an ordinary word
 
 
@@ -15,6 +17,7 @@ class Address:
     query: str = field(repr=False)
     headers: dict[str, str] = field(repr=False)
     secrets: tuple[str, ...] = field(repr=False)
+    key_name: str = USUAL_KEY  # the variable that its key comes from, or "" if none does
 
     def url(self, path: str) -> str:
         """A path that starts with "/" is one of the engine's own, which lie beside /v1."""
@@ -23,13 +26,13 @@ class Address:
 
     def hide(self, text: str) -> str:
         """For whatever a server or a library wrote, which may repeat what it was sent."""
-        for secret in self.secrets:
+        for secret in sorted(self.secrets, key=len, reverse=True):
             pattern = re.escape(secret) if len(secret) >= _LONG_SECRET else rf"(?<!\w){re.escape(secret)}(?!\w)"
             text = re.sub(pattern, "[hidden]", text)
         return text
 
 
-def parse_address(url: str, key: str, place: int) -> Address:
+def parse_address(url: str, key: str = "", place: int = 1) -> Address:
     """A bad URL is named by its place, since nobody can tell which part of it is the password."""
     advice = "Give one such as http://127.0.0.1:8080/v1, with any / ? # or @ in its password percent-encoded"
     try:
@@ -40,7 +43,7 @@ def parse_address(url: str, key: str, place: int) -> Address:
     if not is_sound or "@" in parts.path + parts.query + parts.fragment or not url.isprintable():
         raise ValueError(f"server {place}'s URL can't be read. {advice}")
     if not (key.isascii() and key.isprintable()):
-        raise ValueError("OPENAI_API_KEY holds a character that a header can't carry: set it again")
+        raise ValueError(f"server {place}'s key holds a character that a header can't carry: set it again")
     origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
     path = re.sub(r"(/chat)?/completions$", "", parts.path.rstrip("/")) or "/v1"
     secrets = [key, parts.query, *(value for _, value in parse_qsl(parts.query))]
@@ -50,5 +53,28 @@ def parse_address(url: str, key: str, place: int) -> Address:
         token = base64.b64encode(f"{user}:{password}".encode()).decode()
         headers = {"Authorization": f"Basic {token}"}
         secrets += [token, password or user, parts.password or ""]
-    longest_first = tuple(sorted(filter(None, secrets), key=len, reverse=True))
-    return Address(origin + parts.path, origin + path, parts.query, headers, longest_first)
+    return Address(origin + parts.path, origin + path, parts.query, headers, tuple(filter(None, secrets)))
+
+
+def _usual_key_names(urls: Sequence[str]) -> list[str]:
+    """The usual key goes to the first URL's host alone, and never from https to http."""
+    first, *_ = every = [urlsplit(parse_address(url, place=place).base) for place, url in enumerate(urls, 1)]
+    return [
+        USUAL_KEY if own.hostname == first.hostname and own.scheme in (first.scheme, "https") else "" for own in every
+    ]
+
+
+def addresses_of(urls: Sequence[str], key_names: Sequence[str], environment: Mapping[str, str]) -> list[Address]:
+    """`key_names` are variables: none, one for all the servers, or one for each. "" stands for no key."""
+    if len(key_names) not in (0, 1, len(urls)):
+        raise ValueError(f"give --api-key-env once, or once for each of the {len(urls)} servers")
+    for place, name in enumerate(key_names, 1):
+        if name and not environment.get(name, "").strip():  # it isn't repeated, since it may be the key itself
+            raise ValueError(f"--api-key-env number {place} names no variable that is set: give a name, not the key")
+    names = [*key_names] * (len(urls) // len(key_names)) if key_names else _usual_key_names(urls)
+    found = [
+        replace(parse_address(url, environment.get(name, "").strip(), place), key_name=name)
+        for place, (url, name) in enumerate(zip(urls, names, strict=True), 1)
+    ]
+    secrets = tuple(secret for address in found for secret in address.secrets)
+    return [replace(address, secrets=secrets) for address in found]

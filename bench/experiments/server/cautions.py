@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from bench.engine_defaults import ORDERS
+from bench.experiments.records import LOOPS_ABOVE
 from bench.experiments.server.paired import Match, speedup_samples
 from bench.experiments.server.race import Cell, cells, is_repeat
-from bench.experiments.server.spec import CONTROL, REMEDIES, Filters, Race, Reply, Server, Turn
+from bench.experiments.server.spec import CONTROL, PROMPTS_SENT, REMEDIES, Filters, Race, Reply, Server, Turn
 from bench.render import words
 from bench.render.document import Point
 from bench.runs.run import Run, grouped
@@ -14,7 +16,7 @@ from bench.stats.bootstrap import Estimate, Resampler
 _BUSY_CLIENT = 0.5  # of one core. Tokens come in bursts, so they wait on a client well before it is always busy
 _CLOCKS_DIFFER = 0.1
 _FEW_AT_ONCE = 0.55  # of the concurrency. One of two at a time is below it
-_LOOPS_ABOVE, _LOOPING_SHARE = 0.5, 0.25
+_LOOPING_SHARE = 0.25
 _HOW_TO_COUNT = {"vllm": " Start it with --per-request-spec-decode-metrics summary."}
 
 
@@ -96,10 +98,12 @@ def _unlike_baseline(run: Run, study: Race, server: Server) -> Iterator[Point]:
 def _memory(server: Server, own: list[Cell]) -> Iterator[Point]:
     found = [match for cell in own for match in cell.matches]
     repeats = [match for match in found if is_repeat(match)]
-    if server.remembers:
-        text = "and can draft an answer that it gave before. Restart it before each run."
-        yield Point(f"{server.name} remembers earlier requests ({server.drafter}),", text)
-    if not repeats or server.remembers is False:
+    if server.may_remember:
+        lead = f"remembers earlier requests ({server.drafter})," if server.remembers else "doesn't name its drafter,"
+        taken = "" if server.remembers else "so it is taken to remember earlier requests, as vLLM's suffix does, "
+        text = f"{taken}and can draft an answer that it gave before. It gets fresh prompts while they last."
+        yield Point(f"{server.name} {lead}", text)
+    if not (repeats and server.may_remember):
         return
 
     def speedup(some: list[Match]) -> str:
@@ -108,8 +112,10 @@ def _memory(server: Server, own: list[Cell]) -> Iterator[Point]:
     fresh = [match for match in found if not is_repeat(match)]
     effect = "are flattered" if server.remembers else "are flattered if its drafter remembers, as suffix does"
     against = f" They give {speedup(repeats)}, and the others {speedup(fresh)}." if fresh else ""
-    text = f"Of {server.name}'s {len(found)} pairs, {len(repeats)} had a prompt again, and {effect}.{against}"
-    yield Point("Prompts were repeated.", f"{text} Give it more prompts.")
+    text = f"Of {server.name}'s {len(found)} pairs, {len(repeats)} may have had a prompt again, and {effect}.{against}"
+    counts_its_work = server.engine in ("llama.cpp", "vllm")
+    restart = "restart it" + ("" if counts_its_work else f" and delete results/{PROMPTS_SENT}")
+    yield Point("Prompts were repeated.", f"{text} Give it more prompts, or if it met them before this run, {restart}.")
 
 
 def _caches(run: Run, study: Race) -> Iterator[Point]:
@@ -125,7 +131,7 @@ def _caches(run: Run, study: Race) -> Iterator[Point]:
 
 
 def _settings(server: Server) -> Iterator[Point]:
-    if unset := [name.replace("_", "-") for name in server.cannot_set if name != "temperature_last"]:
+    if unset := [name.replace("_", "-") for name in server.cannot_set if name not in ORDERS]:
         where = "its Modelfile" if server.engine == "ollama" else "its own configuration"
         yield Point(f"{server.name} takes no {words.listed(unset)}", f"from a request, so {where} sets them.")
 
@@ -164,7 +170,7 @@ def _client(run: Run, study: Race) -> Iterator[Point]:
 def _loops(run: Run) -> Iterator[Point]:
     looping = []
     for (name, temperature), own in grouped(cells(run), lambda cell: (cell.prompt_set, cell.temperature)).items():
-        loops = [timed.reply.repetition > _LOOPS_ABOVE for cell in own for m in cell.matches for timed in m.ours]
+        loops = [timed.reply.repetition > LOOPS_ABOVE for cell in own for m in cell.matches for timed in m.ours]
         looping += [(name, temperature)] if sum(loops) >= _LOOPING_SHARE * len(loops) else []
     if looping:
         by_set = grouped(looping, lambda place: place[0]).items()

@@ -23,6 +23,8 @@ _LONGEST_RETRY_SECONDS = 30  # whatever Retry-After says
 _LONGEST_GET_SECONDS = 5
 _MOST_BYTES, _MOST_BYTES_A_TOKEN = 2**23, 2**12
 _SHOWN_CHARACTERS = 300
+_SPARE_EVENTS = 8  # beyond one for each token: the role, the reason for finishing, the usage and so on
+_MOST_EVENTS_A_TOKEN = 8  # a proxy may send a token letter by letter
 _TOKEN = re.compile(rb'"(?:content|text|reasoning\w*|arguments)":\s*"[^"]')  # a keep-alive is not progress
 
 Body = dict[str, Any]
@@ -54,7 +56,8 @@ class Client:
     async def _exchange(
         self, session: aiohttp.ClientSession, path: str, body: Body | None, own: _Exchange, progress: Callable[[], None]
     ) -> None:
-        room, tail = _MOST_BYTES + _MOST_BYTES_A_TOKEN * (body or {}).get("max_tokens", 0), b""
+        max_tokens, events, tail = (body or {}).get("max_tokens", 0), 0, b""
+        room, enough_events = _MOST_BYTES + _MOST_BYTES_A_TOKEN * max_tokens, max_tokens + _SPARE_EVENTS
         method, url, sent = "GET" if body is None else "POST", self.address.url(path), time.perf_counter()
         try:
             async with session.request(method, url, json=body, allow_redirects=False) as response:
@@ -63,9 +66,13 @@ class Client:
                 async for data in response.content.iter_any():
                     own.reads.append((time.perf_counter() - sent, data))
                     if _TOKEN.search(data):
-                        progress()
-                    if (room := room - len(data)) < 0:
-                        own.fault, own.detail = "bad stream", "it doesn't end"
+                        events += max(1, data.count(b"data:"))
+                        if events > enough_events:  # more is no progress, so the timeout ends a slow one
+                            own.fault = "endless answer"
+                        else:
+                            progress()
+                    if (room := room - len(data)) < 0 or events > _MOST_EVENTS_A_TOKEN * enough_events:
+                        own.fault = "endless answer"
                         return
                     if (tail := (tail + data[-16:])[-16:]).rstrip().endswith((b"data: [DONE]", b"data:[DONE]")):
                         break
@@ -105,8 +112,10 @@ class Client:
         name, status = self.address.shown, exchange.status
         if status in (401, 403):  # its words are left out, since they may quote a part of the key
             sent = self.address.headers.get("Authorization", "").partition(" ")[0]
-            remedy = {"Bearer": "check the key in OPENAI_API_KEY", "Basic": "check the URL's user and password"}
-            raise Unusable(f"{name} answered {status}: {remedy.get(sent, 'set OPENAI_API_KEY to its key')}")
+            variable = self.address.key_name
+            remedies = {"Bearer": f"check the key in {variable}", "Basic": "check the URL's user and password"}
+            no_key = f"set {variable} to its key" if variable else "name its key's variable with --api-key-env"
+            raise Unusable(f"{name} answered {status}: {remedies.get(sent, no_key)}")
         if 300 <= status < 400:
             raise Unusable(f"{name} answered {status}, a redirect, which is never followed: give the URL it leads to")
         if status in (404, 405):

@@ -10,10 +10,11 @@ from bench.experiments.server.race import Cell, cells
 from bench.experiments.server.spec import CONTROL, Filters, Race, Widths
 from bench.experiments.share.spec import GIVEN_SETTINGS
 from bench.render import words
-from bench.render.document import Code, Column, Element, Findings, Heading, Point, Table, columns, show_estimate
+from bench.render.document import Code, Column, Element, Findings, Heading, Point, Table, columns
 from bench.runs.run import Run, grouped
+from bench.stats.bootstrap import show_estimate
 
-_LEAST_SAMPLER_MS = 0.001  # `predict` takes no 0
+_LONG_DRAFTS = "--spec-type ngram-simple --spec-ngram-simple-size-m 64"
 _METHOD = (
     "No server reports its sampler's time, so each filter is timed against greedy, on short answers in turns of a "
     "random order. Greedy's own cost is not in the difference, and a cost that the server hides behind its step "
@@ -25,8 +26,8 @@ _HOW_WIDTHS = {
 }
 _BY_PROMPT = Point(
     "Wide steps may cost more than shown.",
-    "They were timed as added prompt tokens, of which only the last is scored, where a draft's all are. To time real "
-    "drafts, start it with --spec-type ngram-simple --spec-ngram-simple-size-m 64.",
+    "They were timed as added prompt tokens, of which only the last is scored, where a draft's all are. So `replay` "
+    f"can rule a drafter out with them, but advises none. To time real drafts, start it with {_LONG_DRAFTS}.",
 )
 
 
@@ -43,7 +44,7 @@ def _speed(own: list[Cell]) -> Point:
 
 def _adds(cost: FilterCost) -> str:
     extra = cost.extra_microseconds
-    if extra.low > 0:
+    if cost.verdict == "measured":
         return f"{show_estimate(extra, '{:,.0f}')} µs, or {cost.share.value:.0%} of a token"
     return "too little to show above the noise" + (
         f" (under {extra.high:,.0f} µs)" if 0 < extra.high < math.inf else ""
@@ -57,17 +58,18 @@ def _sampler(study: Filters, costs: list[FilterCost]) -> list[Point]:
     if given := own.pop(GIVEN_SETTINGS, None):
         settings = f"T = {max(study.temperatures):g}, {words.filters(study.sampling)}"
         sentences.append(f"Your settings ({settings}) add {_adds(given)}.")
-    # The dearest of several would often clear zero by chance, so it must clear what greedy differs from itself by.
-    noise = max((abs(cost.extra_microseconds.value) for cost in costs if cost.name == CONTROL), default=0)
     dearest = max(own.values(), key=lambda cost: cost.extra_microseconds.low, default=None)
-    if dearest and dearest.extra_microseconds.low > noise:
+    if dearest and dearest.verdict == "measured":
         sentences.append(f"The dearest other, {dearest.name}, adds {_adds(dearest)}.")
     return [Point("The sampler, beyond greedy.", " ".join(sentences))] if sentences else []
 
 
 def _filters(costs: list[FilterCost]) -> Table:
     names = columns("Filter", "At once", Column("Beyond greedy, µs", "{:,.0f}"), Column("Share", words.PERCENT))
-    rows = [[cost.name, cost.concurrency, cost.extra_microseconds, cost.share.value] for cost in costs]
+    rows = [
+        [c.name, c.concurrency, c.extra_microseconds, c.share.value if c.verdict == "measured" else c.verdict]
+        for c in costs
+    ]
     return Table("server-filters", "What sampling adds to each token", names, rows)
 
 
@@ -76,19 +78,18 @@ def _next_steps(run: Run, study: Race) -> list[Element]:
     costs, steps = [cost for cost in filter_costs(run) if cost.concurrency == load], step_costs(run).get(load)
     if not costs:
         return []
-    step_ms = steps[0].milliseconds if steps else costs[0].greedy_ms
-    predict = f"--step-ms {step_ms:.3g} --sampler-ms {max(1e3 * sampler_seconds(run, load), _LEAST_SAMPLER_MS):.3g}"
-    if not steps:
-        text = "a wider step's cost can't be timed on this server. Give your own as --extra-token-ms, or leave it out:"
-        return [
-            Point("To choose a drafter,", text),
-            Code(f"decoder-bench replay LOG {predict}\ndecoder-bench predict {predict}"),
-        ]
-    replay = shlex.join(["decoder-bench", "replay", "LOG", "--costs", f"results/{run.name}"])
-    return [
-        Point("To choose a drafter,", "replay a log of your traffic, or one from --save-log:"),
-        Code(f"{replay}\ndecoder-bench predict {predict} --extra-token-ms {extra_token_ms(steps):.3g}"),
-    ]
+    flags = f"--step-ms {steps[0].milliseconds if steps else costs[0].greedy_ms:.3g}"
+    flags += f" --sampler-ms {sampler_ms:.3g}" if (sampler_ms := 1e3 * sampler_seconds(run, load)) else ""
+    if steps:
+        text = "replay a log of your traffic, or one from --save-log:"
+        commands = [shlex.join(["decoder-bench", "replay", "LOG", "--costs", f"results/{run.name}"])]
+        if run.measured(Widths)[0].method == "drafts":
+            flags += f" --extra-token-ms {extra_token_ms(steps):.3g}"
+    else:
+        text = "a wider step's cost can't be timed on this server. Add your own as --extra-token-ms, or leave it out:"
+        commands = [f"decoder-bench replay LOG {flags}"]
+    commands += [f"decoder-bench predict {flags}"] if sampler_ms else []
+    return [Point("To choose a drafter,", text), Code("\n".join(commands))]
 
 
 def _widths(run: Run) -> Findings:

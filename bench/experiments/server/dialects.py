@@ -26,7 +26,7 @@ class Question:
 
 
 def _llama_cpp(question: Question, settings: dict[str, Any]) -> dict[str, Any]:
-    filters = ["top_k", "top_p", "min_p"]
+    filters = ["min_p", "top_k", "top_p"] if settings["min_p_first"] else ["top_k", "top_p", "min_p"]
     order = [*filters, "temperature"] if settings["temperature_last"] else ["temperature", *filters]
     has_penalty = any(settings[name] != off for name, off in SETTINGS.items() if name.endswith("penalty"))
     return {

@@ -1,10 +1,9 @@
 """`--save-log`: one server's requests and answers, a line each, as `replay` reads them."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,8 @@ from bench.experiments.server.endpoint import Endpoint
 from bench.experiments.server.llama import token_ids
 from bench.experiments.server.stream import Answer
 from bench.render.words import counted
-
-_LINE_START = b'{"id": '
+from bench.runs.records import Header
+from bench.runs.store import write_atomically
 
 
 def _response(question: Question, answer: Answer) -> dict[str, Any]:
@@ -25,44 +24,64 @@ def _response(question: Question, answer: Answer) -> dict[str, Any]:
     return {"choices": [{"index": 0, **choice, "finish_reason": answer.finish_reason}], "usage": usage}
 
 
-@dataclass
-class Log:
-    path: Path
-    endpoint: Endpoint
-    ids: set[str] = field(default_factory=set)
-    recounted: int = 0  # answers whose text, tokenised again, has another length than the server counted
+def check_log_path(path: Path, may_exist: bool) -> None:
+    """Before anything is deleted or sent."""
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path} is a folder or a device: give --save-log a file's name")
+    if path.exists() and not may_exist:
+        raise ValueError(f"{path} exists: give --save-log another file, or replace it with --overwrite")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not (folder.is_dir() and all(os.access(own, os.W_OK) for own in (folder, path) if own.exists())):
+        raise ValueError(f"{path} can't be written: give --save-log another file")
 
-    def begin(self, resuming: bool) -> None:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        self.path.touch()
-        whole_lines, _, torn = (self.path.read_bytes() if resuming else b"").rpartition(b"\n")
-        with suppress(ValueError, LookupError, TypeError):
-            self.ids = {json.loads(line)["id"] for line in whole_lines.splitlines()}
-        if not _LINE_START.startswith(torn[: len(_LINE_START)]) or (whole_lines and not self.ids):
-            raise ValueError(f"{self.path} is not this run's log: give --save-log another file")
-        os.truncate(self.path, len(whole_lines) + bool(whole_lines))
+
+class Log:
+    """A file that is there already stays as it is until there is an answer to replace it."""
+
+    def __init__(self, path: Path, endpoint: Endpoint, header: Header[Any], is_resuming: bool) -> None:
+        self._path, self._endpoint, self._ids = path.resolve(), endpoint, set[str]()
+        self._recounted = 0  # answers whose text, tokenised again, has another length than the server counted
+        self._run = hashlib.sha256(
+            json.dumps([header.name, header.started, endpoint.server.name]).encode()
+        ).hexdigest()[:12]
+        if is_resuming and path.exists():
+            self._resume()
+
+    def _resume(self) -> None:
+        start = json.dumps({"run": self._run}).removesuffix("}").encode()
+        *lines, torn = self._path.read_bytes().split(b"\n")
+        if not (all(line.startswith(start) for line in lines) and start.startswith(torn[: len(start)])):
+            raise ValueError(f"{self._path} is not this run's log: give --save-log another file")
+        try:
+            self._ids = {json.loads(line)["id"] for line in lines}
+        except (ValueError, LookupError) as error:
+            raise ValueError(f"{self._path} is damaged: give --save-log another file") from error
+        os.truncate(self._path, self._path.stat().st_size - len(torn))
 
     def summary(self) -> Iterator[str]:
-        yield f"Log: {self.path} has {counted(len(self.ids), 'answer')}."
-        if self.recounted:
-            yield f"Tokenised again, {self.recounted} came to another length than the server counted."
+        if not self._ids:
+            yield f"Log: there was no answer, so {self._path} was not written."
+            return
+        yield f"Log: {self._path} has {counted(len(self._ids), 'answer')}."
+        if self._recounted:
+            yield f"Tokenised again, {self._recounted} came to another length than the server counted."
 
     def add(self, identity: str, question: Question, answer: Answer, category: str) -> None:
-        if answer.reply.fault or identity in self.ids:
+        if answer.reply.fault or identity in self._ids:
             return
         request = {**question.content, **question.settings, "seed": question.seed, "max_tokens": question.max_tokens}
-        line: dict[str, Any] = {
-            "id": identity,
-            "category": category,
-            "request": request,
-            "response": _response(question, answer),
-        }
+        line: dict[str, Any] = {"run": self._run, "id": identity, "category": category}
+        line |= {"request": request, "response": _response(question, answer)}
         ids: tuple[list[int], list[int]] | None = answer.prompt_token_ids, answer.token_ids
-        if self.endpoint.server.engine == "llama.cpp":
-            ids = token_ids(self.endpoint.client, question, answer)
-            self.recounted += ids is not None and len(ids[1]) != answer.reply.tokens
+        if self._endpoint.server.engine == "llama.cpp" and (ids := token_ids(self._endpoint.client, question, answer)):
+            self._recounted += len(ids[1]) != answer.reply.tokens
+            line["retokenised"] = True
         if ids and all(ids):
             line |= {"prompt_token_ids": ids[0], "token_ids": ids[1], "max_tokens": question.max_tokens}
-        with self.path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(line) + "\n")
-        self.ids.add(identity)
+        if self._ids:
+            with self._path.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(line) + "\n")
+        else:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(self._path, json.dumps(line) + "\n")
+        self._ids.add(identity)

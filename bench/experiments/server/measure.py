@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import product
+from itertools import islice, product
 from statistics import mean, median
 from typing import Any
 
@@ -12,6 +12,7 @@ from bench.experiments.server import llama
 from bench.experiments.server.dialects import Question
 from bench.experiments.server.endpoint import Endpoint
 from bench.experiments.server.log import Log
+from bench.experiments.server.memory import Memory
 from bench.experiments.server.spec import CONTROL, Filters, Race, RaceBlock, Step, Turn, Turns, WidthBlock, Widths
 from bench.experiments.server.stream import Answer
 from bench.experiments.server.workload import Workload
@@ -31,9 +32,15 @@ class Site:
     endpoints: Mapping[str, Endpoint]  # by name
     workloads: Mapping[str, Workload]
     logs: Mapping[str, Log] = field(default_factory=dict)
+    memories: Mapping[str, Memory] = field(default_factory=dict)  # of the servers that may remember
 
     def questions(
-        self, prompt_set: str, positions: range, settings: Mapping[str, Any], tokens: int, is_exercise: bool = False
+        self,
+        prompt_set: str,
+        positions: Sequence[int],
+        settings: Mapping[str, Any],
+        tokens: int,
+        is_exercise: bool = False,
     ) -> list[Question]:
         questions = []
         for position in positions:
@@ -66,7 +73,7 @@ def _order(study: Race, key: str) -> list[str]:
     arms = random.Random(key).sample([*study.servers_by_arm], len(study.servers_by_arm))
     baseline = study.baseline
     # Like each candidate, the baseline must meet a prompt that it hasn't just answered.
-    if CONTROL in arms and (baseline.remembers is not False or not baseline.can_skip_cache):
+    if CONTROL in arms and (baseline.may_remember or not baseline.can_skip_cache):
         first, second = sorted((arms.index(baseline.name), arms.index(CONTROL)))
         arms[first], arms[second] = baseline.name, CONTROL
     return arms
@@ -76,13 +83,30 @@ def request_id(prompt_set: str, temperature: float, concurrency: int, pair: int,
     return f"{prompt_set}/{temperature:g}/{concurrency}/{pair}/{index}"
 
 
-def _race(site: Site, study: Race, name: str, temperature: float, positions: range, pair: int) -> RaceBlock:
+def _fresh_positions(site: Site, study: Race, name: str, planned: range) -> tuple[Sequence[int], bool]:
+    """Prompts that no candidate has met, in this run or an earlier one, and whether there are enough of them."""
+    workload = site.workloads[name]
+    if not (memories := [site.memories[own.name] for own in study.candidates if own.name in site.memories]):
+        return planned, planned.stop <= len(workload.entries)
+    unmet = (at for at in range(len(workload.entries)) if not any(m.has_met(workload.at(at).content) for m in memories))
+    if len(fresh := list(islice(unmet, len(planned)))) < len(planned):
+        return planned, False
+    return fresh, not any(memory.has_other_traffic for memory in memories)
+
+
+def _race(site: Site, study: Race, name: str, temperature: float, planned: range, pair: int) -> RaceBlock:
+    positions, is_fresh = _fresh_positions(site, study, name, planned)
     settings: dict[Any, Any] = {"temperature": temperature, **study.sampling}
     questions, load = site.questions(name, positions, settings, study.max_new_tokens), len(positions)
     turns: dict[str, Turn] = {}
     answers: dict[str, Sequence[Answer]] = {}
     for arm in _order(study, request_id(name, temperature, load, pair, 0)):
-        turns[arm], answers[arm] = site.endpoints[study.servers_by_arm[arm].name].turn(questions)
+        server = study.servers_by_arm[arm].name
+        try:
+            turns[arm], answers[arm] = site.endpoints[server].turn(questions)
+        finally:
+            if server in site.memories:
+                site.memories[server].add(question.content for question in questions)
     for own in answers.values():
         for answer, baseline in zip(own, answers[study.baseline.name], strict=True):
             answer.reply.differs = (
@@ -93,7 +117,7 @@ def _race(site: Site, study: Race, name: str, temperature: float, positions: ran
             category = site.workloads[name].at(positions[index]).prompt.category or name
             log.add(request_id(name, temperature, load, pair, index), question, answer, category)
     was_sent_again = load > 1 and any(turn.retries for turn in turns.values())
-    repeated = was_sent_again or positions.stop > len(site.workloads[name].entries)
+    repeated = was_sent_again or not is_fresh
     return RaceBlock(pair=pair, set=name, temperature=temperature, concurrency=load, repeated=repeated, arms=turns)
 
 

@@ -1,6 +1,5 @@
 """Two arms' requests side by side. What either arm failed at is dropped from both."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median
@@ -10,7 +9,7 @@ import numpy as np
 
 from bench.experiments.server.spec import Reply, Turn, Turns
 from bench.runs.records import Block
-from bench.stats.bootstrap import Resampler, Samples, student_factor
+from bench.stats.bootstrap import Resampler, Samples
 
 
 class Timed(NamedTuple):
@@ -62,17 +61,51 @@ def matches(blocks: Iterable[Turns], ours: str, theirs: str) -> list[Match]:
     return [found for block in blocks if (found := _match(block, ours, theirs))]
 
 
-def speedup_samples(resampler: Resampler, found: Sequence[Match]) -> Samples:
-    return resampler.ratio(found, lambda match: match.their_seconds, lambda match: match.our_seconds)
+# Each gives the seconds that they would take for our work, then the seconds that we took.
+Measure = Callable[[Match], tuple[float, float]]
 
 
-def noise_floor(controls: Sequence[Match], pairs: int) -> float:
-    """How far from 1 a server would come out against itself, 19 times in 20, over this many pairs."""
-    if not controls:
-        return math.inf
-    seconds = np.array([match.our_seconds for match in controls])
-    errors = np.log(np.array([match.their_seconds for match in controls]) / seconds) * seconds / seconds.mean()
-    return student_factor(len(controls) + 1) * math.sqrt(np.mean(errors**2) / pairs)
+def per_token(match: Match) -> tuple[float, float]:
+    return match.their_seconds, match.our_seconds
+
+
+def first_token(match: Match) -> tuple[float, float]:
+    theirs, ours = (sum(own.reply.first_seconds for own in side) for side in (match.theirs, match.ours))
+    return theirs, ours
+
+
+def whole_request(match: Match) -> tuple[float, float]:
+    """From sending to the last token. Their answers are stretched or cut to our length, at their own pace."""
+    both = list(zip(match.ours, match.theirs, strict=True))
+    more = sum((a.reply.tokens - b.reply.tokens) * b.seconds / b.tokens for a, b in both)
+    theirs, ours = (
+        sum(own.reply.first_seconds + own.reply.seconds for own in side) for side in (match.theirs, match.ours)
+    )
+    return max(theirs + more, first_token(match)[0]), ours
+
+
+def throughput(match: Match) -> tuple[float, float]:
+    our_tokens, their_tokens = (sum(own.reply.tokens for own in side) for side in (match.ours, match.theirs))
+    return match.turns[1].seconds * our_tokens / their_tokens, match.turns[0].seconds
+
+
+def _miscount(timed: Sequence[Timed], end: int) -> float:
+    """The fewest (0) or the most (1) tokens that may have been timed, over the number that they are taken to be."""
+    counts = [
+        own.reply.timed_range[end] if own.reply.timed_range and own.tokens < own.reply.tokens else own.tokens
+        for own in timed
+    ]
+    return max(1, sum(counts)) / sum(own.tokens for own in timed)
+
+
+def speedup_samples(resampler: Resampler, found: Sequence[Match], measure: Measure = per_token) -> Samples:
+    samples = resampler.ratio(found, lambda match: measure(match)[0], lambda match: measure(match)[1])
+    if measure is per_token:
+        # A server's chunks are all alike, so more pairs don't average a miscount away.
+        ours, theirs = [own for m in found for own in m.ours], [own for m in found for own in m.theirs]
+        samples[1::2] *= _miscount(ours, 0) / _miscount(theirs, 1)
+        samples[2::2] *= _miscount(ours, 1) / _miscount(theirs, 0)
+    return samples
 
 
 def _streams_at_once(timed: Sequence[Timed]) -> float:

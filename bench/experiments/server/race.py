@@ -6,15 +6,29 @@ from functools import cached_property
 from itertools import product
 from typing import Literal
 
-from scipy import special
+import numpy as np
 
-from bench.experiments.server.paired import Figures, Match, figures, matches, noise_floor, speedup_samples
+from bench.experiments.server.flaws import Flaw, flaws_of
+from bench.experiments.server.paired import (
+    Figures,
+    Match,
+    Measure,
+    figures,
+    first_token,
+    matches,
+    per_token,
+    speedup_samples,
+    throughput,
+    whole_request,
+)
 from bench.experiments.server.spec import CONTROL, Race, RaceBlock, Server
 from bench.runs.run import Run, grouped, once
-from bench.stats.bootstrap import LEVEL, Estimate, Resampler, Samples
-from bench.stats.crossover import Verdict, find_crossover
+from bench.stats.bootstrap import Estimate, Resampler, Samples
+from bench.stats.crossover import find_crossover
+from bench.stats.verdict import Gain, Verdict, noise_floor
 
 SET_TOLERANCE = 1.1  # of one set's speed-up over another's
+_FELT_SECONDS, _FELT_SHARE = 0.1, 0.1  # a first token that is later by less than either goes unnoticed
 
 Axis = Literal["temperature", "concurrency"]
 Judgement = Literal["fair", "overstates", "understates", "mixed", "unresolved"]
@@ -30,25 +44,61 @@ class Cell:
     prompt_set: str
     temperature: float
     concurrency: int
-    matches: list[Match]
-    dropped: int  # pairs
-    floor: float
+    blocks: list[RaceBlock]
+    matches: list[Match]  # none where every pair failed
+    controls: list[Match]  # the baseline against itself, at this load
     resampler: Resampler
+
+    @property
+    def dropped(self) -> int:
+        return len(self.blocks) - len(self.matches)
+
+    @property
+    def where(self) -> str:
+        return f"on {self.prompt_set} at T = {self.temperature:g} and concurrency {self.concurrency}"
+
+    def gain_in(self, what: str, measure: Measure, found: Sequence[Match] | None = None) -> Gain:
+        found, noise = found or self.matches, [*map(measure, self.controls)]
+        floor = noise_floor([own[0] for own in noise], [own[1] for own in noise], len(found))
+        speedup = Estimate.of(speedup_samples(self.resampler, found, measure))
+        return Gain(speedup, len(found), floor, f"{what} {self.where}")
 
     @cached_property
     def samples(self) -> Samples:
         return speedup_samples(self.resampler, self.matches)
 
     @cached_property
-    def speedup(self) -> Estimate:
-        return Estimate.of(self.samples)
+    def gain(self) -> Gain:
+        return self.gain_in("by time per token", per_token)
 
     @property
+    def speedup(self) -> Estimate:
+        return self.gain.speedup
+
+    @cached_property
+    def others(self) -> list[Gain]:
+        """What else a user feels."""
+        found = [self.gain_in("by throughput", throughput), self.gain_in("by the whole request's time", whole_request)]
+        theirs, ours = np.sum([*map(first_token, self.matches)], axis=0)
+        if ours - theirs > max(_FELT_SECONDS * sum(len(match.ours) for match in self.matches), _FELT_SHARE * theirs):
+            found.append(self.gain_in("by the wait for the first token", first_token))
+        return found
+
+    @cached_property
+    def flaws(self) -> list[Flaw]:
+        return flaws_of(self.server.name, self.blocks, self.matches, self.resampler)
+
+    @cached_property
     def verdict(self) -> Verdict:
-        is_outside_noise, speedup = abs(self.speedup.value - 1) > self.floor, self.speedup
-        if is_outside_noise and not speedup.includes(1):
-            return "pays" if speedup.value > 1 else "loses"
-        return "unresolved"
+        """A clear loss in anything outweighs time per token, and answers of another kind show nothing."""
+        if not self.matches or self.flaws:
+            return "unresolved"
+        return "loses" if any(gain.verdict == "loses" for gain in self.others) else self.gain.verdict
+
+    @property
+    def outcome(self) -> str:
+        has_failed = not self.matches or any(flaw.kind == "fails" and flaw.is_clear for flaw in self.flaws)
+        return "failed" if has_failed else self.verdict
 
     @cached_property
     def ours(self) -> Figures:
@@ -68,7 +118,7 @@ class Cell:
 
     @property
     def is_flattered(self) -> bool:
-        return bool(self.server.remembers and self.repeats)
+        return bool(self.server.may_remember and self.repeats)
 
 
 def _cells(run: Run, study: Race) -> list[Cell]:
@@ -79,24 +129,20 @@ def _cells(run: Run, study: Race) -> list[Cell]:
     controls = grouped(matches(blocks, CONTROL, baseline) if study.candidates else (), lambda m: m.source.concurrency)
     places = product(study.sets, study.temperatures, study.concurrency)
     for server, (name, temperature, load) in product(study.candidates or study.servers, places):
-        own = by_cell.get((name, temperature, load), [])
-        if kept := matches(own, server.name, baseline):
-            floor = noise_floor(controls.get(load, []), len(kept))
-            found.append(Cell(server, name, temperature, load, kept, len(own) - len(kept), floor, resamplers[name]))
+        if own := by_cell.get((name, temperature, load)):
+            kept = matches(own, server.name, baseline)
+            found.append(Cell(server, name, temperature, load, own, kept, controls.get(load, []), resamplers[name]))
     return found
 
 
 @once
-def cells(run: Run) -> list[Cell]:
+def tried_cells(run: Run) -> list[Cell]:
     return [cell for study in run.measured(Race) for cell in _cells(run, study)]
 
 
-def wins_could_be_chance(own: Sequence[Cell]) -> bool:
-    """Given enough cells, a server beats its twin in one. So wins must be many, or one of them very clear."""
-    wins, by_chance = [cell for cell in own if cell.verdict == "pays"], (1 - LEVEL) / 2
-    if not wins or any(cell.speedup.among(len(own), len(cell.matches)).low > 1 for cell in wins):
-        return False
-    return bool(special.bdtrc(len(wins) - 1, len(own), by_chance) >= by_chance)
+def cells(run: Run) -> list[Cell]:
+    """Those with something to time."""
+    return [cell for cell in tried_cells(run) if cell.matches]
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """Several servers: where each candidate pays, and whether one prompt set stands in for another."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from bench.experiments.server import plots, tables
+from bench.experiments.server.advice import advice_on
 from bench.experiments.server.race import (
     SET_TOLERANCE,
     Axis,
@@ -13,14 +15,21 @@ from bench.experiments.server.race import (
     cells,
     comparisons,
     lines,
-    wins_could_be_chance,
+    tried_cells,
 )
 from bench.experiments.server.spec import Race
 from bench.render import words
-from bench.render.document import Code, Column, Element, Findings, Heading, Point, Table, columns, show_estimate
+from bench.render.document import Code, Column, Element, Findings, Heading, Point, Table, columns
 from bench.runs.run import Run, grouped
+from bench.stats.bootstrap import show_estimate
+from bench.stats.verdict import Advice
 
 _AXES: tuple[Axis, ...] = ("temperature", "concurrency")
+_ACTIONS = {
+    "on": "So serve with its flags.",
+    "off": "So keep the baseline.",
+    "unresolved": "That leaves it unresolved: keep the baseline for now.",
+}
 _METHOD = (
     "Each server got the same prompts and seeds, in turns of a random order, and the baseline ran twice as a control. "
     "A turn sends as many requests at once as the concurrency, and waits for them all. An answer is timed from its "
@@ -49,19 +58,13 @@ def _ending(line: Line) -> str:
     return f"it pays up to {_at(line.axis, last)}, and is unresolved above"
 
 
-def _judged_together(run: Run, cell: Cell) -> list[Cell]:
-    """Its candidate's cells on sets of its kind: a win on synthetic prompts vouches for none on real ones."""
-    alike = grouped(cells(run), lambda own: (own.server.name, run.is_realistic(own.prompt_set)))
-    return alike[cell.server.name, run.is_realistic(cell.prompt_set)]
-
-
 def _endings(own: Sequence[Cell]) -> Iterator[str]:
     for axis, other in zip(_AXES, reversed(_AXES), strict=True):
         if line := next((one for one in lines(own, axis) if len(one.cells) > 1 and one.places("pays")), None):
             yield f"At {_at(other, getattr(line.cells[0], other))}, {_ending(line)}."
 
 
-def _verdict(run: Run, own: Sequence[Cell]) -> Point:
+def _verdict(own: Sequence[Cell]) -> Point:
     """For one candidate on one set."""
     best = max(own, key=lambda cell: (cell.verdict == "pays", cell.speedup.value))
     worst = min(own, key=lambda cell: (cell.verdict != "loses", cell.speedup.value))
@@ -69,19 +72,20 @@ def _verdict(run: Run, own: Sequence[Cell]) -> Point:
     for verdict, cell, extreme in (("pays", best, "at best"), ("loses", worst, "at worst")):
         if count := len(found.get(verdict, ())):
             extent = "" if len(own) == 1 else f" in {count} of {len(own)} conditions, {extreme}"
-            sentences.append(f"It {verdict}{extent} {words.times(cell.speedup)} at {_where(cell)}.")
+            deciding = next(gain for gain in (cell.gain, *cell.others) if gain.verdict == verdict)
+            measure = "" if deciding is cell.gain else f" {deciding.where.removesuffix(cell.where).strip()}"
+            sentences.append(f"It {verdict}{extent} {words.times(deciding.speedup)}{measure} at {_where(cell)}.")
+    if flawed := sum(bool(cell.flaws) for cell in own):
+        sentences.append(f"In {words.counted(flawed, 'condition')}, its answers are not like the baseline's.")
     if not sentences:
         span = (
             words.times(best.speedup) if len(own) == 1 else f"{worst.speedup.value:.2f}× to {best.speedup.value:.2f}×"
         )
-        remedy = "more prompts" if best.server.remembers else "more --minutes"
+        remedy = "more prompts" if best.server.may_remember else "more --minutes"
         sentences.append(f"Unresolved: {span} is within the noise. Give it {remedy} to narrow that.")
-    if "pays" in found and wins_could_be_chance(together := _judged_together(run, best)):
-        sentences.append(f"Among {len(together)} conditions, such a gain could be chance.")
-    else:
-        sentences += _endings(own)
+    sentences += _endings(own)
     if any(cell.is_flattered for cell in own):
-        sentences.append("Repeated prompts flatter it.")
+        sentences.append("Repeated prompts may flatter it.")
     return Point(f"{best.server.name} on {best.prompt_set}.", " ".join(sentences))
 
 
@@ -99,26 +103,10 @@ def _set_verdict(run: Run, comparison: Comparison) -> Point:
     return Point(lead, f"for {gap.ours.server.name}. The widest gap is {figures}.{confound}")
 
 
-def _advice(run: Run, every: Sequence[Cell]) -> list[Element]:
-    """Synthetic prompts decide nothing, unless there are no others."""
-    real = [cell for cell in every if run.is_realistic(cell.prompt_set)] or every
-    points: list[Element] = []
-    for name, own in grouped(real, lambda cell: cell.server.name).items():
-        verdicts = {cell.verdict for cell in own}
-        paying = "; ".join(dict.fromkeys(_where(cell) for cell in own if cell.verdict == "pays"))
-        if verdicts == {"pays"}:
-            text = "It was faster at every temperature and load that was measured: serve with its flags."
-        elif wins_could_be_chance(own):
-            text = f"Keep the baseline for now, as its gain could be chance. To check, measure it again at {paying}."
-        elif paying:
-            text = f"Serve with its flags only where it pays: at {paying}."
-        elif "loses" in verdicts:
-            text = "Keep the baseline: this was nowhere clearly faster, and in places slower."
-        else:
-            text = "Keep the baseline for now, or repeat this with more --minutes."
-        points.append(Point(f"{name}:", text))
+def _advice(advised: Mapping[str, Advice]) -> list[Element]:
+    points = [Point(f"{name}:", " ".join([*own.reasons[:2], _ACTIONS[own.verdict]])) for name, own in advised.items()]
     command = "decoder-bench replay requests.jsonl --tokenizer MODEL"
-    return [*points, "To look for better flags, replay a log of your traffic, or one from --save-log:", Code(command)]
+    return ["To look for better flags, replay a log of your traffic, or one from --save-log:", Code(command), *points]
 
 
 def _gaps(found: Sequence[Comparison]) -> Table:
@@ -147,18 +135,22 @@ def findings(run: Run, study: Race) -> Findings:
     every, compared = cells(run), comparisons(run, study)
     by_server = list(grouped(every, lambda cell: cell.server.name).values())
     by_set = list(grouped(every, lambda cell: (cell.server.name, cell.prompt_set)).values())
-    verdict: list[Element] = [_verdict(run, own) for own in by_set]
+    advised = {server.name: advice_on(run, study, server) for server in study.candidates}
+    verdict: list[Element] = [_verdict(own) for own in by_set]
     verdict += [_set_verdict(run, comparison) for comparison in compared]
-    verdict += [tables.verdicts(number, own) for number, own in enumerate(by_set, 1)]
-    timings = [tables.timings(0, f"The baseline, {study.baseline.name}", by_server[0], of_baseline=True)]
+    tried = grouped(tried_cells(run), lambda cell: (cell.server.name, cell.prompt_set)).values()
+    verdict += [tables.verdicts(number, own) for number, own in enumerate(tried, 1)]
+    timings = [
+        tables.timings(0, f"The baseline, {study.baseline.name}", own, of_baseline=True) for own in by_server[:1]
+    ]
     timings += [tables.timings(number, own[0].server.name, own) for number, own in enumerate(by_server, 1)]
     rows = [[study.servers.index(cell.server), *tables.place(cell), cell.speedup] for cell in every]
     return Findings(
-        verdict=[*verdict, *timings, tables.TIMINGS_KEY],
-        advice=_advice(run, every),
+        verdict=[*verdict, *([*timings, tables.TIMINGS_KEY] if every else ())],
+        advice=_advice(advised),
         details=[
             Heading("Servers against the baseline"),
-            plots.speedups(every),
+            *([plots.speedups(every)] if every else ()),
             _METHOD,
             tables.details(every),
             _gaps(compared),
@@ -167,7 +159,8 @@ def findings(run: Run, study: Race) -> Findings:
             Table("server-speedups", "Servers' speed-ups", columns("Candidate", *tables.PLACE, words.SPEEDUP), rows)
         ],
         data={
-            "cells": [tables.cell_as_data(cell, compared=True) for cell in every],
+            "advice": [{"candidate": name} | asdict(own) for name, own in advised.items()],
+            "cells": [tables.cell_as_data(cell, compared=True) for cell in tried_cells(run)],
             "gain_ends": [_line_as_data(line) for axis in _AXES for line in lines(every, axis) if len(line.cells) > 1],
             "set_verdicts": [*map(_comparison_as_data, compared)],
         },

@@ -25,7 +25,7 @@ def findings(run: Run) -> Findings:
     found = Findings(holds_for=[_holds_for(study)], data={"servers": msgspec.to_builtins(study.servers), "cells": []})
     if not run.blocks_of(study):
         return found
-    if cells(run):
+    if study.candidates or cells(run):
         found += (race_section if study.candidates else costs_section).findings(run, study)
     share = client_share(run, study)
     checks: list[Element] = [tables.servers(study), f"At its busiest load, this program used {share:.1%} of one core."]

@@ -18,6 +18,7 @@ answers | full    | 480     | 256    | chat | 0, 0.7, 1
 """)
 
 CONTROL, GREEDY = "control", "greedy"
+PROMPTS_SENT = ".prompts-sent"  # a folder beside the runs, since a server outlives them
 _FILTER_TOKENS = 16  # short turns, so that the machine drifts little between them
 _WIDTHS = (1, 2, 3, 4, 5, 7, 9, 13, 17, 25, 33, 49, 65)  # llama-server's longest default draft is 64
 _MOST_TOKENS_IN_A_STEP = 512  # llama-server splits a larger step
@@ -28,6 +29,7 @@ Fault = Literal[
     "rate limit",
     "server error",
     "stall",
+    "endless answer",
     "cut short",
     "prompt too long",
     "refused",
@@ -40,6 +42,7 @@ REMEDIES: dict[Fault, str] = {
     "rate limit": "Lower --concurrency, or raise its limit.",
     "server error": "Its log should say why.",
     "stall": "Check that it is alive, or raise --timeout.",
+    "endless answer": "It must stop at a request's max_tokens.",
     "cut short": "Check its log, and the time limit of any proxy before it.",
     "prompt too long": "Give it a larger context, or use shorter prompts or a lower --max-new-tokens.",
     "refused": "Its log should say why.",
@@ -59,10 +62,16 @@ class Server(Record, kw_only=True):
     model: str
     model_size: str | None = None
     version: str | None = None
+    configuration: str | None = None  # a hash of the speculation settings that it shows
     drafter: str | None = None  # "none" where it is known to have none
     remembers: bool | None = None  # whether it drafts from earlier requests
     slots: Size | None = None
     cannot_set: tuple[str, ...] = ()  # sampling settings that a request has no field for
+
+    @property
+    def may_remember(self) -> bool:
+        """A drafter that can't be identified is taken to."""
+        return self.remembers is not False
 
     @property
     def can_skip_cache(self) -> bool:
@@ -77,6 +86,7 @@ class Reply(Record, kw_only=True, omit_defaults=True):
     first_seconds: Amount = 0.0  # from sending to the first token
     seconds: Amount = 0.0  # from the first token to the last
     timed_tokens: Count = 0  # those that came in `seconds`
+    timed_range: tuple[Count, Count] | None = None  # the fewest and the most, where `timed_tokens` is an estimate
     held_back: bool = False  # it came in one piece, so `seconds` says nothing
     server_seconds: Amount | None = None  # `seconds` by the server's own clock
     prompt_tokens: Count = 0
@@ -105,7 +115,7 @@ class Turns(Block, kw_only=True):
 
 class RaceBlock(Turns, kw_only=True):
     temperature: Amount
-    repeated: bool = False  # a server had already answered one of its prompts
+    repeated: bool = False  # a candidate may have answered one of its prompts before
 
 
 class ServerStudy(Study[B], kw_only=True):
@@ -225,9 +235,9 @@ def for_servers(
     cells = _PRESETS.cells("answers" if is_alone else "race", request)
     cells |= {"servers": tuple(servers), "concurrency": tuple(concurrency)}
     # One server's answers are for `replay`, where a prompt's second answer would flatter a drafter that remembers.
-    fresh = is_alone or any(server.remembers is not False for server in servers)
+    fresh = is_alone or any(server.may_remember for server in servers)
     race = Race(name="answers", stage="whole answers", fresh_prompts=fresh, **cells)
-    if is_alone or any(server.remembers for server in servers):
+    if is_alone or any(server.may_remember for server in servers[1:]):
         race = replace(race, most_pairs=max(race.least_pairs, prompts // race.prompts_a_round))
     if not is_alone:
         return request.fit([race])

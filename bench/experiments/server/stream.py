@@ -14,6 +14,7 @@ from bench.prompts import texture
 Read = tuple[float, bytes]  # with the seconds since the request was sent
 
 _FASTEST_TOKEN_SECONDS = 1e-4  # no engine writes one stream faster, so such tokens were waiting in a buffer
+_ESTIMATE_MARGIN = 0.5  # how far an estimate of one chunk's tokens may be off, as a share of it
 _TOO_LONG = re.compile(r"context[ _](length|size|window)|too long|longer than|max_model_len|maximum.*length", re.I)
 _DECODER = msgspec.json.Decoder(Chunk)
 
@@ -31,6 +32,11 @@ class Answer:
     token_ids: list[int] = field(default_factory=list)
     prompt_token_ids: list[int] = field(default_factory=list)
     chunks: list[Chunk] = field(default_factory=list)
+
+    @property
+    def fingerprint(self) -> str | None:
+        """vLLM gives it in the last chunk only."""
+        return next((chunk.system_fingerprint for chunk in self.chunks if chunk.system_fingerprint), None)
 
     @property
     def written(self) -> str:
@@ -80,9 +86,28 @@ def _events(reads: Sequence[Read]) -> Iterator[tuple[float, bytes]]:
         yield reads[-1][0], b"[DONE]"
 
 
+@dataclass(frozen=True)
+class _Opening:
+    """What came in the first read that held a token. No clock saw it being made."""
+
+    chunks: int
+    characters: int
+    tokens: int | None  # where the server keeps a running count
+
+    def tokens_among(self, tokens: int, chunks: int, characters: int) -> tuple[int, int, int]:
+        """The fewest that it can have held, the likeliest number and the most, given the whole answer's totals."""
+        if self.tokens is not None:
+            return (max(self.tokens, self.chunks),) * 3
+        most = max(self.chunks, tokens - (chunks - self.chunks))  # each later chunk held at least one
+        by_text, by_chunks = tokens * self.characters / characters, tokens * self.chunks / chunks
+        low, high = min(by_text, by_chunks) * (1 - _ESTIMATE_MARGIN), max(by_text, by_chunks) * (1 + _ESTIMATE_MARGIN)
+        fewest, likeliest, most = (min(max(round(own), self.chunks), most) for own in (low, by_text, high))
+        return fewest, likeliest, most
+
+
 def read_answer(reads: Sequence[Read]) -> Answer:
     answer, is_done, arrivals = Answer(), False, list[float]()
-    ended = early_tokens = None
+    ended = opening = None
     for seconds, data in _events(reads):
         if is_done := data == b"[DONE]":
             break
@@ -97,9 +122,9 @@ def read_answer(reads: Sequence[Read]) -> Answer:
         for choice in (chunk.choices or [])[:1]:
             if answer.add(choice):
                 arrivals.append(seconds)
-                if seconds == arrivals[0]:  # no clock saw these tokens being made
-                    counts = len(arrivals), len(answer.token_ids), chunk.tokens_so_far or len(answer.written.split())
-                    early_tokens = max(counts)
+                if seconds == arrivals[0]:
+                    counted = max(len(answer.token_ids), chunk.tokens_so_far or 0) or None
+                    opening = _Opening(len(arrivals), len(answer.written), counted)
             if choice.finish_reason and ended is None:
                 answer.finish_reason, ended = choice.finish_reason, seconds
     counts_given = [chunk.tokens_so_far for chunk in answer.chunks if chunk.tokens_so_far is not None]
@@ -107,16 +132,16 @@ def read_answer(reads: Sequence[Read]) -> Answer:
     has_usage = any(chunk.usage and (ended or not chunk.choices) for chunk in answer.chunks[-1:])
     if not (is_done or (ended and has_usage)) or not (ended or has_usage) or answer.finish_reason in ("abort", "error"):
         return failed("cut short")
-    if early_tokens is None or not answer.written.strip():
+    if opening is None or not answer.written.strip():
         return failed("empty answer")
     if not tokens:
         return failed("no usage")
     # An end token has no text, and shows only as the reason for finishing.
     last = arrivals[-1] if answer.finish_reason == "length" else max(arrivals[-1], ended or 0)
-    return _measured(answer, tokens, early_tokens, arrivals[0], last)
+    return _measured(answer, tokens, opening, arrivals, last)
 
 
-def _measured(answer: Answer, tokens: int, early_tokens: int, first: float, last: float) -> Answer:
+def _measured(answer: Answer, tokens: int, opening: _Opening, arrivals: Sequence[float], last: float) -> Answer:
     usage = next((chunk.usage for chunk in reversed(answer.chunks) if chunk.usage), Usage())
     drafts = next((chunk.drafts for chunk in reversed(answer.chunks) if chunk.drafts), (None, None))
     server_ms = next((chunk.server_ms for chunk in reversed(answer.chunks) if chunk.server_ms), None)
@@ -124,19 +149,22 @@ def _measured(answer: Answer, tokens: int, early_tokens: int, first: float, last
     unseen = 0 if answer.reasoning else (usage.completion_tokens_details or UsageDetails()).reasoning_tokens or 0
     if tokens - unseen < 2:
         return failed("empty answer")
-    timed = max(0, tokens - unseen - early_tokens)
+    with_text = tokens - unseen - (answer.finish_reason == "stop")  # an end token has none
+    early = opening.tokens_among(with_text, len(arrivals), len(answer.written))
+    (most, timed, fewest), first = (max(0, tokens - unseen - own) for own in early), arrivals[0]
     answer.reply = Reply(
         tokens=tokens,
         first_seconds=first,
         seconds=last - first,
         timed_tokens=timed,
-        held_back=timed < early_tokens or last - first < timed * _FASTEST_TOKEN_SECONDS,
+        timed_range=(fewest, most) if fewest < most else None,
+        held_back=timed < early[1] or last - first < timed * _FASTEST_TOKEN_SECONDS,
         server_seconds=server_ms / 1e3 if server_ms else None,
         prompt_tokens=usage.prompt_tokens or 0,
         cached_tokens=max([(usage.prompt_tokens_details or UsageDetails()).cached_tokens or 0, *cached]),
         drafted=drafts[0],
         accepted=drafts[1],
         cut_off=answer.finish_reason == "length",
-        repetition=round(texture.repetition([*map(hash, answer.written.split())]), 3),
+        repetition=round(texture.text_repetition(answer.written), 3),
     )
     return answer

@@ -1,5 +1,6 @@
 """What servers are and how they did, as tables and as JSON."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ ENGINES = {
     "ollama": "Ollama",
     "other": "an unknown engine",
 }
+_FLAWS = {"fails": "some failed", "loops": "it loops", "length": "other lengths"}
 PLACE = columns("Prompt set", words.TEMPERATURE, "Concurrency")
 TIMINGS_KEY = (
     "p95 is the 95th percentile of requests' time per token. First is the median time to the first token. Tokens/s is "
@@ -35,11 +37,20 @@ def servers(study: Race) -> Table:
     return Table("servers", "The servers, as they describe themselves", names, rows)
 
 
+def _in_brief(cell: Cell) -> str:
+    if cell.outcome == "failed":
+        return "failed"
+    notes = [*(_FLAWS[flaw.kind] for flaw in cell.flaws), *["flattered"] * cell.is_flattered]
+    if cell.verdict == "loses" != cell.gain.verdict:
+        notes.append("though not by the token")
+    return f"{words.times(cell.speedup)} {', '.join([cell.verdict, *notes])}"
+
+
 def verdicts(number: int, own: Sequence[Cell]) -> Table:
     """Temperature by concurrency, for one candidate on one set."""
     loads, rows = sorted({cell.concurrency for cell in own}), []
     for temperature, row in grouped(own, lambda cell: cell.temperature).items():
-        said = {c.concurrency: f"{words.times(c.speedup)} {c.verdict}{', flattered' * c.is_flattered}" for c in row}
+        said = {cell.concurrency: _in_brief(cell) for cell in row}
         rows.append([temperature, *map(said.get, loads)])
     names = columns(words.TEMPERATURE, *(f"Concurrency {load}" for load in loads))
     return Table(f"server-verdicts-{number}", f"{own[0].server.name} on {own[0].prompt_set}", names, rows)
@@ -64,7 +75,7 @@ def details(cells: Sequence[Cell]) -> Table:
     rows = [
         [
             *(c.server.name, *place(c), c.speedup, c.throughput_speedup, len(c.matches)),
-            *(c.dropped, c.repeats, c.floor, c.ours.streams_at_once),
+            *(c.dropped, c.repeats, c.gain.floor, c.ours.streams_at_once),
         ]
         for c in cells
     ]
@@ -86,16 +97,21 @@ def figures_as_data(figures: Figures) -> dict[str, Any]:
 
 def cell_as_data(cell: Cell, compared: bool) -> dict[str, Any]:
     where = {"prompt_set": cell.prompt_set, "temperature": cell.temperature, "concurrency": cell.concurrency}
-    own = {"pairs": len(cell.matches), "dropped": cell.dropped, "repeats": cell.repeats} | figures_as_data(cell.ours)
+    own = {"pairs": len(cell.matches), "dropped": cell.dropped, "repeats": cell.repeats}
+    if not cell.matches:
+        unknown = Estimate(math.nan, -math.inf, math.inf)
+        figures = {"speedup": unknown, "verdict": "failed", "throughput_speedup": unknown, "flattered": False}
+        return {"candidate": cell.server.name} | where | figures | own
+    own |= figures_as_data(cell.ours)
     if not compared:
         return where | own
     return {
         "candidate": cell.server.name,
         **where,
         "speedup": cell.speedup,
-        "verdict": cell.verdict,
+        "verdict": cell.outcome,
         "throughput_speedup": cell.throughput_speedup,
-        "noise_floor": cell.floor,
+        "noise_floor": cell.gain.floor,
         "flattered": cell.is_flattered,
         **own,
         "baseline": figures_as_data(cell.baseline),

@@ -5,6 +5,7 @@ import json
 import random
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from statistics import mean
 from typing import Any
 
@@ -22,6 +23,11 @@ class Entry:
     prompt: Prompt
 
 
+@cache
+def _shuffled(lap: int, count: int) -> list[int]:
+    return random.Random(lap).sample(range(count), count)
+
+
 @dataclass(frozen=True)
 class Workload:
     entries: list[Entry]
@@ -30,7 +36,7 @@ class Workload:
     def at(self, position: int) -> Entry:
         """Each pass through the set has an order of its own, or a cell could meet the same prompt every time."""
         lap, index = divmod(position, len(self.entries))
-        return random.Random(lap).sample(self.entries, len(self.entries))[index]
+        return self.entries[_shuffled(lap, len(self.entries))[index]]
 
 
 def _generated(name: str) -> list[Prompt]:

@@ -10,9 +10,9 @@ from bench.experiments.share import legend
 from bench.experiments.share.analyse import SamplerCost, costs_by_batch
 from bench.experiments.share.spec import GIVEN_SETTINGS, InPlace
 from bench.render import as_json, style, words
-from bench.render.document import Column, Element, Findings, Heading, Plot, Point, Table, columns, show_estimate
+from bench.render.document import Column, Element, Findings, Heading, Plot, Point, Table, columns
 from bench.runs.run import Run, grouped
-from bench.stats.bootstrap import Estimate
+from bench.stats.bootstrap import Estimate, show_estimate
 
 
 def _left_out(run: Run, study: InPlace) -> list[Point]:

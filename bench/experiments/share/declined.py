@@ -1,5 +1,7 @@
 """A sampler may decline some of a sweep's filters. The rest are measured."""
 
+from collections.abc import Mapping
+
 import decoder
 from bench.experiments.share.spec import InPlace, Isolated
 from bench.samplers import resolve
@@ -17,9 +19,11 @@ def refusal(study: InPlace | Isolated, sampler: str, label: str) -> str | None:
     return None
 
 
-def declined_arms(study: InPlace) -> dict[str, str]:
+def declined_arms(study: InPlace, locations: Mapping[str, str]) -> dict[str, str]:
     """Each with its reason. Refuses a study that would be left with nothing to compare."""
-    reasons = {arm: refusal(study, *parts) for arm, parts in study.arms_by_name().items()}
+    reasons = {
+        arm: refusal(study, locations.get(own, own), label) for arm, (own, label) in study.arms_by_name().items()
+    }
     declined = {arm: reason for arm, reason in reasons.items() if reason is not None}
     if {study.arms_by_name()[arm][1] for arm in declined} == set(study.filters):
         arm, reason = next(iter(declined.items()))

@@ -49,8 +49,8 @@ class Gate:
         return "within" if outcomes == {"within"} else "unresolved"
 
     @property
-    def fails(self) -> bool:
-        return self.max_slowdown is not None and self.outcome == "slower"
+    def exit_status(self) -> int:
+        return 0 if self.max_slowdown is None else {"within": 0, "slower": 1, "unresolved": 3}[self.outcome]
 
 
 def paired_ratio(times: Sequence[float], against: Sequence[float], cells: int) -> Estimate:
@@ -90,7 +90,7 @@ def gate_of(run: Run) -> Gate | None:
             pairs=len(own),
             microseconds=geometric_mean(own),
             against_microseconds=geometric_mean(other),
-            time_ratio=paired_ratio(own, other, len(timed)),
+            time_ratio=paired_ratio(own, other, len(timed) * study.stretches),
         )
         for first, label, own, other in timed
     ]

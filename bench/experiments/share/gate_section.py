@@ -30,7 +30,7 @@ def _verdict(gate: Gate) -> Point:
         return Point("Passed.", f"{gate.sampler} is nowhere {margin}. The highest is {_in_words(gate, worst)}.")
     widest = max(gate.cells, key=lambda cell: cell.time_ratio.high)
     return Point(
-        "Passed, but unresolved.",
+        "Unresolved, so not passed.",
         f"{gate.sampler} was not shown to be {margin}, but the intervals leave room for it in {where}, such as "
         f"{_in_words(gate, widest)}. More --minutes narrows them.",
     )
@@ -59,5 +59,5 @@ def findings(run: Run) -> Findings:
     if gate is None or not gate.cells:
         return Findings()
     cells = [asdict(cell) | {"outcome": gate.outcome_of(cell)} for cell in gate.cells]
-    data = asdict(gate) | {"passed": not gate.fails, "outcome": gate.outcome, "cells": cells}
+    data = asdict(gate) | {"passed": gate.exit_status == 0, "outcome": gate.outcome, "cells": cells}
     return Findings(verdict=[_verdict(gate), _table(gate)], data={"gate": data})

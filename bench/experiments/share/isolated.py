@@ -34,24 +34,24 @@ _KEPT_METADATA = {"name", "unit", "loops", "timer", "date", "duration", "perf_ve
 
 def tasks(lab: Lab, study: Isolated) -> Iterator[Task]:
     for cell in product(lab.heads(study.model, study.vocabularies), study.samplers, study.filters):
-        if refusal(study, *cell[1:]) is None:
+        if refusal(study, lab.located(cell[1]), cell[2]) is None:
             yield Task(cell, partial(_measure, lab, study, *cell))
 
 
 def _measure(lab: Lab, study: Isolated, size: int, sampler: str, label: str) -> IsolatedBlock:
     rows = real_rows(lab, study, size, 0)
-    name = f"{sampler.rpartition('/')[2]}, {label}, {size}"
+    name, typed = f"{sampler}, {label}, {size}", lab.located(sampler)
     with tempfile.TemporaryDirectory() as scratch:
         rows_file, result = Path(scratch, "rows.npy"), Path(scratch, "result.json")
         np.save(rows_file, rows)
-        job = {"name": name, "rows": str(rows_file), "sampler": sampler, "sampling": FILTERS[label]}
+        job = {"name": name, "rows": str(rows_file), "sampler": typed, "sampling": FILTERS[label]}
         command = [sys.executable, "-m", "bench.experiments.share.isolated_worker", "--job", json.dumps(job)]
         # Without --copy-env, pyperf's workers lose thread counts and cache folders.
         options = f"--copy-env --quiet --processes={_PROCESSES} --values={_VALUES} --warmups=1 --output"
-        command += [f"--loops={_loops(rows, sampler, label)}", *options.split(), str(result)]
+        command += [f"--loops={_loops(rows, typed, label)}", *options.split(), str(result)]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", env=child_environment())
         if done.returncode and sampler not in BUILT_IN:
-            said = [line for line in done.stderr.splitlines() if line.startswith(f"sampler {sampler!r}")]
+            said = [line for line in done.stderr.splitlines() if line.startswith(f"sampler {typed!r}")]
             cause = said[0] if said else "".join(done.stderr.splitlines()[-1:])
             raise ValueError(f"pyperf's process failed on sampler {sampler!r} with {label}: {cause}")
         if done.returncode:

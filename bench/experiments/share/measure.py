@@ -38,7 +38,7 @@ def tasks(lab: Lab, study: InPlace | Isolated, pair: int) -> Iterator[Task]:
 
 
 def _started(
-    study: InPlace, arm: str, prefills: Sequence[_harness.Prefill], first: int, threads: int
+    lab: Lab, study: InPlace, arm: str, prefills: Sequence[_harness.Prefill], first: int, threads: int
 ) -> _harness.Batch:
     """`first` numbers the first sequence's seed."""
     sampler, label = study.arms_by_name()[arm]
@@ -46,7 +46,9 @@ def _started(
     for number, prefill in enumerate(prefills, first):
         sampling = decoder.Sampling(**study.settings(label), seed=seed_of(number))
         tokens = study.max_new_tokens + 1
-        generations.append(_harness.Generation(prefill.model, prefill.prompt, sampling, tokens, (), resolve(sampler)))
+        generations.append(
+            _harness.Generation(prefill.model, prefill.prompt, sampling, tokens, (), resolve(lab.located(sampler)))
+        )
     batch = _harness.Batch(generations)
     states = batch.start(prefills, threads)
     batch.advance(1)  # the first token has no step before it
@@ -67,11 +69,15 @@ def _measure(lab: Lab, study: InPlace, name: str, size: int, batch: int, pair: i
     model, first = lab.heads(name, study.vocabularies)[size], pair * batch
     prompts = [prompt_for(lab, study, name, number) for number in range(first, first + batch)]
     prefills = [_harness.shared_prefill(model, prompt, study.max_new_tokens) for prompt in prompts]
-    declined, order, arms = declined_arms(study), random.Random(f"{name} {size} {pair}"), dict[str, Timing]()
+    declined, order, arms = (
+        declined_arms(study, lab.locations),
+        random.Random(f"{name} {size} {pair}"),
+        dict[str, Timing](),
+    )
     timed = {arm: label for arm, (_, label) in study.arms_by_name().items() if arm not in declined}
     # Each sequence of each arm has a cache, so batches take one filter at a time.
     for together in grouped(timed, lambda arm: timed[arm] if batch > 1 else "all").values():
-        runs = {arm: _started(study, arm, prefills, first, lab.threads(name, "best")) for arm in together}
+        runs = {arm: _started(lab, study, arm, prefills, first, lab.threads(name, "best")) for arm in together}
         arms |= {arm: _timing(runs[arm], seconds) for arm, seconds in alternate(runs, _SLICE_TOKENS, order).items()}
     return ShareBlock(
         pair=pair,

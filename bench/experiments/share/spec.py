@@ -23,6 +23,7 @@ against  | full    | 300     | 8      | prose | greedy, temperature only, top-k 
 """)  # noqa: E501
 
 _SERVED = 0.8  # a temperature that people serve
+_GATE_STRETCHES = 3
 _LEAST_CONTEST_PAIRS = 8  # with fewer, intervals that hold for every cell at once are too wide to show much
 GIVEN_SETTINGS = "your settings"
 DEFAULTS_LABELS = {engine: f"{engine} defaults" for engine in ENGINE_DEFAULTS}
@@ -99,7 +100,11 @@ class InPlace(Sweep[ShareBlock], kw_only=True, tag="share"):
     samplers: Annotated[tuple[str, ...], NOT_EMPTY]
     against: str | None = None  # what the first of `samplers` is compared with, which may be itself
     max_slowdown: Amount | None = None
+    stretches: Size = 1  # while the gate is unresolved, it goes on for as long again, up to this many stretches
     batches: Annotated[tuple[Size, ...], NOT_EMPTY] = (1,)
+
+    def most_stretches(self) -> int:
+        return self.stretches
 
     def arms_by_name(self) -> dict[str, tuple[str, str]]:
         arms = {f"{sampler}/{label}": (sampler, label) for sampler in self.samplers for label in self.filters}
@@ -184,5 +189,7 @@ def contest(request: Request, against: str, max_slowdown: float | None) -> InPla
         max_slowdown=max_slowdown,
         batches=_batches(request),
         least_pairs=_LEAST_CONTEST_PAIRS,
+        most_pairs=100_000,
+        stretches=_GATE_STRETCHES if max_slowdown is not None and not (request.minutes or request.pairs) else 1,
         **sweep_cells(_PRESETS, "against", request, priced=samplers),
     )

@@ -1,17 +1,19 @@
 """What to switch on. Advice rests on the best plain baseline and on realistic prompts alone."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from bench import samplers
 from bench.experiments.share import host
 from bench.experiments.speedup import wording
-from bench.experiments.speedup.analyse import WORTH_HAVING, Curve, all_curves, drafting, guessing
+from bench.experiments.speedup.analyse import Curve, all_curves, drafting, guessing
 from bench.experiments.speedup.conclusions import gives_away
 from bench.experiments.speedup.spec import Timed
 from bench.render import as_json, words
 from bench.render.document import Code, Column, Element, Point, Table, columns
 from bench.runs.run import Run, grouped
+from bench.stats.verdict import decide
 
 _AGAINST_BEST = "where the model's own step could use every core."
 
@@ -53,7 +55,7 @@ def _sampler_advice(run: Run) -> list[Element]:
     curves = [own[0] for own in grouped(swaps, lambda curve: curve.study.name).values()]
     if not curves:
         return []
-    pays = any(curve.pooled.verdict == "pays" for curve in curves)
+    pays = decide([curve.pooled.gain for curve in curves], candidates=curves[0].candidates).verdict == "on"
     gains = [f"{words.times(curve.pooled.speedup)} with {words.filters(curve.study.sampling)}" for curve in curves]
     against = f"On {wording.model(curves[0])}, against {words.sampler(curves[0].against.sampler)}"
     text = f"{against} and with no speculation, it gives {words.listed(gains)}."
@@ -62,9 +64,7 @@ def _sampler_advice(run: Run) -> list[Element]:
 
 def _is_settled(curves: list[Curve]) -> bool:
     """Whether the intervals rule out any gain worth having, and don't merely fail to show one."""
-    return all(rung.speedup.high < WORTH_HAVING for curve in curves for rung in curve.rungs) or any(
-        curve.rungs[0].verdict == "loses" for curve in curves
-    )
+    return any(curve.advice.verdict == "off" for curve in curves)
 
 
 def _gate_choice(curves: list[Curve]) -> str:
@@ -92,7 +92,7 @@ def _draft_advice(run: Run) -> list[Element]:
     for own in grouped(_realistic(run, drafting(run)), lambda curve: curve.study.name).values():
         gates = [f"{curve.prompt_set} up to T = {curve.gate:g}" for curve in own if curve.gate is not None]
         name, model = own[0].arm.way.label, words.short(own[0].study.model)
-        remedy = "leave it off" if _is_settled(own) else "more --minutes may show one"
+        remedy = "leave it off" if all(_is_settled([curve]) for curve in own) else "more --minutes may show one"
         points.append(
             Point(f"Switch on {name}", f"for {words.listed(gates)}, on {model}.")
             if gates
@@ -112,7 +112,7 @@ def _choices_table(run: Run) -> Table:
         rung, sampler = curve.rungs[0], curve.arm.sampler
         name = f"the {sampler} sampler" if curve.swaps_sampler else f"{curve.arm.way.label}, {sampler}"
         against = f"plain, {curve.against.sampler}"
-        rows.append([name, against, curve.prompt_set, len(rung.blocks), rung.speedup, rung.verdict])
+        rows.append([name, against, curve.prompt_set, len(rung.blocks), rung.speedup, curve.verdict_at(rung)])
     names = columns("Strategy", "Against", "Prompt set", words.PAIRS, words.SPEEDUP, "Verdict")
     return Table("advice", "What pays at this setting", names, rows, shown=False)
 
@@ -121,29 +121,30 @@ def _choice(curve: Curve) -> Point:
     rung, change = curve.rungs[0], words.sampler(curve.arm.sampler) if curve.swaps_sampler else curve.arm.way.label
     against = f"against plain decoding with {words.sampler(curve.against.sampler)}"
     text = f"{change} gives {words.times(rung.speedup)} on {curve.prompt_set}, {against}."
-    return Point(f"{rung.verdict.capitalize()}:", text)
+    if rung.verdict == "pays" and curve.advice.verdict != "on":
+        text += f" {curve.advice.reasons[0]}"
+    return Point(f"{curve.verdict_at(rung).capitalize()}:", text)
 
 
 def fastest_arm(curves: list[Curve]) -> str:
     """Of one set's arms, the one with the largest gain in all, among those that clearly beat their own baseline."""
     gains = {curve.candidate: curve.rungs[0].speedup.value for curve in curves}
-    paying = {
-        c.candidate: gains.get(c.baseline, 1) * gains[c.candidate] for c in curves if c.rungs[0].verdict == "pays"
-    }
+    paying = {c.candidate: gains.get(c.baseline, 1) * gains[c.candidate] for c in curves if c.advice.verdict == "on"}
     return max(paying, key=paying.__getitem__, default=curves[0].baseline)
 
 
-def _python_line(study: Timed, name: str) -> str:
+def _python_line(study: Timed, name: str, locations: Mapping[str, str]) -> str:
     arm, temperature = study.arm(name), study.temperatures[0]
     sampling = ", ".join(f"{key}={value!r}" for key, value in [("temperature", temperature), *study.sampling.items()])
-    choices = f"sampler={samplers.as_python(arm.sampler)}, strategy={arm.way.as_python(temperature, study.draft_model)}"
+    sampler, draft_model = (locations.get(own, own) for own in (arm.sampler, study.draft_model or ""))
+    choices = f"sampler={samplers.as_python(sampler)}, strategy={arm.way.as_python(temperature, draft_model)}"
     call = "generate(model, prompt" if study.batch == 1 else "generate_batch(model, prompts"
     return f"decoder.{call}, decoder.Sampling({sampling}), {choices})"
 
 
 def fastest_lines(run: Run) -> dict[str, str]:
     by_set = grouped(all_curves(run), lambda curve: curve.prompt_set)
-    return {name: _python_line(curves[0].study, fastest_arm(curves)) for name, curves in by_set.items()}
+    return {name: _python_line(curves[0].study, fastest_arm(curves), run.locations) for name, curves in by_set.items()}
 
 
 def _sampler_cost(run: Run) -> tuple[float, float]:

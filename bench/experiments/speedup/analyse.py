@@ -6,15 +6,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
 
-import numpy as np
-
 from bench.arms import Arm
 from bench.experiments.speedup.spec import CONTROL, Timed, TimedBlock
 from bench.runs.run import Run, grouped, once
-from bench.stats.bootstrap import Estimate, Resampler, Samples, student_factor
-from bench.stats.crossover import Crossover, Verdict, find_crossover
-
-WORTH_HAVING = 1.03  # a smaller speed-up doesn't repay switching something on
+from bench.stats.bootstrap import Estimate, Resampler, Samples
+from bench.stats.crossover import Crossover, find_crossover
+from bench.stats.verdict import WORTH_HAVING, Advice, Gain, Verdict, decide, noise_floor
 
 
 def baseline_seconds(block: TimedBlock, candidate: str, baseline: str) -> float:
@@ -47,17 +44,12 @@ def speedup_samples(resampler: Resampler, blocks: Sequence[TimedBlock], candidat
     )
 
 
-def noise_floor(run: Run, study: Timed, pairs: int) -> float:
+def study_floor(run: Run, study: Timed, pairs: int) -> float:
     """How far from 1 plain against plain would come out, 19 times in 20, over this many pairs of the study."""
     baseline = study.comparisons[0][1]
     blocks = having(all_blocks(run, study), CONTROL, baseline)
-    if not blocks:
-        return math.inf
-    errors = np.log([block_speedup(block, CONTROL, baseline) for block in blocks])
-    seconds = np.array([block.arms[CONTROL].seconds for block in blocks])
-    # Weighted as the ratio of totals weighs them, and taken about 0, so that a bias raises the floor too.
-    spread = math.sqrt(np.mean((errors * seconds / seconds.mean()) ** 2))
-    return student_factor(len(blocks) + 1) * spread / math.sqrt(pairs)
+    baselines = [baseline_seconds(block, CONTROL, baseline) for block in blocks]
+    return noise_floor(baselines, [block.arms[CONTROL].seconds for block in blocks], pairs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,15 +63,16 @@ class Rung:
     def speedup(self) -> Estimate:
         return Estimate.of(self.samples)
 
-    def against(self, level: float) -> Verdict:
-        """Whether the speed-up is clearly above `level`, or clearly below."""
-        if abs(self.speedup.value - level) <= self.floor:
-            return "unresolved"
-        return "pays" if self.speedup.low > level else "loses" if self.speedup.high < level else "unresolved"
+    @cached_property
+    def gain(self) -> Gain:
+        pairs = len({(block.study, block.pair) for block in self.blocks})
+        return Gain(
+            self.speedup, pairs, self.floor, "" if math.isnan(self.temperature) else f"at T = {self.temperature:g}"
+        )
 
     @property
     def verdict(self) -> Verdict:
-        return self.against(1)
+        return self.gain.verdict
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +83,7 @@ class Curve:
     baseline: str
     rungs: list[Rung]
     resampler: Resampler
+    candidates: int  # the run's curves that advice could rest on
 
     @property
     def arm(self) -> Arm:
@@ -133,14 +127,14 @@ class Curve:
 
     def _falls_to(self, level: float) -> Crossover:
         rungs, falls = self.ladder, self.arm.way.guesses
-        cool = list(takewhile(lambda rung: rung.against(level) != "loses", rungs))
+        cool = list(takewhile(lambda rung: rung.gain.against(level) != "loses", rungs))
         found = find_crossover(
             [rung.temperature for rung in rungs],
             [rung.samples / level for rung in rungs],
             [len(rung.blocks) for rung in rungs],
-            [rung.against(level) for rung in rungs],
+            [rung.gain.against(level) for rung in rungs],
             falls,
-            pays_together=falls and bool(cool) and self._as_one(cool).against(level) == "pays",
+            pays_together=falls and bool(cool) and self._as_one(cool).gain.against(level) == "pays",
         )
         # Neither can be said of a curve whose end was timed, but has no interval.
         ends = {"never pays": rungs[0] is self.rungs[0], "pays throughout": rungs[-1] is self.rungs[-1]}
@@ -156,14 +150,32 @@ class Curve:
         return self._falls_to(WORTH_HAVING)
 
     @property
+    def _cool(self) -> list[Rung]:
+        """Those short of the first clear loss, or else that loss."""
+        return list(takewhile(lambda rung: rung.verdict != "loses", self.rungs)) or self.rungs[:1]
+
+    @cached_property
+    def advice(self) -> Advice:
+        """On switching it on up to its gate."""
+        return decide([rung.gain for rung in self._cool], candidates=self.candidates)
+
+    @property
     def gate(self) -> float | None:
         """The last rung that is a clear win, short of any clear loss."""
-        gate = None
-        for rung in self.rungs:
-            if rung.verdict == "loses":
-                break
-            gate = rung.temperature if rung.verdict == "pays" else gate
-        return gate
+        wins = [rung.temperature for rung in self._cool if rung.verdict == "pays"]
+        return wins[-1] if self.advice.verdict == "on" else None
+
+    def verdict_at(self, rung: Rung) -> Verdict:
+        """For a sentence that a user acts on, so allowing for the other cells that could have been picked."""
+        if rung.verdict == "pays":
+            return (
+                "pays" if self.gate is not None and rung.temperature <= self.gate else rung.gain.against(1, self.looks)
+            )
+        return rung.gain.against(1, self.candidates)
+
+    @property
+    def looks(self) -> int:
+        return self.candidates * len(self.rungs)
 
     def rate(self, rung: Rung, above: str, below: str) -> Estimate:
         """One of the candidate's counts over another, such as hits over guesses."""
@@ -174,6 +186,18 @@ class Curve:
         return Estimate.of(self.resampler.ratio(rung.blocks, count(above), count(below), 1))
 
 
+def _candidates(run: Run) -> int:
+    """Advice rests on the best plain baseline, on a model's own head, and where there are any, on realistic prompts."""
+    cells = [
+        run.is_realistic(name)
+        for study in run.measured(Timed)
+        for _, baseline in study.comparisons
+        for name in study.sets
+        if study.arm(baseline).threads == "best" and not study.vocabulary
+    ]
+    return sum(cells) or len(cells) or 1
+
+
 def curve_of(run: Run, study: Timed, prompt_set: str, candidate: str, baseline: str) -> Curve | None:
     blocks = having([block for block in all_blocks(run, study) if block.set == prompt_set], candidate, baseline)
     if not blocks:
@@ -181,8 +205,8 @@ def curve_of(run: Run, study: Timed, prompt_set: str, candidate: str, baseline: 
     resampler, rungs = Resampler(blocks, f"{study.name} {prompt_set}"), []
     for temperature, cell in sorted(grouped(blocks, lambda block: block.temperature).items()):
         samples = speedup_samples(resampler, cell, candidate, baseline)
-        rungs.append(Rung(temperature, cell, samples, noise_floor(run, study, len(cell))))
-    return Curve(study, prompt_set, candidate, baseline, rungs, resampler)
+        rungs.append(Rung(temperature, cell, samples, study_floor(run, study, len(cell))))
+    return Curve(study, prompt_set, candidate, baseline, rungs, resampler, _candidates(run))
 
 
 @once

@@ -32,7 +32,7 @@ def lines(run: Run) -> list[list[Cell]]:
 
 
 def where_it_ends(line: Sequence[Cell]) -> str:
-    verdicts = {curve.study.batch: rung.verdict for curve, rung in line}
+    verdicts = {curve.study.batch: curve.verdict_at(rung) for curve, rung in line}
     losing = min((size for size, verdict in verdicts.items() if verdict == "loses"), default=None)
     paying = [size for size, verdict in verdicts.items() if verdict == "pays" and size < (losing or np.inf)]
     if not paying:

@@ -6,9 +6,9 @@ from bench.experiments.speedup import wording
 from bench.experiments.speedup.analyse import Curve, panels
 from bench.prompts.catalogue import FILLERS
 from bench.render import words
-from bench.render.document import Element, Heading, Table, columns, show_estimate
+from bench.render.document import Element, Heading, Table, columns
 from bench.runs.run import Run
-from bench.stats.bootstrap import Estimate
+from bench.stats.bootstrap import Estimate, show_estimate
 
 _PUBLISHED = (
     (

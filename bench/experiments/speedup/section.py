@@ -1,5 +1,5 @@
 from bench.experiments.speedup import advice, batches, conclusions, drafts, optimistic, wording
-from bench.experiments.speedup.analyse import all_blocks, all_curves, drafting, having, noise_floor, speedup_samples
+from bench.experiments.speedup.analyse import all_blocks, all_curves, drafting, having, speedup_samples, study_floor
 from bench.experiments.speedup.spec import CONTROL, Timed
 from bench.render import words
 from bench.render.document import Column, Findings, Point, Table, columns
@@ -29,7 +29,7 @@ def _noise_table(run: Run) -> Table:
         baseline = study.comparisons[0][1]
         if blocks := having(all_blocks(run, study), CONTROL, baseline):
             samples = speedup_samples(Resampler(blocks, f"{study.name} {CONTROL}"), blocks, CONTROL, baseline)
-            rows.append([study.name, baseline, len(blocks), Estimate.of(samples), noise_floor(run, study, 1)])
+            rows.append([study.name, baseline, len(blocks), Estimate.of(samples), study_floor(run, study, 1)])
     figures = Column("Plain against plain", "{:.3f}×"), Column("Floor for one pair", "±{:.1%}")
     return Table("noise", "The noise floor", columns("Study", "Baseline", "Blocks", *figures), rows)
 

@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from contextlib import closing
 
 from bench.prompts.files.reading import Reading, Record
@@ -13,7 +13,9 @@ def is_output(record: object) -> bool:
     return "custom_id" in keys and keys <= {"id", "custom_id", "response", "result", "error"}
 
 
-def with_answers(records: Iterable[Record], outputs: Iterable[Record], reading: Reading) -> Iterator[Record]:
+def with_answers(
+    records: Iterable[Record], outputs: Iterable[Record], reading: Reading
+) -> Generator[Record, None, None]:
     """Outputs come in any order, so they wait in a temporary database on disk. Only a batch reads them."""
     with closing(sqlite3.connect("")) as waiting:
         waiting.execute("CREATE TABLE outputs (id PRIMARY KEY, json)")

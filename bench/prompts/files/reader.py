@@ -5,7 +5,7 @@ import json
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -44,8 +44,9 @@ class PromptStream:
         with _explained(self.path):
             field = (options.field or "") + "".join(paths[:1]) or None
             records = open_records(self.path, field, options.split, reading)
-            records = with_answers(records, _records([self.path, *options.answers]), reading)
-            yield from self._prompts(records, set(paths), reading)
+            # Closed here, since its database may only be closed by the thread that opened it.
+            with closing(with_answers(records, _records([self.path, *options.answers]), reading)) as joined:
+                yield from self._prompts(joined, set(paths), reading)
             if not self.total and any(is_output(own) for _, own in _records([self.path], options)):
                 raise BadInput("this is a batch's output. Give its input file, and this one with --answers.")
             if not self.total:

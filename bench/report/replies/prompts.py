@@ -8,9 +8,9 @@ from matplotlib.ticker import PercentFormatter
 from bench.experiments.predictability.analyse import texts_by_model
 from bench.experiments.predictability.compare import Comparison, Gap, comparisons, was_asked_to_compare
 from bench.render import style, words
-from bench.render.document import Plot, Point, Reply, show_estimate
+from bench.render.document import Plot, Point, Reply
 from bench.runs.run import Run, grouped
-from bench.stats.bootstrap import Estimate
+from bench.stats.bootstrap import Estimate, show_estimate
 
 _QUESTION = "Do my benchmark prompts mislead me?"
 _BIASED = "overstates", "understates"

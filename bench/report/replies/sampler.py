@@ -9,9 +9,9 @@ from matplotlib.ticker import PercentFormatter
 from bench.experiments.share.analyse import SamplerCost, sampler_costs
 from bench.experiments.share.spec import DEFAULTS_LABELS, GIVEN_SETTINGS, InPlace
 from bench.render import style, words
-from bench.render.document import Plot, Point, Reply, show_estimate
+from bench.render.document import Plot, Point, Reply
 from bench.runs.run import Run, grouped
-from bench.stats.bootstrap import Estimate
+from bench.stats.bootstrap import Estimate, show_estimate
 
 _QUESTION = "What does my sampler cost?"
 # The first that was measured is the one in words.

@@ -51,8 +51,10 @@ def _sentence(curve: Curve, rung: Rung) -> Point:
     )
     if rung.verdict == "unresolved" and not rung.speedup.includes(1):
         text += f" But plain decoding, timed twice, differed from itself by about ±{rung.floor:.1%}."
+    elif curve.verdict_at(rung) != rung.verdict:
+        text += " But among this many comparisons, that could be chance."
     text += " That is for a sampler on the host CPU, not the GPU." if curve.arm.way.guesses else ""
-    return Point(f"{_LEADS[rung.verdict]} at temperature {rung.temperature:g}:", text)
+    return Point(f"{_LEADS[curve.verdict_at(rung)]} at temperature {rung.temperature:g}:", text)
 
 
 def _draw(run: Run, quoted: Curve, curves: Sequence[Curve], figure: Figure) -> None:
@@ -82,7 +84,7 @@ def _action(curve: Curve) -> str:
         remedy = _REMEDIES.get(curve.crossover.outcome, _BELOW_THE_CROSSOVER)
         return f"With a spare core for the sampler, {name} {wording.outcome_sentence(curve)}. {remedy}"
     if curve.gate is None:
-        is_open = any(rung.verdict == "unresolved" for rung in curve.rungs)
+        is_open = curve.advice.verdict == "unresolved"
         return f"Leave {name} off{' for now: more --minutes may show a gain' if is_open else ''}."
     hotter = [rung for rung in curve.rungs if rung.temperature > curve.gate]
     rest = f" At {hotter[-1].temperature:g} it gives {hotter[-1].speedup.value:.2f}×." if hotter else ""

@@ -24,17 +24,21 @@ class Rules(NamedTuple):
     top_k: int
     top_p: float
     min_p_margin: float
+    min_p_first: bool
 
 
 def packed_rules(sampling: Sampling) -> Doubles:
     scales = (simd.LOG2_E / temperature for temperature in temperatures(sampling))
     top_k = min(sampling.top_k, 2**32)  # beyond any vocabulary, and exact as a float
-    return np.array([sampling.temperature == 0, *scales, top_k, sampling.top_p, min_p_margin(sampling)])
+    min_p = min_p_margin(sampling), sampling.min_p_first and sampling.min_p > 0
+    return np.array([sampling.temperature == 0, *scales, top_k, sampling.top_p, *min_p])
 
 
 @inline
 def rules_in(packed: Doubles) -> Rules:
-    return Rules(packed[0] != 0, float32(packed[1]), float32(packed[2]), int64(packed[3]), packed[4], packed[5])
+    return Rules(
+        packed[0] != 0, float32(packed[1]), float32(packed[2]), int64(packed[3]), packed[4], packed[5], packed[6] != 0
+    )
 
 
 class Scratch(NamedTuple):

@@ -63,7 +63,10 @@ def apply_filters(row: Floats, top: float, rules: Rules, scratch: Scratch) -> in
             return _top_k(row, rules.top_k, lowest, scratch)
         return gather(row, scratch.tail, scratch.peaks, lowest, scratch.ids, scratch.logits)
     if uses_top_k:
-        count = _top_k(row, rules.top_k, -np.inf, scratch)
+        count = _top_k(row, rules.top_k, lowest if rules.min_p_first else -np.inf, scratch)
+        total = weigh(scratch.logits, count, top, rules.filter_scale, scratch.weights)
+    elif rules.min_p_first:
+        count = gather(row, scratch.tail, scratch.peaks, lowest, scratch.ids, scratch.logits)
         total = weigh(scratch.logits, count, top, rules.filter_scale, scratch.weights)
     else:
         total = weigh_blocks(row, scratch.tail, scratch.peaks, top, rules.filter_scale, scratch.masses)

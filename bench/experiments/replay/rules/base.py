@@ -13,6 +13,9 @@ from bench.experiments.replay.spec import Setting
 LLAMA, OLD_LLAMA = "llama-server f5e6915", "llama-server b9222"
 VLLM, OLD_VLLM = "vLLM 0.35", "vLLM 0.11"
 
+# What a build calls itself. conda-forge's gives its commit and no number, and llama-cpp-python its own version.
+_LLAMA_BUILDS = {LLAMA: ("f5e6915", "llama-cpp-python 0.3.38"), OLD_LLAMA: ("b9222-", "3c585b3")}
+
 LONGEST_VLLM_MATCH = 128  # each length up to it costs a pass over the request
 
 
@@ -71,6 +74,11 @@ class Rule(ABC):
 
     @abstractmethod
     def start(self) -> Server: ...
+
+
+def llama_release(build: str) -> str:
+    known = (release for release, marks in _LLAMA_BUILDS.items() if any(mark in f"{build}-" for mark in marks))
+    return next(known, f"llama-server {build or 'of an unknown build'}")
 
 
 def llama_flags(kind: str, options: dict[str, int]) -> str:

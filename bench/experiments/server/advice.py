@@ -1,0 +1,69 @@
+"""Whether to serve with each candidate. An engine has one setting for all requests, so there is one answer."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from bench.experiments.server.paired import per_token, speedup_samples
+from bench.experiments.server.race import Cell, is_repeat, tried_cells
+from bench.experiments.server.spec import Race, Server
+from bench.runs.run import Run
+from bench.stats.bootstrap import Estimate, Resampler
+from bench.stats.verdict import Advice, Gain, decide
+
+_ONLY_SYNTHETIC = "It met only synthetic prompts, which say little of real ones. Give it yours with --prompts."
+
+
+def _doubts(study: Race, server: Server, own: Sequence[Cell], sets: Sequence[str]) -> Iterator[str]:
+    yield from (
+        f"It {flaw.text} {cell.where}. More pairs would show whether that is chance."
+        for cell in own
+        for flaw in cell.flaws
+    )
+    yield from (f"No request could be timed {cell.where}." for cell in own if not cell.matches)
+    planned = len(sets) * len(study.temperatures) * len(study.concurrency)
+    if len(own) < planned:
+        yield f"Only {len(own)} of {planned} conditions were measured. Resume the run, or give it more --minutes."
+    greedy = [timed.reply.differs for cell in own if cell.temperature == 0 for m in cell.matches for timed in m.ours]
+    is_an_alias = 2 * sum(greedy) < len(greedy)
+    sizes = {server.model_size, study.baseline.model_size} - {None}
+    if len(sizes) > 1 or (server.model != study.baseline.model and not is_an_alias):
+        yield (
+            "It serves another model than the baseline, so a gain may be the model's. "
+            "If only the names differ, add 0 to --temperatures: like greedy answers will show that."
+        )
+
+
+def _flattery(own: Sequence[Cell]) -> list[str]:
+    """Where prompts came again, the gain must be clear on the others alone."""
+    if not any(cell.is_flattered for cell in own):
+        return []
+    fresh = [match for cell in own for match in cell.matches if not is_repeat(match)]
+    if fresh := [replace(match, pair=number) for number, match in enumerate(fresh)]:
+        speedup = Estimate.of(speedup_samples(Resampler(fresh, "fresh"), fresh))
+        if decide([Gain(speedup, len(fresh))]).verdict == "on":
+            return []
+    repeats, pairs = sum(cell.repeats for cell in own), sum(len(cell.matches) for cell in own)
+    return [
+        f"It may remember its earlier answers to the prompts of {repeats} of {pairs} pairs, and no gain is clear "
+        "without those. Restart it, and give it prompts enough for each pair to have its own."
+    ]
+
+
+def advice_on(run: Run, study: Race, server: Server) -> Advice:
+    """Synthetic prompts decide nothing."""
+    sets = [name for name in study.sets if run.is_realistic(name)] or [*study.sets]
+    own = [cell for cell in tried_cells(run) if cell.server is server and cell.prompt_set in sets]
+    timed = [cell for cell in own if cell.matches]
+    others = [gain for cell in timed for gain in cell.others]
+    for cell in timed:
+        if cell.is_flattered and (fresh := [match for match in cell.matches if not is_repeat(match)]):
+            others.append(cell.gain_in("on fresh prompts", per_token, fresh))
+    return decide(
+        [cell.gain for cell in timed],
+        others,
+        harms=[f"It {flaw.text} {cell.where}." for cell in own for flaw in cell.flaws if flaw.is_clear],
+        doubts=[*_doubts(study, server, own, sets)],
+        flattery=_flattery(timed) + ([] if run.is_realistic(sets[0]) else [_ONLY_SYNTHETIC]),
+        candidates=len(study.candidates),
+    )
