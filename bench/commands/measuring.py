@@ -38,7 +38,8 @@ def run_name(args: argparse.Namespace) -> str:
 
 def seconds_left(args: argparse.Namespace) -> float | None:
     """Of --minutes. A slow start takes no more than half."""
-    return args.minutes and max(60 * args.minutes - (time.monotonic() - args.started), 30 * args.minutes)
+    minutes, spent = float(args.minutes or 0), float(time.monotonic() - args.started)
+    return max(60 * minutes - spent, 30 * minutes) if minutes else None
 
 
 def read_sources(args: argparse.Namespace, names: Sequence[str]) -> dict[str, Source]:

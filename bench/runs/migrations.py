@@ -92,7 +92,7 @@ def _study_from_2(study: dict[str, Any]) -> dict[str, Any]:
 
 def _from_2(stored: dict[str, Any]) -> dict[str, Any]:
     old = msgspec.convert(stored, _Header)
-    conditions = {"files": {}} | old.conditions
+    conditions: _Object = {"files": {}} | old.conditions
     return {"out_of_time": []} | stored | {"conditions": conditions, "studies": [*map(_study_from_2, old.studies)]}
 
 

@@ -178,5 +178,5 @@ def connect(client: Client, name: str, model: str | None, chat: bool) -> Endpoin
         if isinstance(parameters, int) and isinstance(size, int):
             server.model_size = f"{parameters:,} parameters in {size:,} bytes"
     else:
-        server.cannot_set += ("temperature_last",) if server.engine == "vllm" else ORDERS
+        server.cannot_set += ("temperature_last",) if server.engine == "vllm" else tuple(ORDERS)
     return endpoint

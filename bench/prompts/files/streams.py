@@ -56,8 +56,8 @@ def _merge_items(items: list[dict[str, Any]], parts: Iterable[dict[str, Any]]) -
     for part in parts:
         same = [item for item in items if item.get("index") == part.get("index")]
         if not same or (part.get("id") and part["id"] != same[-1].get("id")):
-            items.append(item := {})
-            same = [item]
+            items.append({})
+            same = items[-1:]
         _merge(same[-1], part)
 
 
