@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decoder._checks import logits_row, token_ids, whole_number
-from decoder.sampling.penalties import Penalties
 from decoder.sampling.settings import Sampling, has_penalties
 
 Row = NDArray[np.float32]
@@ -42,7 +41,11 @@ class Sampler(ABC):
 
     def __init__(self, sampling: Sampling) -> None:
         self._sampling = sampling
-        self._penalties = Penalties(sampling) if has_penalties(sampling) else None
+        self._penalties = None
+        if has_penalties(sampling):
+            from decoder.sampling.penalties import Penalties  # here, so that `import decoder` needs no numba
+
+            self._penalties = Penalties(sampling)
 
     def __call__(self, logits: Any, step: int, history: Any = (), *, prompt_length: int = 0) -> int:
         row = self._as_row(logits_row(logits))

@@ -8,7 +8,6 @@ import numpy as np
 
 from decoder._state import Asking, State, Verification, Wanted
 from decoder.sampling.base import Row
-from decoder.sampling.fused.blocks import pick
 from decoder.strategies.costs import StepCosts, step_costs
 
 
@@ -20,6 +19,8 @@ class Draft:
 
 
 def draw_from(weights: Row, noise: np.random.Generator) -> int:
+    from decoder.sampling.fused.blocks import pick  # here, so that `import decoder` needs no numba
+
     return pick(weights, noise.random() * float(weights.sum(dtype=np.float64)))[0]
 
 
