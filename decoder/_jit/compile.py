@@ -13,6 +13,7 @@ import numba
 import numpy as np
 from numba import extending
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 from decoder._jit.target import LANES
 
@@ -46,7 +47,10 @@ class _ExpendableCache(FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return super().load_overload(signature, context)
+            # numba's own method first readies the whole compiler, which imports scipy.linalg.
+            # Finished code needs only the runtime's symbols.
+            rtsys.initialize(context)
+            return self._load_overload(signature, context)
         except Exception:  # unpickling damaged bytes may raise anything
             self._forget()
             return None
