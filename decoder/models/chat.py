@@ -88,26 +88,36 @@ def _stopped_clock(today: object) -> str:
     return "{% macro strftime_now(format) %}{{ format" + filters + " }}{% endmacro %}\n"
 
 
+def _render(template: str, variables: dict[str, Any]) -> str:
+    from decoder.models.plain_template import is_plain, render_plain
+
+    if is_plain(_names_in(template), variables):
+        return render_plain(template, variables)
+    from transformers.utils.chat_template_utils import render_jinja_template
+
+    others = {name: value for name, value in variables.items() if name != "messages"}
+    rendered: Any = render_jinja_template([variables["messages"]], chat_template=template, **others)
+    return str(rendered[0][0])
+
+
 def render_chat(
     template: str, markers: Mapping[str, Any], messages: Conversation, tools: Tools, options: TemplateOptions
 ) -> str:
     """`markers` are the tokenizer's `bos_token`, `eos_token` and the like."""
     import jinja2
-    from transformers.utils.chat_template_utils import render_jinja_template
 
     options = dict(options or {})
     clock = _stopped_clock(options.pop(TODAY)) if TODAY in options else ""
-    turns = [_as_templates_expect(turn) for turn in messages]
+    variables = {
+        "messages": [_as_templates_expect(turn) for turn in messages],
+        "tools": [dict(tool) for tool in tools] if tools else None,
+        "add_generation_prompt": not options.get(_CONTINUE),
+    }
     try:
         unread = {*options, *(["tools"] if tools else [])} - _names_in(template) - {_CONTINUE}
-        rendered: Any = render_jinja_template(
-            [turns],
-            tools=[dict(tool) for tool in tools] if tools else None,
-            chat_template=clock + template,
-            **{"add_generation_prompt": not options.get(_CONTINUE), **markers, **options},
-        )
+        text = _render(clock + template, {**variables, **markers, **options})
     except (jinja2.TemplateError, TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
         raise ValueError(f"the model's chat template refuses this conversation: {error}") from error
     for name in sorted(unread):
         warnings.warn(f"the model's chat template never reads {name!r}, so the prompt is without it", stacklevel=4)
-    return str(rendered[0][0])
+    return text
