@@ -10,7 +10,8 @@ from decoder.models.base import Model
 from decoder.models.tokenizer import Tokenizer
 
 BACKENDS = ("auto", "native", "transformers", "llama.cpp")
-DTYPES = ("float32", "float16", "bfloat16")
+_DTYPE_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2}
+DTYPES = tuple(_DTYPE_BYTES)
 _MAX_THREADS = 1024
 _Q8_0_BYTES = 34 / 32  # a block of 32 weights has a 16-bit scale
 
@@ -92,9 +93,7 @@ def load(
 
         return LlamaCppModel(Path(model).expanduser(), threads, device, context_length)
 
-    # Imported here because transformers takes seconds, which table and function models needn't pay.
-    import torch
-
+    # Imported here because table and function models needn't pay for the hub's client.
     from decoder.models.checkpoint import open_checkpoint
     from decoder.models.native.architecture import UnsupportedError, read_architecture
 
@@ -103,20 +102,22 @@ def load(
     checkpoint = open_checkpoint(os.fspath(model), revision)
     if context_length and context_length > (checkpoint.longest_context or context_length):
         refuse("context_length", context_length, f"at most the model's {checkpoint.longest_context}")
-    is_native = backend != "transformers" and device == "cpu"
+    shape = None
     try:
-        if is_native:  # most reasons show in the config, and are better given before a download
-            read_architecture(checkpoint.config, context_length)
+        if backend != "transformers" and device == "cpu":
+            # Most reasons show in the config, and are better given before a download.
+            shape = read_architecture(checkpoint.config, context_length)
     except UnsupportedError as error:
-        is_native = False
         _fall_back(checkpoint.name, backend, error)
-    bytes_per_weight = None if dtype is None else getattr(torch, dtype).itemsize
-    checkpoint.fetch_weights(device, _Q8_0_BYTES if weights else bytes_per_weight)
-    if is_native:
+    bytes_per_weight = None if dtype is None else _DTYPE_BYTES[dtype]
+    checkpoint.fetch_weights(
+        device, _Q8_0_BYTES if weights else bytes_per_weight, shape.weight_count if shape else None
+    )
+    if shape:
         from decoder.models.native.model import load_native
 
         try:
-            return load_native(checkpoint, threads, dtype, context_length, weights)
+            return load_native(checkpoint, shape, threads, dtype, context_length, weights)
         except UnsupportedError as error:
             _fall_back(checkpoint.name, backend, error)
     from decoder.models.transformers import TransformersModel

@@ -1,14 +1,10 @@
 """Find a checkpoint, on disk or on the hub, and read what every backend needs of it."""
 
-import copy
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
-
-import torch
-import transformers
 
 from decoder.models import hub
 from decoder.models.base import Model
@@ -19,10 +15,17 @@ from decoder.models.config import (
     read_config,
     read_generation_config,
     read_json,
+    read_optional_json,
     weight_files,
 )
 from decoder.models.footprint import announce, require_room
 from decoder.models.hub_tokenizer import HubTokenizer
+from decoder.models.plain_config import read_plain_config
+from decoder.models.plain_tokenizer import read_plain_tokenizer
+from decoder.models.tokenizer_class import AUTO, tokenizer_class
+from decoder.models.transformers_tokenizer import TransformersTokenizer
+
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "tekken.json", "spiece.model")
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Checkpoint:
     name: str
     folder: Path
     revision: str | None  # a commit on the hub, or None for a folder
-    config: Any
+    config: Any  # a PlainConfig, or else transformers' own
     asked_revision: str | None  # the branch, tag or commit that the user gave
 
     def describe(self, model: Model, context_length: int | None, **facts: Any) -> None:
@@ -55,15 +58,22 @@ class Checkpoint:
         return device == "cpu" and isinstance(quantisation, dict) and quantisation.get("quant_method") == "mxfp4"
 
     def _weight_count(self) -> int:
+        import torch
+        import transformers
+
+        config = read_config(self.name, self.folder)
         try:
             with torch.device("meta"):
-                network = transformers.AutoModelForCausalLM.from_config(copy.deepcopy(self.config))  # type: ignore[no-untyped-call]
+                network = transformers.AutoModelForCausalLM.from_config(config)  # type: ignore[no-untyped-call]
         except Exception as error:  # each family's class fails in its own way
             raise ValueError(f"transformers rejects {self.folder / 'config.json'} ({cause(error)})") from error
         return int(network.num_parameters())
 
-    def fetch_weights(self, device: str, bytes_per_weight: float | None) -> None:
-        """Refuses weights that can't fit, before any download. `bytes_per_weight` is None if they stay as stored."""
+    def fetch_weights(self, device: str, bytes_per_weight: float | None, weight_count: int | None) -> None:
+        """Refuses weights that can't fit, before any download.
+
+        `bytes_per_weight` is None if they stay as stored. Without `weight_count`, transformers counts them.
+        """
         files, download = weight_files(self.folder), None
         if files and all(file.is_file() for file in files):
             stored = sum(file.stat().st_size for file in files)
@@ -76,7 +86,7 @@ class Checkpoint:
         else:
             raise ValueError(f"model {self.name!r} has no weights: {self.folder} lacks {' or '.join(WEIGHT_FILES)}")
         bytes_per_weight = bytes_per_weight or (2 if self.is_widened_on(device) else None)
-        needed = stored if bytes_per_weight is None else int(self._weight_count() * bytes_per_weight)
+        needed = stored if bytes_per_weight is None else int((weight_count or self._weight_count()) * bytes_per_weight)
         require_room(self.name, needed, device)
         if download:
             download.check_disk()
@@ -85,15 +95,24 @@ class Checkpoint:
             download.run()
 
 
+def _lightest_tokenizer(folder: Path) -> HubTokenizer:
+    class_name, plain = AUTO, None
+    with suppress(Exception):  # the tokenizers library raises nothing narrower, and transformers will name the fault
+        class_name = tokenizer_class(folder)
+        plain = read_plain_tokenizer(folder, class_name)
+    return plain or TransformersTokenizer(folder, class_name)
+
+
 def find_tokenizer(folder: Path, config: Any) -> HubTokenizer | None:
     """Its end tokens are the generation config's and its own, since many fine-tunes change only the second."""
-    tokenizer = HubTokenizer.find(folder)
-    if tokenizer is not None:
-        tokenizer.eos = listed_ends(folder, config)
-        with suppress(ValueError):  # a model with a broken tokenizer still runs on ids, and `encode` names the fault
-            end = tokenizer.own_end
-            if end is not None and end not in tokenizer.eos and end < getattr(config, "vocab_size", end + 1):
-                tokenizer.eos += (end,)
+    if not any((folder / name).exists() for name in _TOKENIZER_FILES):
+        return None  # transformers would build an empty tokenizer, and say nothing
+    tokenizer = _lightest_tokenizer(folder)
+    tokenizer.eos = listed_ends(folder, config)
+    with suppress(ValueError):  # a model with a broken tokenizer still runs on ids, and `encode` names the fault
+        end = tokenizer.own_end
+        if end is not None and end not in tokenizer.eos and end < getattr(config, "vocab_size", end + 1):
+            tokenizer.eos += (end,)
     return tokenizer
 
 
@@ -112,7 +131,8 @@ def open_checkpoint(name: str, revision: str | None) -> Checkpoint:
         if gguf := min(folder.glob("*.gguf"), default=None):
             raise ValueError(f"{problem}: give a file in it, such as {gguf}")
         raise ValueError(f"{problem}. {hub.gguf_advice(name)}" if commit else problem)
-    return Checkpoint(name, folder, commit, read_config(name, folder), revision)
+    config = read_plain_config(folder, read_json(folder / "config.json")) or read_config(name, folder)
+    return Checkpoint(name, folder, commit, config, revision)
 
 
 def open_tokenizer(name: str) -> HubTokenizer | None:
@@ -120,5 +140,5 @@ def open_tokenizer(name: str) -> HubTokenizer | None:
     folder = Path(name).expanduser()
     if not folder.is_dir():
         folder = hub.fetch_small_files(name, None)
-    config = read_json(folder / "config.json") if (folder / "config.json").is_file() else {}
+    config = read_optional_json(folder / "config.json")
     return find_tokenizer(folder, SimpleNamespace(**config | (config.get("text_config") or {})))

@@ -4,9 +4,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-import transformers
-from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
-
 # In order of preference.
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 _SIZES = """
@@ -22,6 +19,10 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise ValueError(f"{path} must hold a JSON object")
     return content
+
+
+def read_optional_json(path: Path) -> dict[str, Any]:
+    return read_json(path) if path.exists() else {}
 
 
 def cause(error: Exception) -> str:
@@ -44,6 +45,10 @@ def _check_sizes(path: Path, stored: dict[str, Any]) -> None:
 
 
 def read_config(name: str, folder: Path) -> Any:
+    """transformers' own, which costs the import of torch."""
+    import transformers
+    from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
+
     path = folder / "config.json"
     stored = read_json(path)
     model_type = stored.get("model_type")
@@ -67,8 +72,7 @@ def read_config(name: str, folder: Path) -> Any:
 
 
 def read_generation_config(folder: Path) -> dict[str, Any]:
-    path = folder / "generation_config.json"
-    return read_json(path) if path.exists() else {}
+    return read_optional_json(folder / "generation_config.json")
 
 
 def listed_ends(folder: Path, config: Any) -> tuple[int, ...]:

@@ -1,75 +1,42 @@
 """Text to ids and back, through a checkpoint's own tokenizer and chat template."""
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
-from pathlib import Path
-from typing import Any
 
-import transformers
-
-from decoder.models.config import cause
 from decoder.models.tokenizer import Tokenizer
-
-_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "tekken.json", "spiece.model")
 
 
 class HubTokenizer(Tokenizer):
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    @abstractmethod
+    def _id_of(self, piece: str) -> int | None: ...
 
-    @classmethod
-    def find(cls, folder: Path) -> "HubTokenizer | None":
-        # Without these files transformers would build an empty tokenizer, and say nothing.
-        return cls(folder) if any((folder / name).exists() for name in _FILES) else None
+    @abstractmethod
+    def _ids(self, text: str, adds_markers: bool) -> list[int]: ...
 
-    @cached_property
-    def _loaded(self) -> Any:
-        try:
-            return transformers.AutoTokenizer.from_pretrained(self._folder, trust_remote_code=False)
-        except Exception as error:  # the tokenizers library raises nothing narrower
-            raise ValueError(f"the tokenizer in {self._folder} can't be loaded ({cause(error)})") from error
-
-    @cached_property
-    def pieces(self) -> Sequence[str]:
-        return list(self._loaded.convert_ids_to_tokens(list(range(len(self._loaded)))))
-
-    @property
-    def special_ids(self) -> frozenset[int]:
-        return frozenset(self._loaded.all_special_ids) | frozenset(self._loaded.added_tokens_decoder)
+    @abstractmethod
+    def _text(self, ids: Sequence[int], special: bool) -> str: ...
 
     @property
     def own_end(self) -> int | None:
         """The end token that the tokenizer names, which a generation config may leave out."""
-        end: int | None = self._loaded.eos_token_id
-        return end
-
-    @property
-    def _templates(self) -> Mapping[str, str]:
-        templates = getattr(self._loaded, "chat_template", None) or {}
-        return {"default": templates} if isinstance(templates, str) else templates
-
-    @property
-    def _markers(self) -> Mapping[str, Any]:
-        return dict(self._loaded.special_tokens_map)
+        end = self._markers.get("eos_token")
+        return None if end is None else self._id_of(end)
 
     def encode(self, text: str) -> list[int]:
-        start = self._loaded.bos_token
-        has_start = bool(start) and text.startswith(start)
-        return list(self._loaded.encode(text, add_special_tokens=not has_start, verbose=False))
+        start = self._markers.get("bos_token")
+        return self._ids(text, adds_markers=not (start and text.startswith(start)))
 
     def _encode_rendered(self, text: str) -> list[int]:
-        # The template has already placed any start token.
-        return list(self._loaded.encode(text, add_special_tokens=False, verbose=False))
-
-    def _text(self, ids: Sequence[int], special: bool) -> str:
-        return str(self._loaded.decode(list(ids), skip_special_tokens=not special, clean_up_tokenization_spaces=False))
+        return self._ids(text, adds_markers=False)  # the template has already placed any start token
 
     @cached_property
     def _byte_values(self) -> Mapping[int, int]:
         """The byte that each byte-fallback token stands for. Empty for other kinds of tokenizer."""
-        ids = self._loaded.convert_tokens_to_ids([f"<0x{byte:02X}>" for byte in range(256)])
-        return {token: byte for byte, token in enumerate(ids)} if len(set(ids)) == 256 else {}
+        ids = (self._id_of(f"<0x{byte:02X}>") for byte in range(256))
+        values = {token: byte for byte, token in enumerate(ids) if token is not None}
+        return values if len(values) == 256 else {}
 
     def _with_whole_characters(self, ids: Sequence[int], special: bool) -> list[int]:
         """One stray byte makes the tokenizer replace a whole run of bytes, with the sound characters in it."""

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
-import transformers
 from numpy.typing import NDArray
-from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from decoder.models.config import cause
+from decoder.models.native import rotary
+from decoder.models.plain_config import PlainConfig
 
 FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "phi3")
 NO_WINDOW = 2**40
@@ -49,9 +48,19 @@ class Architecture:
     normalises_heads: bool
     biased: frozenset[str]
 
+    @property
+    def weight_count(self) -> int:
+        """Of the matrices. Gains and biases are too few to matter."""
+        layer = 2 * (self.heads + self.kv_heads) * self.head_size + 3 * self.intermediate
+        return self.hidden * (len(self.windows) * layer + self.vocab_size * (1 if self.tied else 2))
+
 
 def _refuse_unknown_fields(config: Any) -> None:
     """A field that a later transformers adds to one of these families must not pass unnoticed."""
+    if isinstance(config, PlainConfig):  # which holds only fields that we know
+        return
+    import transformers
+
     given, defaults = config.to_dict(), type(config)().to_dict()
     known = {*_IMPLEMENTED.split(), *_WITHOUT_EFFECT_ON_LOGITS.split(), *transformers.PretrainedConfig().to_dict()}
     for name, default in (defaults | _UNDECLARED).items():
@@ -73,24 +82,19 @@ def _windows(config: Any) -> tuple[int, ...]:
     return (window,) * int(config.num_hidden_layers)
 
 
-def _rotary(config: Any, head_size: int, context_length: int) -> tuple[NDArray[np.float32], float]:
+def _rotary(config: Any, head_size: int, context_length: int) -> rotary.Rotary:
     rope = config.rope_parameters
     kind, fraction = rope.get("rope_type"), rope.get("partial_rotary_factor", 1.0)
     if fraction != 1 and config.model_type != "phi3":
         raise UnsupportedError(f"it doesn't implement partial_rotary_factor for {config.model_type}")
     if kind == "longrope" and context_length > (short := rope["original_max_position_embeddings"]):
         raise UnsupportedError(f"its 'longrope' scaling changes past {short} tokens (set context_length={short})")
-    if kind == "default":
-        size = int(head_size * fraction)
-        # In torch's float32, since an error in the last bit grows with the position.
-        frequencies, scale = 1.0 / rope["rope_theta"] ** (torch.arange(0, size, 2, dtype=torch.float32) / size), 1.0
-    elif kind in ("linear", "llama3", "yarn", "longrope"):
-        frequencies, scale = ROPE_INIT_FUNCTIONS[kind](config)
-    else:
+    if kind not in rotary.KINDS:
         raise UnsupportedError(f"it doesn't implement rope_type {kind!r}")
-    if 2 * len(frequencies) > head_size:
+    found = rotary.read_rotary(config, head_size)
+    if 2 * len(found.frequencies) > head_size:
         raise UnsupportedError(f"it doesn't implement an odd head_dim ({head_size})")
-    return frequencies.float().numpy(), float(scale)
+    return found
 
 
 def _biased(config: Any) -> frozenset[str]:
@@ -130,7 +134,7 @@ def read_architecture(config: Any, context_length: int | None) -> Architecture:
     _check_sizes(config, head_size)
     try:
         frequencies, rotary_scale = _rotary(config, head_size, context_length or config.max_position_embeddings)
-    except (ArithmeticError, KeyError, TypeError, RuntimeError, ValueError) as error:
+    except (ArithmeticError, KeyError, TypeError, ValueError) as error:
         raise _faulty(config, f"rotary settings that can't be used ({cause(error)})") from error
     if not np.isfinite(frequencies).all():
         raise _faulty(config, "rotary settings whose frequencies are not finite")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from decoder.models.base import Cache, Model, Rows
 from decoder.models.batching import BatchingModel, Step
 from decoder.models.checkpoint import Checkpoint
-from decoder.models.native.architecture import Architecture, UnsupportedError, read_architecture
+from decoder.models.native.architecture import Architecture, UnsupportedError
 from decoder.models.native.cache import NativeCache, step_together
 from decoder.models.native.panels import BF16, F16, F32
 from decoder.models.native.resize import widened_head, with_head
@@ -52,10 +52,14 @@ class NativeModel(BatchingModel):
 
 
 def load_native(
-    checkpoint: Checkpoint, threads: int, dtype: str | None, context_length: int | None, weights: str | None = None
+    checkpoint: Checkpoint,
+    shape: Architecture,
+    threads: int,
+    dtype: str | None,
+    context_length: int | None,
+    weights: str | None,
 ) -> Model:
     """`weights` is "q8_0", or None to keep them as stored."""
-    shape = read_architecture(checkpoint.config, context_length)
     tensors = list_tensors(checkpoint.folder)
     stored = sorted({_DTYPES[tensor.kind] for tensor in tensors.values() if len(tensor.shape) == 2})
     if dtype is not None and [dtype] != stored:
