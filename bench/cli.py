@@ -1,30 +1,45 @@
-"""The command line. Commands import what is slow inside their `main`, so that --help answers at once."""
+"""The command line: flags to a command's options, and one call. Only the command that is named is imported."""
 
 import argparse
 import errno
+import inspect
 import os
 import re
 import sys
-import textwrap
-import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import Field, fields
 from importlib import import_module
-from types import ModuleType
-from typing import NoReturn
+from typing import Any, NoReturn, get_type_hints
 
+from bench.commands.flags import Options, spelling
 from bench.printable import printable
 
-_GROUPS = {
-    "All three questions at once": ("run",),
-    "What does my sampler cost, and is it right?": ("share", "check-sampler"),
-    "Does speculation pay on my vLLM or llama-server?": ("replay", "server"),
-    "Does speculation pay in an engine that I build?": ("advise", "crossover", "predict"),
-    "Do my benchmark prompts mislead me?": ("compare",),
-    "Tools": ("report", "prompts", "generate", "peers", "selfcheck"),
+_QUESTIONS = {
+    "All three questions at once": {"run": "Answer them on this machine, and write a report."},
+    "What does my sampler cost, and is it right?": {
+        "share": "Measure the sampler's time, and its share of a token.",
+        "check-sampler": "Say whether a sampler draws from the right distribution.",
+    },
+    "Does speculation pay on my vLLM or llama-server?": {
+        "replay": "From a request log to the speculative decoding flags.",
+        "server": "Measure the servers that you really run.",
+    },
+    "Does speculation pay in an engine that I build?": {
+        "advise": "Say what to switch on, for one model and serving setting.",
+        "crossover": "Find the temperature at which a strategy stops paying.",
+        "predict": "Project the gain for an engine that was timed elsewhere.",
+    },
+    "Do my benchmark prompts mislead me?": {"compare": "Say whether they stand in fairly for real ones."},
+    "Tools": {
+        "report": "Rebuild a report, or set several runs side by side.",
+        "prompts": "Show how a prompt file is read.",
+        "generate": "Stream a completion, then show where the time went.",
+        "peers": "Race our engine against llama.cpp and transformers.",
+        "selfcheck": "Check the instrument on this machine's clock.",
+    },
 }
-COMMANDS = tuple(name for names in _GROUPS.values() for name in names)
-
+COMMANDS = tuple(name for own in _QUESTIONS.values() for name in own)
 _EXAMPLES = """examples:
   decoder-bench run --preset quick
   decoder-bench check-sampler my_sampler.py:make
@@ -40,31 +55,65 @@ def _shown(message: object) -> str:
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, description: str | None, **more: Any) -> None:
+        # No abbreviations: one that works today would break when a flag is added.
+        verbatim = argparse.RawDescriptionHelpFormatter
+        super().__init__(prog, description=description, formatter_class=verbatim, allow_abbrev=False, **more)
+
     def error(self, message: str) -> NoReturn:
         super().error(_shown(message))
 
 
-def _overview(modules: Mapping[str, ModuleType]) -> str:
+def _overview() -> str:
     lines = ["Measure what sampling and speculative decoding cost and gain."]
-    for question, names in _GROUPS.items():
-        lines += ["", question]
-        for name in names:
-            summary = (modules[name].__doc__ or "").partition("\n")[0]
-            lines += textwrap.wrap(summary, 79, initial_indent=f"  {name:<15}", subsequent_indent=" " * 17)
+    for question, own in _QUESTIONS.items():
+        lines += ["", question, *(f"  {name:<15}{summary}" for name, summary in own.items())]
     return "\n".join(lines)
 
 
-def _parser() -> argparse.ArgumentParser:
-    modules = {name: import_module(f"bench.commands.{name.replace('-', '_')}") for name in COMMANDS}
-    verbatim = argparse.RawDescriptionHelpFormatter
-    parser = _Parser("decoder-bench", description=_overview(modules), epilog=_EXAMPLES, formatter_class=verbatim)
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True, help="each has its own --help")
-    for name, module in modules.items():
-        # No abbreviations: one that works today would break when a flag is added.
-        own = commands.add_parser(name, description=module.__doc__, formatter_class=verbatim, allow_abbrev=False)
-        module.add_arguments(own)
-        own.set_defaults(main=module.main)
-    return parser
+def _title(kind: type[Options], name: str) -> str:
+    declaring = next(own for own in kind.__mro__ if name in inspect.get_annotations(own))
+    return "Main flags" if name in kind.first else str(declaring.__doc__).partition("\n")[0]
+
+
+def _add(group: Any, option: Field[Any]) -> None:
+    parsing, own = dict(option.metadata["parsing"]), {"dest": option.name, "default": argparse.SUPPRESS}
+    if not option.kw_only:
+        group.add_argument(option.name, **parsing)
+    elif option.name == "chat":
+        either = group.add_mutually_exclusive_group()
+        either.add_argument("--chat", action="store_true", help=parsing["help"], **own)
+        either.add_argument("--raw", action="store_false", **own)
+    elif option.default is False:
+        group.add_argument(spelling(option.name), action="store_true", help=parsing["help"], **own)
+    else:
+        group.add_argument(
+            spelling(option.name), action="append" if option.default == () else "store", **parsing, **own
+        )
+
+
+def _flat(value: Any) -> tuple[Any, ...]:
+    return tuple(one for part in value for one in _flat(part)) if isinstance(value, list) else (value,)
+
+
+def parse(words: Sequence[str]) -> tuple[Callable[[Any], object], Options]:
+    overview = _Parser("decoder-bench", _overview(), epilog=_EXAMPLES)
+    overview.add_argument("command", metavar="COMMAND", choices=COMMANDS, help="each has its own --help")
+    name = overview.parse_args(words[:1]).command
+    module = import_module(f"bench.commands.{name.replace('-', '_')}")
+    command = getattr(module, name.replace("-", "_"))
+    kind: type[Options] = get_type_hints(command)["options"]
+
+    declared = {own.name: own for own in fields(kind) if own.metadata}
+    arguments = [own.metadata["parsing"] for own in declared.values() if not own.kw_only]
+    usage = ["%(prog)s", *(own["metavar"] + "..." * ("nargs" in own) for own in arguments), "[flags]"]
+    parser, groups = _Parser(f"decoder-bench {name}", module.__doc__, usage=" ".join(usage)), dict[str, Any]()
+    for own in (declared[key] for key in dict.fromkeys([*kind.first, *declared])):
+        if own.kw_only and (title := _title(kind, own.name)) not in groups:
+            groups[title] = parser.add_argument_group(title)
+        _add(groups[_title(kind, own.name)] if own.kw_only else parser, own)
+    given = vars(parser.parse_args(words[1:]))
+    return command, kind(**{key: _flat(value) if isinstance(value, list) else value for key, value in given.items()})
 
 
 def _say(message: object) -> None:
@@ -72,13 +121,11 @@ def _say(message: object) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
-    args = _parser().parse_args(words)
-    args.words, args.started = words, time.monotonic()
+    command, options = parse(sys.argv[1:] if argv is None else argv)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: _say(f"warning: {message}")
-            return args.main(args) or 0
+            return status if isinstance(status := command(options), int) else 0
     except ValueError as error:
         _say(". ".join([f"decoder-bench: {error}", *getattr(error, "__notes__", ())]))
         return 2

@@ -7,10 +7,10 @@ from itertools import product
 
 from msgspec.structs import replace
 
-from bench.experiments.pairing import alternate
-from bench.experiments.records import Answer, Text, Timing
-from bench.experiments.speedup.placement import rungs_to_time
-from bench.experiments.speedup.spec import Timed, TimedBlock
+from bench.experiments.speculation.placement import rungs_to_time
+from bench.experiments.speculation.spec import Timed, TimedBlock
+from bench.lab.pairing import alternate
+from bench.lab.records import AnswerBlock, Text, Timing
 from bench.runs import records
 from bench.runs.run import Run
 
@@ -121,6 +121,8 @@ def add_texts(run, study, seed, pairs, hit_rate, run_length, repetition=0.0, spr
                     run_length(name) if chance.random() < 0.5 + 4 * leaning else -1 for _ in range(tokens)
                 ]
                 add(
-                    run, study, Answer(set=name, temperature=temperature, pair=pair, category="ab"[pair < 2], text=text)
+                    run,
+                    study,
+                    AnswerBlock(set=name, temperature=temperature, pair=pair, category="ab"[pair < 2], text=text),
                 )
     return run

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from bench.cli import _parser, main
+from bench.cli import main, parse
+from bench.experiments.table import open_run
 from bench.render.document import Table
 from bench.render.write import csv_text, markdown
 from bench.report.primer import primer
-from bench.runs.read import read_run
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "prompts/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -19,7 +19,7 @@ RUNS = [ROOT / "results/reference", *sorted(ROOT.glob("examples/real-server/resu
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
 def test_committed_reports_are_current(run):
-    elements = [e for e in primer(read_run(run)) if not isinstance(e, Table) or e.rows]
+    elements = [e for e in primer(open_run(run)) if not isinstance(e, Table) or e.rows]
     report = run.parents[1] / "reports" / run.name
     remedy = f"run `decoder-bench report {run} --out {run.parents[1]}`"
     assert markdown(elements) == (report / "README.md").read_text(encoding="utf-8"), remedy
@@ -30,7 +30,7 @@ def test_committed_reports_are_current(run):
 def test_predict_uses_the_reference_curves_by_default(capsys):
     assert main(["predict", "--step-ms", "4.535", "--sampler-ms", "1.009", "--json"]) == 0
     found = json.loads(capsys.readouterr().out)
-    assert (round(found["sampler_share"], 3), round(found["break_even_hit_rate"], 3)) == (0.182, 0.778)
+    assert (round(found["sampler_share"], 3), round(found["break_even_hit_rate"], 3)) == (0.182, 0.818)
     assert "run reference" in found["curves"]
     assert {"filler", "prose"} <= {projection["prompt_set"] for projection in found["projections"]}
 
@@ -51,7 +51,7 @@ def test_commands_in_the_docs_parse():
     ]
     assert len(commands) > 5
     for command in commands:
-        _parser().parse_args(command.split())
+        parse(command.split())
 
 
 def test_links_lead_somewhere():

@@ -7,21 +7,19 @@ Each rule gets a fresh server on loopback, started with the flags that `replay` 
 
 import argparse
 import json
-import socket
-import subprocess
 import sys
-import time
-import urllib.request
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bench.experiments.replay.rules import parse_rule
-from bench.experiments.replay.rules.base import Rule
-from bench.experiments.replay.rules.request import Request
+from bench.engines import parse_rule
+from bench.engines.drafting.rule import Rule
+from bench.engines.drafting.transcript import Transcript
+from bench.engines.llama_cpp.launch import Llama
+from bench.engines.serving.address import parse_address
+from bench.engines.serving.client import Client
 
 SETTINGS = {
     "ngram-simple": ("", "n=3,m=6", "n=1,m=2"),
@@ -32,7 +30,6 @@ SETTINGS = {
 OLD_NAMES = {"ngram-simple": "ngram-simple", "ngram-map-k": "ngram-map-k-old", "ngram-mod": "ngram-mod-old"}
 PROMPTS = Path(__file__).parents[1] / "prompts"
 TEMPERATURES = (0.0, 0.7, 1.0)
-DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def prompts() -> list[str]:
@@ -44,43 +41,14 @@ def prompts() -> list[str]:
     return texts + texts[::2]
 
 
-def call(url: str, body: dict[str, Any] | None = None) -> Any:
-    data = None if body is None else json.dumps(body).encode()
-    with DIRECT.open(urllib.request.Request(url, data, {"Content-Type": "application/json"}), timeout=600) as reply:
-        return json.load(reply)
-
-
-@contextmanager
-def server(program: str, model: str, flags: str) -> Iterator[str]:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    url, options = f"http://127.0.0.1:{port}", f"--host 127.0.0.1 --port {port} -t 1 -np 1 -c 2048 {flags}"
-    process = subprocess.Popen(
-        [program, "-m", model, *options.split()], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    try:
-        while True:
-            if process.poll() is not None:
-                sys.exit(f"{program} stopped with status {process.returncode}. It was given: -m {model} {options}")
-            try:
-                call(f"{url}/health")
-                break
-            except OSError:
-                time.sleep(0.2)
-        yield url
-    finally:
-        process.terminate()
-        process.wait()
-
-
 def record(url: str, max_tokens: int) -> Iterator[dict[str, Any]]:
+    ask = Client(parse_address(url), timeout_seconds=600).ask
     for seed, text in enumerate(prompts()):
-        chat = call(f"{url}/apply-template", {"messages": [{"role": "user", "content": text}]})["prompt"]
-        prompt = call(f"{url}/tokenize", {"content": chat})["tokens"]
+        chat = ask("/apply-template", {"messages": [{"role": "user", "content": text}]})["prompt"]
+        prompt = ask("/tokenize", {"content": chat})["tokens"]
         temperature = TEMPERATURES[seed % len(TEMPERATURES)]
         body = {"prompt": prompt, "n_predict": max_tokens, "temperature": temperature, "seed": seed}
-        reply = call(f"{url}/completion", body | {"return_tokens": True})
+        reply = ask("/completion", body | {"return_tokens": True})
         yield {
             "prompt_token_ids": prompt,
             "token_ids": reply["tokens"],
@@ -94,7 +62,7 @@ def record(url: str, max_tokens: int) -> Iterator[dict[str, Any]]:
 def check(rule: Rule, records: list[dict[str, Any]]) -> bool:
     replayed, exact, at_the_end = rule.start(), 0, 0
     for number, logged in enumerate(records):
-        steps = replayed(Request(logged["prompt_token_ids"], logged["token_ids"], logged["max_tokens"]))
+        steps = replayed(Transcript(logged["prompt_token_ids"], logged["token_ids"], logged["max_tokens"]))
         ours = int(steps.by_draft @ np.arange(len(steps.by_draft))), steps.accepted
         theirs = logged["draft_n"], logged["draft_n_accepted"]
         # Where the end token was itself drafted, b9222 goes on accepting past it, and f5e6915 may leave it uncounted.
@@ -127,7 +95,7 @@ def main() -> None:
     every = [f"llama.cpp/{name}:{settings}" for kind, name in names.items() for settings in SETTINGS[kind]]
     agreed = True
     for rule in map(parse_rule, args.rule or every):
-        with server(args.program, args.model, rule.flags) as url:
+        with Llama(args.program, Path(args.model), threads=1).servers(rule.flags, context=2048) as (url,):
             records = list(record(url, args.max_tokens))
         if args.save:
             with args.save.open("a", encoding="utf-8") as file:

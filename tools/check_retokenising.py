@@ -12,17 +12,20 @@ from pathlib import Path
 
 import numpy as np
 
+from bench.engines import ENGINES
+from bench.engines.drafting.transcript import Transcript
 from bench.experiments.replay.encoding import Encoder
-from bench.experiments.replay.rules import SWEEP
-from bench.experiments.replay.rules.request import Request
 from bench.prompts.files import stream_prompts
 from bench.prompts.prompt import Answer
 from decoder import _harness
 
 
-def tokens_per_step(log: list[Request]) -> np.ndarray:
+def tokens_per_step(log: list[Transcript]) -> np.ndarray:
     """Under each setting of the sweep."""
-    steps = [sum(own.by_draft.sum() for own in map(rule.start(), log)) for rule in SWEEP]
+    steps = [
+        sum(own.by_draft.sum() for own in map(rule.start(), log))
+        for rule in (rule for engine in ENGINES.values() for rule in engine.sweep())
+    ]
     return sum(len(request.places) - 1 for request in log) / np.array(steps)
 
 
@@ -38,7 +41,7 @@ def main() -> None:
             reason = "stop" if produced[-1] in tokenizer.eos else "length"
             as_text = replace(prompt, answer=Answer(tokenizer.decode(produced, special=False), finish_reason=reason))
             ids = encoder.prompt(prompt)
-            both = [Request(ids, answer, prompt.max_tokens) for answer in (produced, encoder.answer(as_text, ids))]
+            both = [Transcript(ids, answer, prompt.max_tokens) for answer in (produced, encoder.answer(as_text, ids))]
             by_temperature[prompt.sampling.get("temperature")].append(both)
     for temperature, pairs in by_temperature.items():
         differing = sum(not np.array_equal(first.tokens, second.tokens) for first, second in pairs)

@@ -23,9 +23,9 @@ from unittest.mock import MagicMock
 import numpy as np
 import torch
 
-from bench.experiments.replay.rules import parse_rule
-from bench.experiments.replay.rules.base import Rule
-from bench.experiments.replay.rules.request import Request
+from bench.engines import parse_rule
+from bench.engines.drafting.rule import Rule
+from bench.engines.drafting.transcript import Transcript
 
 RULES = (
     "vllm/ngram-old",
@@ -157,7 +157,7 @@ def their_counts(drafter: Drafter | OldDrafter, prompt: list[int], answer: list[
 def check(rule: Rule, log: list[Logged], counts: list[list[int]]) -> bool:
     replayed, exact = rule.start(), 0
     for number, ((prompt, answer), theirs) in enumerate(zip(log, counts, strict=True)):
-        by_draft, accepted = replayed(Request(prompt, answer))
+        by_draft, accepted = replayed(Transcript(prompt, answer))
         ours = [int(by_draft.sum()), int(by_draft @ np.arange(len(by_draft))), accepted]
         exact += ours == theirs
         if ours != theirs:

@@ -1,1 +1,1 @@
-"""One module a command, each with `add_arguments(parser)` and `main(args)`."""
+"""One module a command: a dataclass of its options, and a function of them that bears its name."""

@@ -7,27 +7,35 @@
 commonest settings are used.
 """
 
-import argparse
 from collections import Counter
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Any
 
-from bench.commands import options
-from bench.experiments.speedup import plans
+import decoder
+from bench.commands import loading, measuring
+from bench.commands.options import (
+    Batching,
+    InProcess,
+    Quantising,
+    Serving,
+    WithDraftModel,
+    WithSampler,
+    switched_on,
+)
+from bench.experiments.speculation import plans
+from bench.printable import note
+from bench.prompts.encoded import Source
 from bench.prompts.mix import commonest
-
-if TYPE_CHECKING:
-    from bench.prompts.encoded import Source
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_model_arguments(parser)
-    options.add_sampling_arguments(parser, one_temperature=True)
-    options.add_batch_argument(parser)
-    options.add_run_arguments(parser)
+from bench.runs.run import Run
+from decoder import _harness
 
 
-def _logged_settings(sources: dict[str, "Source"]) -> tuple[dict[str, Any], str]:
+@dataclass(frozen=True, kw_only=True)
+class AdviseOptions(InProcess, Serving, Quantising, WithDraftModel, WithSampler, Batching):
+    first = "prompts", "temperature", "model", "sampler", "minutes"
+
+
+def _logged_settings(sources: dict[str, Source]) -> tuple[dict[str, Any], str]:
     """The commonest over all the logs, and a sentence that says how far they hold."""
     files = [source.file for source in sources.values() if source.file and any(source.file.mix.settings)]
     if not files:
@@ -38,29 +46,25 @@ def _logged_settings(sources: dict[str, "Source"]) -> tuple[dict[str, Any], str]
     return settings, f"The log's commonest settings are used, unless a flag sets another. They are {words}."
 
 
-def main(args: argparse.Namespace) -> None:
-    request = options.request_of(args)
-    import decoder
-    from bench.commands import loading, measuring
-    from decoder import _harness
-
-    decoder.Sampling(**request.sampling)
-    sources = measuring.read_sources(args, request.sets or ("chat",))
-    logged, coverage = _logged_settings(sources) if args.temperature is None else ({}, "")
+def advise(options: AdviseOptions) -> Run:
+    choices, name = options.choices(), options.one_model()
+    if len(choices.batches) > 1:
+        raise ValueError("advise takes one --batch: `crossover --batch` compares several")
+    sources = measuring.read_sources(options, choices.sets or ("chat",))
+    logged, coverage = _logged_settings(sources) if options.temperature is None else ({}, "")
     if coverage:
-        loading.note(coverage)
-        for name, source in sources.items():
+        note(coverage)
+        for own, source in sources.items():
             if source.file and any(source.file.mix.settings):
-                sources[name] = replace(source, file=replace(source.file, notes=(*source.file.notes, coverage)))
+                sources[own] = replace(source, file=replace(source.file, notes=(*source.file.notes, coverage)))
     try:
-        decoder.Sampling(**logged | options.given_settings(args))
+        decoder.Sampling(**logged | options.settings())
     except ValueError as error:
         raise ValueError(f"the log's settings can't be used ({error}): give your own, with --temperature") from error
-    model = loading.load_model(args, request.model)
-    settings = loading.served_settings(args, model, logged)
+    model = loading.load_model(options, name)
+    settings = loading.served_settings(options, model, logged)
     overlaps = min(model.threads, _harness.usable_cores()) > 1
     if not overlaps:
-        loading.note("warning: optimistic forward needs two cores, so it is left out")
-    request = replace(request, sampling=options.switched_on(settings))
-    studies = plans.advise(request, float(settings["temperature"]), overlaps)
-    measuring.measure(args, studies, {request.model: model}, sources)
+        note("warning: optimistic forward needs two cores, so it is left out")
+    studies = plans.advise(replace(choices, sampling=switched_on(settings)), float(settings["temperature"]), overlaps)
+    return measuring.measure(options, studies, {name: model}, sources)

@@ -6,26 +6,29 @@ decoder-bench compare random chat my_prompts.csv --no-timing --json
 The answer depends on the model. Repeat --model for several; the default is SmolLM2's 135M and 360M.
 """
 
-import argparse
+from dataclasses import dataclass
 
-from bench.commands import options
-from bench.experiments.predictability import spec
-from bench.experiments.speedup import plans
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("prompts", nargs="+", metavar="SET", help="shipped names, files or folders")
-    parser.add_argument("--no-timing", action="store_true", help="only what needs no clock, in about three minutes")
-    options.add_measuring_arguments(parser, several_models=True, prompts=False)
+from bench.commands import measuring
+from bench.commands.flags import argument, flag
+from bench.commands.options import InProcess, Ladder, Quantising, WithDraftModel, WithSampler
+from bench.experiments.speculation import plans
+from bench.experiments.speculation.counted import spec
+from bench.runs.run import Run
 
 
-def main(args: argparse.Namespace) -> None:
-    if len(args.prompts) < 2:
+@dataclass(frozen=True, kw_only=True)
+class CompareOptions(InProcess, Quantising, WithDraftModel, WithSampler, Ladder):
+    first = "model", "no_timing", "temperatures", "minutes", "json"
+
+    prompts: tuple[str, ...] = argument("SET", "shipped names, files or folders", "file", nargs="+")
+    no_timing: bool = flag(False, "only what needs no clock")
+
+
+def compare(options: CompareOptions) -> Run:
+    if len(options.prompts) < 2:
         raise ValueError("compare needs at least two prompt sets, with the real one last")
-    request = options.request_of(args)
-    row = "no timing" if args.no_timing else "compare"
-    curves = [spec.for_sets(row, request, model, compares=True) for model in request.compared_models]
-    timed = [] if args.no_timing else plans.compare(request)
-    from bench.commands.measuring import measure
-
-    measure(args, [*curves, *timed])
+    if options.no_timing:
+        options.refuse("sampler", since="nothing is timed")
+    choices, row = options.choices(), "no timing" if options.no_timing else "compare"
+    curves = [spec.for_sets(row, choices, model, compares=True) for model in choices.compared_models]
+    return measuring.measure(options, [*curves, *([] if options.no_timing else plans.compare(choices))])

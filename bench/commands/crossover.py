@@ -6,35 +6,36 @@ decoder-bench crossover --strategy draft --model BIG --draft-model SMALL
 decoder-bench crossover --batch 1,4,16
 """
 
-import argparse
+from dataclasses import dataclass
 
-from bench.arms import drafters
-from bench.commands import options
-from bench.experiments.speedup import plans
+from bench.commands import measuring
+from bench.commands.flags import flag
+from bench.commands.options import Batching, InProcess, Ladder, Quantising, WithDraftModel, WithSampler
+from bench.engines.local.strategies import drafters
+from bench.experiments.speculation import plans
+from bench.runs.run import Run
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--strategy",
-        choices=("optimistic", *drafters()),
-        help="default: draft with --draft-model, else optimistic",
+@dataclass(frozen=True, kw_only=True)
+class CrossoverOptions(InProcess, Quantising, WithDraftModel, WithSampler, Ladder, Batching):
+    """The strategy"""
+
+    first = "strategy", "prompts", "model", "batch", "minutes"
+
+    strategy: str | None = flag(
+        None, "default: draft with --draft-model, else optimistic", choices=("optimistic", *drafters())
     )
-    parser.add_argument("--on-miss", choices=("wait", "cancel"), help="spend all the time on this one mode")
-    options.add_batch_argument(parser)
-    options.add_measuring_arguments(parser)
+    on_miss: str | None = flag(None, "spend all the time on this one mode", choices=("wait", "cancel"))
 
 
-def main(args: argparse.Namespace) -> None:
-    strategy = args.strategy or ("draft" if args.draft_model else "optimistic")
-    if args.on_miss and strategy != "optimistic":
-        raise ValueError(f"--on-miss goes with --strategy optimistic, not {strategy}")
-    if args.draft_model and strategy in ("optimistic", *drafters(has_draft_model=False)):
-        raise ValueError(f"--draft-model goes with --strategy draft, not {strategy}")
-    request = options.request_of(args)
-    is_batched = max(request.batches, default=1) > 1
-    if is_batched and args.on_miss:
-        raise ValueError("--on-miss needs --batch 1: optimistic forward doesn't guess in a shared step")
-    studies = plans.by_batch(request, args.strategy) if is_batched else plans.crossover(request, strategy, args.on_miss)
-    from bench.commands.measuring import measure
-
-    measure(args, studies)
+def crossover(options: CrossoverOptions) -> Run:
+    options.one_model()
+    choices, strategy = options.choices(), options.strategy or ("draft" if options.draft_model else "optimistic")
+    if strategy != "optimistic":
+        options.refuse("on_miss", since=f"the strategy is {strategy}")
+    if strategy in ("optimistic", *drafters(has_draft_model=False)):
+        options.refuse("draft_model", since=f"the strategy is {strategy}")
+    if max(choices.batches, default=1) == 1:
+        return measuring.measure(options, plans.crossover(choices, strategy, options.on_miss))
+    options.refuse("on_miss", since="optimistic forward doesn't guess in a shared step")
+    return measuring.measure(options, plans.by_batch(choices, options.strategy))

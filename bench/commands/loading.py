@@ -1,15 +1,13 @@
 """Load a command's models, and settle the sampling settings that they are served with."""
 
-import argparse
-import sys
 from collections.abc import Mapping
 from typing import Any
 
 import decoder
 from bench.commands.locations import locations_of
-from bench.commands.options import given_settings, switched_on
-from bench.engine_defaults import ORDERS, SETTINGS
-from bench.printable import printable
+from bench.commands.options import Loading, Quantising, Serving, switched_on
+from bench.engines.settings import ORDERS, SETTINGS
+from bench.printable import note
 from bench.runs.plan import QUANTISED
 from decoder import _harness
 
@@ -22,20 +20,18 @@ _WITHOUT_EFFECT = """
 _OFF = {"num_beams": 1, "typical_p": 1, "length_penalty": 1, "num_return_sequences": 1, "num_beam_groups": 1}
 
 
-def note(message: str) -> None:
-    print(printable(message), file=sys.stderr)
-
-
-def load_model(args: argparse.Namespace, name: str) -> decoder.Model:
+def load_model(options: Loading, name: str) -> decoder.Model:
     note(f"Loading {name}")
-    name = locations_of(args).get(name, name)
-    weights = QUANTISED[1:] if name.endswith(QUANTISED) else args.weights
-    settings = args.backend, args.threads, args.device, args.dtype, args.context_length
+    name = locations_of(options).get(name, name)
+    weights = (
+        QUANTISED[1:] if name.endswith(QUANTISED) else options.weights if isinstance(options, Quantising) else None
+    )
+    settings = options.backend, options.threads, options.device, options.dtype, options.context_length
     return decoder.load(name.removesuffix(QUANTISED), *settings, weights=weights)
 
 
 def served_settings(
-    args: argparse.Namespace, model: decoder.Model, logged: Mapping[str, float] | None = None
+    options: Serving, model: decoder.Model, logged: Mapping[str, float] | None = None
 ) -> dict[str, Any]:
     """The flags, then the log, then the checkpoint's generation config, then the defaults. Says which is which."""
     config = {name: value for name, value in _harness.generation_config(model).items() if value is not None}
@@ -44,7 +40,7 @@ def served_settings(
         shipped["temperature"] = 0.0
     if shipped.get("top_k") == -1:  # vLLM's way to turn it off
         shipped["top_k"] = 0
-    given = given_settings(args) | ({} if args.temperature is None else {"temperature": args.temperature})
+    given = options.settings()
     merged: dict[str, Any] = {"temperature": 1.0} | shipped | dict(logged or {}) | given
     settings: dict[str, Any] = {"temperature": merged["temperature"]} | switched_on(merged)
     sources = dict.fromkeys(shipped, "checkpoint") | dict.fromkeys(logged or (), "log") | dict.fromkeys(given, "flag")

@@ -1,75 +1,60 @@
 """What every measuring command does: check, load, measure, store, report."""
 
-import argparse
 import shlex
-import time
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
 from typing import Any
 
 import decoder
-from bench.commands.loading import load_model, note
-from bench.commands.locations import locations_of, model_digest, name_of, repeatable
-from bench.commands.options import request_of
-from bench.commands.prompts import read_options
-from bench.experiments import measurer
-from bench.experiments.lab import Lab, sampling_of
-from bench.experiments.threads.spec import searches_for
-from bench.prompts.catalogue import set_names
+from bench.commands.loading import load_model
+from bench.commands.locations import command_line, locations_of, model_digest, name_of
+from bench.commands.options import InProcess, Measuring, Saving
+from bench.commands.reading import FileLayout
+from bench.engines.local.samplers import BUILT_IN, imports_digest, resolve, sha256
+from bench.experiments.table import STUDIES, measurer
+from bench.lab.lab import Lab, sampling_of
+from bench.lab.threads import searches_for
+from bench.printable import note
+from bench.prompts.catalogue import is_named, set_names
 from bench.prompts.encoded import Source, read_source
 from bench.render import as_json, terminal
 from bench.render.document import Element
 from bench.render.write import write_report
 from bench.report import primer
-from bench.runs.foreign_load import LoadGuard
-from bench.runs.progress import progress_bars
-from bench.runs.read import read_run
+from bench.runs.lifecycle import complete
 from bench.runs.records import Block, Study
 from bench.runs.run import Run
-from bench.runs.schedule import run_studies
-from bench.runs.store import check_name, open_store
-from bench.samplers import BUILT_IN, imports_digest, resolve, sha256
+from bench.runs.store import open_store
 from decoder import _harness
 
 
-def run_name(args: argparse.Namespace) -> str:
-    return check_name(args.name or datetime.now().strftime("%Y-%m-%d-%H%M%S"))
+def read_sources(options: Measuring, names: Sequence[str]) -> dict[str, Source]:
+    if all(map(is_named, options.prompts)):
+        options.refuse(FileLayout, *["chat"] * isinstance(options, InProcess), since="no prompt set is a file")
+    given, reading = set_names(options.prompts), options.read_options()
+    return {name: read_source(name, given.get(name, name), reading, options.chat) for name in dict.fromkeys(names)}
 
 
-def seconds_left(args: argparse.Namespace) -> float | None:
-    """Of --minutes. A slow start takes no more than half."""
-    minutes, spent = float(args.minutes or 0), float(time.monotonic() - args.started)
-    return max(60 * minutes - spent, 30 * minutes) if minutes else None
+def _refuse_early(options: InProcess, studies: Sequence[Study[Any]], samplers: Sequence[str]) -> None:
+    for sampler in map(resolve, samplers[:1]):
+        for study in (own for own in studies if own.temperatures or own.sampling):
+            for temperature in study.temperatures or [1.0]:
+                decoder.make_sampler(sampler, sampling_of(study, temperature))
+    if any(arm.way.guesses for study in studies for arm in getattr(study, "arms", ())):
+        _harness.require_two_cores(options.threads or 2)
 
 
-def read_sources(args: argparse.Namespace, names: Sequence[str]) -> dict[str, Source]:
-    given, options = set_names(args.prompts), read_options(args)
-    return {name: read_source(name, given.get(name, name), options, args.chat) for name in dict.fromkeys(names)}
-
-
-def _refuse_early(args: argparse.Namespace, studies: Sequence[Study[Any]]) -> None:
-    resolve(args.sampler or "fused")
-    for study in studies:
-        for temperature in study.temperatures or [1.0]:
-            sampling = sampling_of(study, temperature)
-            if args.sampler and (study.temperatures or study.sampling):
-                decoder.make_sampler(resolve(args.sampler), sampling)
-        if any(arm.way.guesses for arm in getattr(study, "arms", ())):
-            _harness.require_two_cores(args.threads or 2)
-
-
-def report(args: argparse.Namespace, run: Run, shown: Callable[[Run], list[Element]] = primer.for_terminal) -> None:
+def report(options: Saving, run: Run, shown: Callable[[Run], list[Element]] = primer.for_terminal) -> None:
     """The answer is printed first, so that a full disk can't keep it from the user."""
-    if args.json:
+    if options.json:
         as_json.print_json(primer.as_data(run))
     else:
         terminal.show(shown(run))
     run = Run(run.header, run.blocks) if run.locations else run  # a report names no folder
-    results, pages = (args.out / kind / run.name for kind in ("results", "reports"))
+    results, pages = (options.out / kind / run.name for kind in ("results", "reports"))
     try:
         write_report(primer.primer(run), pages)
     except OSError as stop:
-        command = shlex.join(["decoder-bench", "report", str(results), "--out", str(args.out)])
+        command = shlex.join(["decoder-bench", "report", str(results), "--out", str(options.out)])
         stop.add_note(f"The results are whole, and only the report is missing. Write it with: {command}")
         raise
     note(f"Results: {results}")
@@ -77,50 +62,40 @@ def report(args: argparse.Namespace, run: Run, shown: Callable[[Run], list[Eleme
 
 
 def measure(
-    args: argparse.Namespace,
+    options: InProcess,
     planned: Sequence[Study[Any]],
     loaded: Mapping[str, decoder.Model] | None = None,
     sources: Mapping[str, Source] | None = None,
     ready: Sequence[Block] = (),
     is_open: Callable[[Run], bool] = lambda _: False,
 ) -> Run:
-    name, locations = run_name(args), locations_of(args)
-    studies = [*searches_for(planned), *request_of(args).fit(planned)]
-    _refuse_early(args, studies)
-    sources = sources or read_sources(args, [name for study in studies for name in study.sets])
-    folder, models = args.out / "results" / name, dict(loaded or {})
-    with open_store(folder, args.overwrite) as store:
+    folder, locations, models = options.folder, locations_of(options), dict(loaded or {})
+    studies = [*searches_for(planned), *options.choices().fit(planned)]
+    samplers = [value for own, value in options.given() if own.metadata["names"] == "sampler"]
+    sources = sources or read_sources(options, [name for study in studies for name in study.sets])
+    _refuse_early(options, studies, samplers)
+    with open_store(folder, options.overwrite, STUDIES) as store:
         wanted = [*(model for study in studies for model in study.models), *(study.draft_model for study in studies)]
         lab = Lab(
-            store, {own: models.get(own) or load_model(args, own) for own in dict.fromkeys(wanted) if own}, locations
+            store, {own: models.get(own) or load_model(options, own) for own in dict.fromkeys(wanted) if own}, locations
         )
         lab.prepare(studies := lab.possible(studies), sources)
         conditions = lab.conditions()
         conditions.files = {own: model_digest(locations[own]) for own in lab.models if own in locations}
-        for typed in (args.sampler, getattr(args, "against", None)):
-            if typed and typed not in BUILT_IN:
-                conditions.samplers[own := name_of(args, typed)] = str(sha256(typed))
-                conditions.files[own] = imports_digest(typed)
-        store.begin(repeatable(args), studies, conditions)
-        if store.run.blocks:
-            note(f"Resuming after {len(store.run.blocks)} stored blocks")
-        store.add_missing(ready)
-        guard = LoadGuard(max(model.threads for model in lab.models.values()))
-        try:
-            with progress_bars() as bars, _harness.torch_threads(1):  # set once, so that no sampler call pays for it
-                run_studies(
-                    store,
-                    lambda study, pair: measurer(study).tasks(lab, study, pair),
-                    guard,
-                    bars,
-                    seconds_left(args),
-                    is_open,
-                )
-        except (KeyboardInterrupt, OSError, ValueError) as stop:
-            resume = f"Repeat the command with --name {shlex.quote(name)} to resume."
-            stop.add_note(f"What was measured is kept in {folder}. {resume}")
-            raise
-    run = read_run(folder)
-    run.locations = locations if args.command == "advise" else {}  # its line of Python must run
-    report(args, run)
+        for typed in (own for own in samplers if own not in BUILT_IN):
+            conditions.samplers[own := name_of(options, typed)] = str(sha256(typed))
+            conditions.files[own] = imports_digest(typed)
+        with _harness.torch_threads(1):  # set once, so that no sampler call pays for it
+            run = complete(
+                store,
+                command_line(options),
+                studies,
+                conditions,
+                tasks=lambda study, pair: measurer(study).tasks(lab, study, pair),
+                ready=ready,
+                limit_seconds=options.seconds_left(),
+                is_open=is_open,
+            )
+    run.locations = locations  # so that advice's line of Python runs
+    report(options, run)
     return run

@@ -1,137 +1,145 @@
-"""Flags that several commands share."""
+"""The options that several measuring commands share. A command inherits those that change its result."""
 
-import argparse
-import math
-from collections.abc import Callable
+import re
+import time
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from bench import samplers
+from bench.commands.flags import Options, device_name, flag, number, numbers
 from bench.commands.locations import locations_of, name_of
-from bench.commands.prompts import add_reading_arguments
-from bench.engine_defaults import ENGINE_DEFAULTS, ORDERS, SETTINGS
+from bench.commands.reading import PromptReading
+from bench.engines import ENGINES
+from bench.engines.filters import ENGINE_DEFAULTS
+from bench.engines.local import samplers
+from bench.engines.settings import ORDERS, SETTINGS
 from bench.prompts.catalogue import set_names
-from bench.runs.plan import PRESETS, SMALL, Request
+from bench.runs.plan import PRESETS, SMALL, Choices
 
 _MOST_TOGETHER = 64
+LONGEST_MS = 10**9  # far past any engine, and far short of overflow
 
 
-def number(kind: type, least: float, exclusive: bool = False, most: float = math.inf) -> Callable[[str], Any]:
-    def parse(text: str) -> Any:
-        try:
-            value = kind(text)
-        except ValueError:
-            value = math.nan
-        if not (least < value if exclusive else least <= value) or value == math.inf:
-            what = "whole" if kind is int else "finite"
-            raise argparse.ArgumentTypeError(
-                f"must be a {what} number {'above' if exclusive else 'of at least'} {least}, not {text!r}"
-            )
-        if value > most:
-            raise argparse.ArgumentTypeError(f"must be at most {most:,}, not {text!r}")
-        return value
+@dataclass(frozen=True, kw_only=True)
+class Saving(Options):
+    """The run"""
 
-    return parse
+    name: str | None = flag(None, "the run's name (default: the date and time); repeat it to resume")
+    overwrite: bool = flag(False, "replace a run of that name")
+    json: bool = flag(False, "print the findings as JSON, and nothing else")
+    out: Path = flag(Path(), "the root of results/ and reports/ (default: here)", "DIR", type=Path)
 
-
-def _temperatures(text: str) -> list[float]:
-    return [number(float, 0)(part) for part in text.split(",")]
+    @cached_property
+    def folder(self) -> Path:
+        name = self.name or datetime.now().strftime("%Y-%m-%d-%H%M%S")
+        if not re.fullmatch(r"\w[\w.+ -]{0,99}", name):
+            raise ValueError(f"--name must be up to 100 letters, digits, spaces, '.', '+', '_' or '-', not {name!r}")
+        return self.out / "results" / name
 
 
-def _batches(text: str) -> tuple[int, ...]:
-    return tuple(sorted({number(int, 1, most=_MOST_TOGETHER)(part) for part in text.split(",")}))
+@dataclass(frozen=True, kw_only=True)
+class Length(Options):
+    """The run"""
+
+    preset: str = flag("default", "which cells are measured, and for how long", choices=PRESETS)
+    minutes: float | None = flag(
+        None, "time to spend: more narrows the intervals", "M", type=number(float, 0, True, 10**6)
+    )
+    pairs: int | None = flag(None, "(prompt, seed) pairs a cell, however long they take", "N", type=number(int, 1))
+    started: float = field(default_factory=time.monotonic, init=False, compare=False)
+
+    def seconds_left(self) -> float | None:
+        """Of --minutes. A slow start takes no more than half."""
+        return self.minutes and max(60 * self.minutes - (time.monotonic() - self.started), 30 * self.minutes)
 
 
-def add_batch_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--batch", type=_batches, default=(), metavar="N", help="sequences decoded together, such as 1,8 (default: 1)"
+@dataclass(frozen=True, kw_only=True)
+class Loading(Options):
+    """The model"""
+
+    model: tuple[str, ...] = flag((), f"a hub id, folder or .gguf file (default: {SMALL})", names="model")
+    backend: str = flag("auto", "the engine that runs it", choices=("auto", "native", "transformers", "llama.cpp"))
+    device: str = flag("cpu", "such as cuda (default: cpu)", type=device_name)
+    dtype: str | None = flag(None, "default: as stored", choices=("float32", "float16", "bfloat16"))
+    threads: int | None = flag(None, "all the cores to use, the sampler's included", "N", type=number(int, 1))
+    context_length: int | None = flag(None, "default: the model's", "N", type=number(int, 2))
+
+    def one_model(self) -> str:
+        if len(self.model) > 1:
+            raise ValueError(f"this command takes one --model, not {len(self.model)}")
+        return name_of(self, self.model[0]) if self.model else SMALL
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quantising(Options):
+    """The model"""
+
+    weights: str | None = flag(None, "quantise the weights at load, on backend native", choices=("q8_0",))
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithDraftModel(Options):
+    """The model"""
+
+    draft_model: str | None = flag(None, "a smaller model with the same tokenizer", "MODEL", "model")
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithSampler(Options):
+    """Sampling"""
+
+    sampler: str | None = flag(None, samplers.HELP, names="sampler")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ladder(Options):
+    """Sampling"""
+
+    temperatures: tuple[float, ...] = flag((), "such as 0.2,0.7,1", "T", type=numbers(float, 0), nargs="+")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batching(Options):
+    """Sampling"""
+
+    batch: tuple[int, ...] = flag(
+        (), "sequences decoded together, such as 1,8 (default: 1)", "N", type=numbers(int, 1, _MOST_TOGETHER)
     )
 
 
-def add_model_arguments(parser: argparse.ArgumentParser, several: bool = False) -> None:
-    group = parser.add_argument_group("model")
-    more = "; repeat it for several" if several else ""
-    group.add_argument(
-        "--model", action="append", default=[], help=f"a hub id, folder or .gguf file (default: {SMALL}){more}"
-    )
-    group.add_argument("--draft-model", metavar="MODEL", help="a smaller model with the same tokenizer")
-    group.add_argument("--backend", choices=("auto", "native", "transformers", "llama.cpp"), default="auto")
-    group.add_argument("--device", default="cpu", help="such as cuda (default: cpu)")
-    group.add_argument("--dtype", choices=("float32", "float16", "bfloat16"), help="default: as stored")
-    group.add_argument("--weights", choices=("q8_0",), help="quantise the weights at load, on backend native")
-    group.add_argument(
-        "--threads", type=number(int, 1), metavar="N", help="all the cores to use, the sampler's included"
-    )
-    group.add_argument("--context-length", type=number(int, 2), metavar="N", help="default: the model's")
-    parser.set_defaults(several_models=several)
+@dataclass(frozen=True, kw_only=True)
+class Filtering(Options):
+    """Sampling"""
+
+    defaults: str | None = flag(None, "that engine's settings and order, under any flags", choices=ENGINE_DEFAULTS)
+    top_k: int | None = flag(None, "0 turns it off", "X", type=int)
+    top_p: float | None = flag(None, "1 turns it off", "X", type=float)
+    min_p: float | None = flag(None, "0 turns it off", "X", type=float)
+    repetition_penalty: float | None = flag(None, "1 turns it off", "X", type=float)
+    presence_penalty: float | None = flag(None, "0 turns it off", "X", type=float)
+    frequency_penalty: float | None = flag(None, "0 turns it off", "X", type=float)
+    temperature_last: bool = flag(False, ORDERS["temperature_last"])
+    min_p_first: bool = flag(False, ORDERS["min_p_first"])
+    max_new_tokens: int | None = flag(None, "the longest answer", "N", type=number(int, 2))
+
+    def settings(self) -> dict[str, Any]:
+        """Those that were given, with any that turn something off."""
+        from decoder import Sampling
+
+        engine = ENGINES.get(self.defaults or "")
+        found = SETTINGS | {**engine.defaults, **engine.order} if engine else {}
+        found |= {own.name: value for own, value in self.given() if own.name in (*SETTINGS, "temperature")}
+        Sampling(**found)  # refused before a model is loaded
+        return found
 
 
-def add_sampling_arguments(parser: argparse.ArgumentParser, one_temperature: bool = False) -> None:
-    group = parser.add_argument_group("sampling")
-    if one_temperature:
-        group.add_argument(
-            "--temperature", type=number(float, 0), metavar="T", help="unset values are the checkpoint's"
-        )
-    else:
-        group.add_argument(
-            "--temperatures", type=_temperatures, nargs="+", metavar="T", help="the ladder, such as 0.2,0.7,1"
-        )
-    group.add_argument("--sampler", help=samplers.HELP)
-    group.add_argument("--defaults", choices=ENGINE_DEFAULTS, help="that engine's settings and order, under any flags")
-    for name, off in SETTINGS.items():
-        flag = "--" + name.replace("_", "-")
-        if off is False:
-            group.add_argument(flag, action="store_const", const=True, help=ORDERS[name])
-        else:
-            group.add_argument(flag, type=type(off), metavar="X", help=f"{off:g} turns it off")
-    group.add_argument("--max-new-tokens", type=number(int, 2), metavar="N")
+@dataclass(frozen=True, kw_only=True)
+class Serving(Filtering):
+    """Sampling"""
 
-
-def add_run_arguments(parser: argparse.ArgumentParser, prompts: bool = True) -> None:
-    if prompts:
-        parser.add_argument(
-            "--prompts", action="extend", nargs="+", default=[], metavar="SET", help="shipped names, files or folders"
-        )
-    add_reading_arguments(parser)
-    group = parser.add_argument_group("run")
-    group.add_argument("--preset", choices=PRESETS, default="default")
-    length = group.add_mutually_exclusive_group()
-    length.add_argument(
-        "--minutes", type=number(float, 0, True, 10**6), metavar="M", help="time to spend: more gives tighter intervals"
-    )
-    length.add_argument(
-        "--pairs", type=number(int, 1), metavar="N", help="(prompt, seed) pairs a cell, however long they take"
-    )
-    group.add_argument("--name", help="the run's name (default: the date and time); repeat it to resume")
-    group.add_argument("--overwrite", action="store_true", help="replace a run of that name")
-    group.add_argument("--json", action="store_true", help="print the findings as JSON, and nothing else")
-    add_out_argument(group)
-
-
-def add_out_argument(parser: Any) -> None:
-    parser.add_argument(
-        "--out", type=Path, default=Path(), metavar="DIR", help="the root of results/ and reports/ (default: here)"
-    )
-
-
-def add_measuring_arguments(
-    parser: argparse.ArgumentParser, several_models: bool = False, prompts: bool = True
-) -> None:
-    add_model_arguments(parser, several_models)
-    add_sampling_arguments(parser)
-    add_run_arguments(parser, prompts)
-
-
-def models_of(args: argparse.Namespace) -> tuple[str, ...]:
-    if len(args.model) > 1 and not args.several_models:
-        raise ValueError(f"{args.command} takes one --model, not {len(args.model)}")
-    return tuple(dict.fromkeys(name_of(args, model) for model in args.model))
-
-
-def given_settings(args: argparse.Namespace) -> dict[str, Any]:
-    flags = {name: getattr(args, name) for name in SETTINGS if getattr(args, name) is not None}
-    order = {"min_p_first": True} if args.defaults == "vllm" else {}
-    return (SETTINGS | ENGINE_DEFAULTS[args.defaults] | order if args.defaults else {}) | flags
+    temperature: float | None = flag(None, "unset values are the checkpoint's", "T", type=number(float, 0))
 
 
 def switched_on(settings: dict[str, Any]) -> dict[str, Any]:
@@ -141,26 +149,42 @@ def switched_on(settings: dict[str, Any]) -> dict[str, Any]:
     return found
 
 
-def refuse_several(args: argparse.Namespace) -> None:
-    """For a command that measures one prompt set at one temperature."""
-    for flag, values in (("--prompts", args.prompts), ("--temperatures", request_of(args).temperatures)):
-        if len(values) > 1:
-            raise ValueError(f"{args.command} takes one of {flag}, not {len(values)}: run it once for each")
+@dataclass(frozen=True, kw_only=True)
+class Measuring(Saving, Length, Filtering, PromptReading):
+    """Reading prompts"""
+
+    prompts: tuple[str, ...] = flag((), "shipped names, files or folders", "SET", "file", nargs="+")
+
+    def choices(self) -> Choices:
+        if self.minutes and self.pairs:
+            raise ValueError("--minutes and --pairs both say how long to measure: give one of them")
+        draft_model = self.draft_model if isinstance(self, WithDraftModel) else None
+        sampler = self.sampler if isinstance(self, WithSampler) else None
+        return Choices(
+            preset=self.preset,
+            models=tuple(dict.fromkeys(name_of(self, own) for own in self.model)) if isinstance(self, Loading) else (),
+            draft_model=draft_model and name_of(self, draft_model),
+            sampler=sampler and name_of(self, sampler),
+            defaults=self.defaults,
+            sampling=switched_on(self.settings()),
+            temperatures=tuple(sorted(set(self.temperatures))) if isinstance(self, Ladder) else (),
+            sets=tuple(set_names(self.prompts)),
+            max_new_tokens=self.max_new_tokens,
+            batches=tuple(sorted(set(self.batch))) if isinstance(self, Batching) else (),
+            minutes=self.minutes,
+            pairs=self.pairs,
+            locations=locations_of(self),
+        )
+
+    def one_cell(self) -> Choices:
+        """For a command that measures one prompt set at one temperature."""
+        choices = self.choices()
+        for name, values in (("--prompts", choices.sets), ("--temperatures", choices.temperatures)):
+            if len(values) > 1:
+                raise ValueError(f"this command takes one of {name}, not {len(values)}: run it once for each")
+        return choices
 
 
-def request_of(args: argparse.Namespace) -> Request:
-    return Request(
-        preset=args.preset,
-        models=models_of(args),
-        draft_model=args.draft_model and name_of(args, args.draft_model),
-        sampler=args.sampler and name_of(args, args.sampler),
-        defaults=args.defaults,
-        sampling=switched_on(given_settings(args)),
-        temperatures=tuple(sorted({rung for group in getattr(args, "temperatures", None) or () for rung in group})),
-        sets=tuple(set_names(args.prompts)),
-        max_new_tokens=args.max_new_tokens,
-        batches=getattr(args, "batch", ()),
-        minutes=args.minutes,
-        pairs=args.pairs,
-        locations=locations_of(args),
-    )
+@dataclass(frozen=True, kw_only=True)
+class InProcess(Measuring, Loading):
+    """Of a command that measures models in this process."""

@@ -1,24 +1,21 @@
 """Race our samplers and engine against llama.cpp and transformers."""
 
-import argparse
+from dataclasses import dataclass
 
-from bench.commands import options
+from bench.commands import measuring
+from bench.commands.options import InProcess, Ladder, WithDraftModel
 from bench.experiments.peers import spec
+from bench.runs.run import Run
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_measuring_arguments(parser, several_models=True)
+@dataclass(frozen=True, kw_only=True)
+class PeersOptions(InProcess, WithDraftModel, Ladder):
+    first = "model", "preset", "minutes", "threads", "name"
 
 
-def main(args: argparse.Namespace) -> None:
-    options.refuse_several(args)
-    request = options.request_of(args)
-    if any(model.lower().endswith(".gguf") for model in (*request.models, request.draft_model or "")):
+def peers(options: PeersOptions) -> Run:
+    if any(model.lower().endswith(".gguf") for model in (*options.model, options.draft_model or "")):
         raise ValueError(
             "peers gives every engine the same weights, so --model must be the checkpoint, not a .gguf file"
         )
-    if args.weights:
-        raise ValueError("peers enters the weights both as stored and as q8_0, so leave out --weights")
-    from bench.commands.measuring import measure
-
-    measure(args, spec.contests(request))
+    return measuring.measure(options, spec.contests(options.one_cell()))

@@ -7,35 +7,41 @@ The curves are the reference run's, unless --curves names a run, or --model or -
 Where a --prompts file is a log with answers, lookup is replayed on those.
 """
 
-import argparse
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bench.commands import options
-from bench.commands.replay import LONGEST_MS, open_logs
-from bench.experiments.predictability.spec import Costs, for_sets
+from bench.commands import measuring
+from bench.commands.flags import flag, number, required
+from bench.commands.options import LONGEST_MS, Filtering, InProcess, Ladder, Length, Loading, Quantising, WithDraftModel
+from bench.commands.reading import PromptReading
+from bench.costs import StepCosts
+from bench.experiments.speculation.counted.spec import for_sets
+from bench.experiments.table import open_run
 from bench.prompts.catalogue import is_named, set_names
+from bench.render import as_json, terminal
+from bench.report import projection
+from bench.report.predict import LENGTHS
 from bench.runs.records import Block, Study
 
+_POSITIVE, _COST = number(float, 0, True, LONGEST_MS), number(float, 0, most=LONGEST_MS)
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    costs = parser.add_argument_group("your engine")
-    positive, cost = (options.number(float, 0, is_positive, LONGEST_MS) for is_positive in (True, False))
-    costs.add_argument("--step-ms", type=positive, required=True, metavar="F", help="one forward step")
-    costs.add_argument("--sampler-ms", type=positive, required=True, metavar="S", help="one sampler call")
-    costs.add_argument(
-        "--miss-ms",
-        type=cost,
-        metavar="C",
-        help="what a miss costs beyond a plain token (default: as measured on ours)",
+
+@dataclass(frozen=True, kw_only=True)
+class PredictOptions(InProcess, Quantising, WithDraftModel, Ladder):
+    """Your engine"""
+
+    first = "step_ms", "sampler_ms", "extra_token_ms", "prompts", "model"
+
+    step_ms: float = required("one forward step", "F", type=_POSITIVE)
+    sampler_ms: float = required("one sampler call", "S", type=_POSITIVE)
+    extra_token_ms: float | None = flag(
+        None, "each further token verified in a step; projects lookup", "MS", type=_COST
     )
-    costs.add_argument("--overhead-ms", type=cost, default=0.0, metavar="MS", help="what every guess adds, hit or miss")
-    costs.add_argument(
-        "--extra-token-ms", type=cost, metavar="MS", help="each further token verified in a step; projects lookup"
-    )
-    costs.add_argument("--draft-step-ms", type=cost, metavar="MS", help="one step of the draft model; projects it too")
-    parser.add_argument("--curves", type=Path, metavar="RESULTS_DIR", help="take the curves from this run")
-    options.add_measuring_arguments(parser)
+    miss_ms: float | None = flag(None, "a miss, beyond a plain token (default: as measured on ours)", "C", type=_COST)
+    overhead_ms: float = flag(0.0, "what every guess adds, hit or miss", "MS", type=_COST)
+    draft_step_ms: float | None = flag(None, "one step of the draft model; projects it too", "MS", type=_COST)
+    curves: Path | None = flag(None, "take the curves from this run", "RESULTS_DIR", "file", type=Path)
 
 
 def _reference_run() -> Path:
@@ -44,44 +50,45 @@ def _reference_run() -> Path:
     return package / "reference" if (package / "reference").is_dir() else package.parent / "results" / "reference"
 
 
-def _replay_logs(args: argparse.Namespace, model: str) -> tuple[list[Study[Any]], list[Block]]:
+def _replay_logs(options: PredictOptions, model: str) -> tuple[list[Study[Any]], list[Block]]:
     """Lookup at each draft length, on the files that hold their own answers."""
-    from bench.experiments.predictability.predict import LENGTHS
+    from bench.commands.logs import open_logs
+    from bench.engines.local.lookup import Lookup
     from bench.experiments.replay.measure import plan_replay, replayed
-    from bench.experiments.replay.rules.lookup import Lookup
 
-    files = {name: source for name, source in set_names(args.prompts).items() if not is_named(source)}
-    if args.extra_token_ms is None or not (logs := [log for log in open_logs(args, files, model) if log.has_answers]):
+    files = {name: source for name, source in set_names(options.prompts).items() if not is_named(source)}
+    if options.extra_token_ms is None or not (
+        logs := [own for own in open_logs(options, files, model) if own.has_answers]
+    ):
         return [], []
     rules = [Lookup(length) for length in LENGTHS]
     blocks: list[Block] = [block for log in logs for block in replayed(log, rules, {})]
     return [plan_replay(rules, {}, logs, for_predict=True)], blocks
 
 
-def main(args: argparse.Namespace) -> None:
-    request = options.request_of(args)
-    measures = any((request.models, request.sets, request.sampling, request.temperatures, request.draft_model))
-    if args.draft_step_ms is not None and args.extra_token_ms is None:
+def predict(options: PredictOptions) -> None:
+    choices, model = options.choices(), options.one_model()
+    if options.draft_step_ms is not None and options.extra_token_ms is None:
         raise ValueError("--draft-step-ms needs --extra-token-ms: what each drafted token adds to the target's step")
-    if measures and args.curves:
-        raise ValueError("--curves takes stored curves, so it can't go with a model, prompts or sampling settings")
-    if measures and args.draft_step_ms is not None and not request.draft_model:
-        raise ValueError("--draft-step-ms needs --draft-model when the curves are measured")
-    costs = Costs(
-        args.step_ms, args.sampler_ms, args.miss_ms, args.overhead_ms, args.extra_token_ms, args.draft_step_ms
+    costs = StepCosts(
+        step_seconds=options.step_ms / 1e3,
+        sampler_seconds=options.sampler_ms / 1e3,
+        extra_token_seconds=options.extra_token_ms and options.extra_token_ms / 1e3,
+        draft_step_seconds=options.draft_step_ms and options.draft_step_ms / 1e3,
+        guess_seconds=options.overhead_ms / 1e3,
+        miss_seconds=options.miss_ms and options.miss_ms / 1e3,
     )
-    if measures:
-        from bench.commands.measuring import measure
-
-        replays, blocks = _replay_logs(args, request.locations.get(request.model, request.model))
-        measure(args, [for_sets("predict", request, costs=costs), *replays], ready=blocks)
+    if any((choices.models, choices.sets, choices.sampling, choices.temperatures, choices.draft_model)):
+        options.refuse("curves", since="a model, prompts or sampling settings ask for new curves")
+        if options.draft_step_ms is not None and not choices.draft_model:
+            raise ValueError("--draft-step-ms needs --draft-model when the curves are measured")
+        replays, blocks = _replay_logs(options, choices.locations.get(model, model))
+        measuring.measure(options, [for_sets("predict", choices, costs=costs), *replays], ready=blocks)
         return
-    from bench.experiments.predictability import projection
-    from bench.render import as_json, terminal
-    from bench.runs.read import read_run
-
-    run = read_run(args.curves or _reference_run())
-    if args.json:
+    unused = Loading, Quantising, Length, Filtering, PromptReading, "name", "overwrite", "out"
+    options.refuse(*unused, since="the curves are stored ones, unless --model or --prompts asks for new")
+    run = open_run(options.curves or _reference_run())
+    if options.json:
         as_json.print_json(projection.as_data(run, costs))
     else:
         terminal.show(projection.elements(run, costs))

@@ -4,22 +4,29 @@ decoder-bench report results/reference
 decoder-bench report results/laptop results/server
 """
 
-import argparse
 import os
 import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from bench.commands import options
+from bench.commands.flags import Options, argument, flag
+from bench.experiments.table import open_run
 from bench.printable import printable
+from bench.render import write
+from bench.report.primer import primer
+from bench.report.side_by_side import side_by_side
 
 _LONGEST_NAME = 200  # bytes; file systems allow 255
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("runs", type=Path, nargs="+", metavar="RESULTS_DIR")
-    parser.add_argument("--each", action="store_true", help="a report for each run, and no comparison")
-    options.add_out_argument(parser)
+@dataclass(frozen=True, kw_only=True)
+class ReportOptions(Options):
+    first = "each", "out"
+
+    runs: tuple[Path, ...] = argument("RESULTS_DIR", "such as results/NAME", type=Path, nargs="+")
+    each: bool = flag(False, "a report for each run, and no comparison")
+    out: Path = flag(Path(), "the root of reports/ (default: here)", "DIR", type=Path)
 
 
 def _name(folders: Sequence[Path], taken: list[str]) -> str:
@@ -35,21 +42,16 @@ def _name(folders: Sequence[Path], taken: list[str]) -> str:
     return name
 
 
-def main(args: argparse.Namespace) -> None:
-    from bench.render.write import write_report
-    from bench.report.primer import primer
-    from bench.report.side_by_side import side_by_side
-    from bench.runs.read import read_run
-
+def report(options: ReportOptions) -> None:
     taken, faults = list[str](), []
-    for folders in [[folder] for folder in args.runs] if args.each else [args.runs]:
-        target = args.out / "reports" / _name(folders, taken)
+    for folders in [(folder,) for folder in options.runs] if options.each else [options.runs]:
+        target = options.out / "reports" / _name(folders, taken)
         try:
-            runs = [read_run(folder) for folder in folders]
+            runs = [open_run(folder) for folder in folders]
         except ValueError as fault:
             faults.append(str(fault))
             continue
-        write_report(side_by_side(runs) if len(runs) > 1 else primer(runs[0]), target)
+        write.write_report(side_by_side(runs) if len(runs) > 1 else primer(runs[0]), target)
         print(printable(str(target / "index.html")))
     if faults:
         raise ValueError(". ".join(faults))

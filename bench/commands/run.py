@@ -4,19 +4,21 @@ decoder-bench run                  under 25 minutes on two cores
 decoder-bench run --preset quick   under 3 minutes, with wide intervals
 """
 
-import argparse
+from dataclasses import dataclass
 
-from bench.commands import options
-from bench.experiments import modules
+from bench.commands import measuring
+from bench.commands.options import InProcess, Ladder, Quantising, WithDraftModel, WithSampler
+from bench.experiments.share import spec as share
+from bench.experiments.speculation import plans
+from bench.experiments.speculation.counted import spec as counted
+from bench.runs.run import Run
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_measuring_arguments(parser, several_models=True)
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(InProcess, Quantising, WithDraftModel, WithSampler, Ladder):
+    first = "preset", "model", "prompts", "minutes", "name"
 
 
-def main(args: argparse.Namespace) -> None:
-    request = options.request_of(args)
-    studies = [study for spec in modules("spec") if hasattr(spec, "plan") for study in spec.plan(request)]
-    from bench.commands.measuring import measure
-
-    measure(args, sorted(studies, key=lambda study: study.uses_the_clock))  # clock-free curves place the timed rungs
+def run(options: RunOptions) -> Run:
+    choices = options.choices()
+    return measuring.measure(options, [*counted.plan(choices), *share.plan(choices), *plans.whole_run(choices)])

@@ -1,21 +1,27 @@
 """Check the instrument on this machine's clock. Exits 1 if a check fails, and 3 if it is too noisy to say."""
 
-import argparse
+from dataclasses import dataclass
 
-from bench.commands import options
-from bench.experiments.selfcheck import spec
+from bench.commands import measuring
+from bench.commands.options import (
+    InProcess,
+    Ladder,
+    Quantising,
+    WithSampler,
+)
+from bench.experiments.speculation.analyse import all_curves
+from bench.experiments.speculation.selfcheck import spec
+from bench.experiments.speculation.selfcheck.analyse import self_checks
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_measuring_arguments(parser)
+@dataclass(frozen=True, kw_only=True)
+class SelfcheckOptions(InProcess, Quantising, WithSampler, Ladder):
+    first = "model", "minutes", "threads", "preset", "name"
 
 
-def main(args: argparse.Namespace) -> int:
-    from bench.commands.measuring import measure
-    from bench.experiments.selfcheck.analyse import self_checks
-    from bench.experiments.speedup.analyse import all_curves
-
-    options.refuse_several(args)
-    run = measure(args, spec.checks(options.request_of(args)))
-    statuses = [check.status for check in self_checks(all_curves(run))]
+def selfcheck(options: SelfcheckOptions) -> int:
+    options.one_model()
+    statuses = [
+        check.status for check in self_checks(all_curves(measuring.measure(options, spec.checks(options.one_cell()))))
+    ]
     return 1 if "failed" in statuses else 0 if statuses == ["passed"] * 3 else 3

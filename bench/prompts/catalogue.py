@@ -1,6 +1,7 @@
 """The sets that have names."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 SYNTHETIC = ("filler", "filler-chat", "loop", "random")
@@ -20,7 +21,7 @@ def is_named(source: str) -> bool:
     return source in SYNTHETIC or source in REALISTIC
 
 
-def set_names(sources: list[str]) -> dict[str, str]:
+def set_names(sources: Sequence[str]) -> dict[str, str]:
     """A short name for each source. A file goes by its own name, and its folders stay out of the results."""
     names: dict[str, str] = {}
     for source in sources:

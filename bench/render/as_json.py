@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from dataclasses import asdict
 from typing import Any
 
@@ -11,9 +10,7 @@ from bench.stats.bootstrap import Estimate
 
 
 def records(table: Table) -> list[dict[str, Any]]:
-    keys = [re.sub(r"\W+", "_", column.name.lower().replace("'s", "")).strip("_") for column in table.columns]
-    keys = ["temperature" if key == "t" else key.replace("speed_up", "speedup") for key in keys]
-    return [dict(zip(keys, row, strict=True)) for row in table.rows]
+    return [{column.key: value for column, value in zip(table.columns, row, strict=True)} for row in table.rows]
 
 
 def _plain(value: Any) -> Any:

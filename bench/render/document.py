@@ -34,6 +34,7 @@ class Code:
 
 @dataclass(frozen=True)
 class Column:
+    key: str  # in JSON
     name: str
     format: str = "{}"
 
@@ -65,7 +66,7 @@ class Plot:
 
 
 @dataclass(frozen=True)
-class Reply:
+class Headline:
     """One of the three questions, answered for a reader who has met none of our words."""
 
     question: str
@@ -74,7 +75,7 @@ class Reply:
     plot: Plot | None = None
 
 
-Element = Reply | Heading | Point | Code | Table | Plot | str
+Element = Headline | Heading | Point | Code | Table | Plot | str
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,3 @@ class Findings:
     def __add__(self, other: "Findings") -> "Findings":
         parts = {name: [*own, *getattr(other, name)] for name, own in vars(self).items() if name != "data"}
         return Findings(**parts, data=self.data | other.data)
-
-
-def columns(*names: str | Column) -> list[Column]:
-    return [name if isinstance(name, Column) else Column(name) for name in names]

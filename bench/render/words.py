@@ -8,7 +8,16 @@ from bench.render.document import Column
 from bench.stats.bootstrap import Estimate, show_estimate
 
 TIMES, PERCENT, RATE = "{:.2f}×", "{:.1%}", "{:.2f}"
-SPEEDUP, TEMPERATURE, PAIRS = Column("Speed-up", TIMES), Column("T", "{:g}"), Column("Pairs")
+SPEEDUP, TEMPERATURE, PAIRS = (
+    Column("speedup", "Speed-up", TIMES),
+    Column("temperature", "T", "{:g}"),
+    Column("pairs", "Pairs"),
+)
+MODEL = Column("model", "Model")
+PROMPT_SET = Column("prompt_set", "Prompt set")
+SAMPLER = Column("sampler", "Sampler")
+FILTER = Column("filter", "Filter")
+VERDICT = Column("verdict", "Verdict")
 USUAL_TEMPERATURE = 0.7  # at which a first answer is given, where the user named none
 _SAMPLERS = {
     "reference": "a plain PyTorch sampler",

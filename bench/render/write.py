@@ -1,7 +1,6 @@
 """Write a report's elements as Markdown with PNG figures and CSV tables, and as one self-contained page."""
 
 import base64
-import html
 import math
 import re
 import zlib
@@ -10,36 +9,15 @@ from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any
 
+import jinja2
 import pandas as pd
-from markdown_it import MarkdownIt
 
 from bench.printable import printable
-from bench.render.document import Code, Element, Heading, Plot, Point, Reply, Table
+from bench.render.document import Code, Element, Heading, Headline, Plot, Point, Table
 from bench.render.style import render_png
 from bench.stats.bootstrap import Estimate
 
-_render = MarkdownIt("commonmark", {"html": False}).enable("table").render
-_UNFOLDED_ROWS = 10
 _WRITTEN = ".written"
-_PAGE = """<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{title}</title>
-<style>
-body {{ max-width: 62rem; margin: 1.2rem auto; padding: 0 1rem; font: 16px/1.45 system-ui, sans-serif; }}
-h1 {{ font-size: 1.5rem; }} h2 {{ margin-top: 1.8rem; font-size: 1.3rem; border-bottom: 1px solid #ddd; }}
-li {{ margin: .25rem 0; }} img {{ max-width: 100%; }} h1, li, p {{ overflow-wrap: anywhere; }}
-table {{ display: block; overflow-x: auto; border-collapse: collapse; font-size: .85rem; }}
-th, td {{ padding: .25rem .6rem; border-bottom: 1px solid #e4e4e4; text-align: left; vertical-align: top; }}
-pre {{ padding: .7rem; background: #f5f5f5; overflow-x: auto; }}
-details {{ margin: 1rem 0; }} summary {{ cursor: pointer; font-weight: bold; }}
-.replies {{ display: grid; gap: 0 1.6rem; grid-template-columns: repeat(auto-fit, minmax(17rem, 1fr)); }}
-.replies section {{ display: grid; grid-row: span 4; grid-template-rows: subgrid; font-size: .95rem; }}
-.replies h2 {{ margin: .6rem 0 0; font-size: 1.1rem; }} .replies p {{ margin: .4rem 0; }}
-</style>
-{body}</html>
-"""
 
 
 def escape(text: str) -> str:
@@ -59,7 +37,7 @@ def _markdown_table(table: Table) -> str:
 
 
 def _markdown_element(element: Element) -> str:
-    if isinstance(element, Reply):
+    if isinstance(element, Headline):
         figure = [_markdown_element(element.plot)] if element.plot else []
         answer, action = _markdown_element(element.answer).removeprefix("- "), escape(element.action)
         return "\n\n".join([f"## {escape(element.question)}", answer, *figure, f"**What to do.** {action}"])
@@ -113,29 +91,22 @@ def _with_files(elements: Sequence[Element]) -> tuple[list[Element], dict[str, b
                 continue
             files[f"tables/{element.name}.csv"] = csv_text(element).encode()
         kept.append(element)
-        if isinstance(plot := element.plot if isinstance(element, Reply) else element, Plot):
+        if isinstance(plot := element.plot if isinstance(element, Headline) else element, Plot):
             files[f"figures/{plot.name}.png"], marks = render_png(plot)
             kept += [f"In the figure, {mark} stands for {text}." for text, mark in marks.items()]
     return kept, files
 
 
-def _folded(table: Table) -> str:
-    text: str = _render(markdown([table]))
-    if not table.shown or len(table.rows) <= _UNFOLDED_ROWS:
-        return text
-    return f"<details><summary>{html.escape(printable(table.title))} ({len(table.rows)} rows)</summary>{text}</details>"
-
-
-def _html(elements: Sequence[Element]) -> str:
-    """The replies stand side by side, and long tables fold away."""
-    parts = list[str]()
-    for kind, group in groupby(elements, type):
-        own: list[Any] = list(group)
-        if kind is Reply:
-            parts += ['<div class="replies">', *(f"<section>{_render(markdown([e]))}</section>" for e in own), "</div>"]
-        else:
-            parts += map(_folded, own) if kind is Table else [_render(markdown(own))]
-    return "\n".join(parts)
+def _html(title: str, elements: Sequence[Element], files: dict[str, bytes]) -> str:
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("bench.render", "."),
+        autoescape=True,
+        trim_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,  # a macro's output is not a plain str
+    )
+    pages.filters["embedded"] = lambda content, kind: f"data:{kind};base64,{base64.b64encode(content).decode()}"
+    groups = [(kind.__name__, [*own]) for kind, own in groupby(elements, type)]
+    return pages.get_template("page.html").render(title=title, groups=groups, files=files)
 
 
 def _receipt(name: str, content: bytes) -> str:
@@ -158,18 +129,9 @@ def _replace_files(folder: Path, files: dict[str, bytes]) -> None:
 def write_report(elements: Sequence[Element], folder: Path) -> None:
     elements, files = _with_files(elements)
 
-    def embedded(path: str) -> str:
-        kind = "image/png" if path.endswith(".png") else "text/csv"
-        return f"data:{kind};base64,{base64.b64encode(files[path]).decode()}"
-
-    body = _html(elements)
-    body = re.sub(r'<img src="(figures/[\w-]+\.png)"', lambda found: f'<img src="{embedded(found[1])}"', body)
-    body = re.sub(
-        r'<a href="(tables/([\w-]+\.csv))"', lambda found: f'<a download="{found[2]}" href="{embedded(found[1])}"', body
-    )
     title = elements[0].text if isinstance(elements[0], Heading) else folder.name
     files |= {
         "README.md": markdown(elements).encode(),
-        "index.html": _PAGE.format(title=html.escape(title), body=body).encode(),
+        "index.html": _html(title, elements, files).encode(),
     }
     _replace_files(folder, files)

@@ -4,9 +4,9 @@ import shlex
 
 import msgspec
 
-from bench.experiments.records import Answer, often_loops
+from bench.lab.records import AnswerBlock, often_loops
 from bench.render import words
-from bench.render.document import Code, Element, Point, Table, columns
+from bench.render.document import Code, Column, Element, Point, Table
 from bench.runs.run import Run, grouped
 
 
@@ -41,7 +41,7 @@ def _load(run: Run) -> list[Point]:
 
 
 def _loops(run: Run) -> list[Point]:
-    cells = grouped((block for block in run.blocks if isinstance(block, Answer)), lambda b: (b.set, b.temperature))
+    cells = grouped((block for block in run.blocks if isinstance(block, AnswerBlock)), lambda b: (b.set, b.temperature))
     looping = grouped(sorted(cell for cell, blocks in cells.items() if often_loops(blocks)), lambda cell: cell[0])
     where = "; ".join(f"{name} at {words.rungs([rung for _, rung in own])}" for name, own in looping.items())
     text = (
@@ -52,7 +52,7 @@ def _loops(run: Run) -> list[Point]:
 
 
 def _thinking(run: Run) -> list[Point]:
-    answers = [block.text for block in run.blocks if isinstance(block, Answer)]
+    answers = [block.text for block in run.blocks if isinstance(block, AnswerBlock)]
     count = sum(text.cut_off_thinking for text in answers)
     text = (
         f"{count} of {len(answers)} reached the token limit while the model was still thinking, so the figures are for "
@@ -101,5 +101,7 @@ def how_to_repeat(run: Run) -> list[Element]:
             f"{facts.backend}, {facts.dtype}, {facts.device}, {words.counted(facts.threads, 'thread')}{revision}"
         )
     rows |= {f"Sampler {name}": f"SHA-256 {digest[:12]}" for name, digest in conditions.samplers.items()}
-    table = Table("conditions", "Conditions", columns("What", "In this run"), list(rows.items()))
+    table = Table(
+        "conditions", "Conditions", [Column("what", "What"), Column("in_this_run", "In this run")], list(rows.items())
+    )
     return [table, "To measure this again:", Code(shlex.join(["decoder-bench", *run.header.command]))]

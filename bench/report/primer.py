@@ -2,17 +2,19 @@
 
 from typing import Any
 
-from bench.experiments import modules
+from bench.experiments.speculation.selfcheck import section as selfcheck
+from bench.experiments.table import sections
 from bench.render import as_json, words
 from bench.render.document import Element, Findings, Heading, Point, Table
-from bench.report import conditions
+from bench.report import conclusions, conditions, projection
 from bench.report.replies import QUESTIONS, replies, what_next
 from bench.runs.run import Run, once
 
 
 @once
 def findings(run: Run) -> Findings:
-    return sum((section.findings(run) for section in modules("section")), Findings(cautions=conditions.cautions(run)))
+    parts = [section.findings(run) for section in (projection, *sections(), selfcheck)]
+    return sum([*parts, Findings(details=conclusions.section(run))], Findings(cautions=conditions.cautions(run)))
 
 
 def _holds_for(run: Run) -> Point:

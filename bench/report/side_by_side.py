@@ -7,7 +7,7 @@ import msgspec
 import pandas as pd
 
 from bench.render import words
-from bench.render.document import Column, Element, Heading, Point, Table, columns
+from bench.render.document import Column, Element, Heading, Point, Table
 from bench.report.conditions import partial_run
 from bench.report.primer import findings
 from bench.runs.run import Run, grouped
@@ -22,7 +22,12 @@ def _differences(runs: Sequence[Run], names: Sequence[str]) -> Element:
     ]
     flat = pd.json_normalize(setups).convert_dtypes().astype("string").fillna("absent").T
     rows = list(flat[flat.nunique(axis=1) > 1].itertuples())
-    table = Table("differences", "What differs in their conditions", columns("Condition", *names), rows)
+    table = Table(
+        "differences",
+        "What differs in their conditions",
+        [Column("condition", "Condition"), *(Column(name, name) for name in names)],
+        rows,
+    )
     return table if rows else "Their recorded conditions are the same."
 
 
@@ -31,7 +36,7 @@ def _joined(tables: list[tuple[str, Table]]) -> Table:
     cells = {name: {tuple(row[:-1]): row[-1] for row in table.rows} for name, table in tables}
     every_key = dict.fromkeys(key for own in cells.values() for key in own)
     rows = [[*key, *(own.get(key) for own in cells.values())] for key in every_key]
-    return Table(first.name, first.title, [*keys, *(Column(name, figure.format) for name in cells)], rows)
+    return Table(first.name, first.title, [*keys, *(Column(name, name, figure.format) for name in cells)], rows)
 
 
 def side_by_side(runs: Sequence[Run]) -> list[Element]:

@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from bench.experiments import study_types
-from bench.runs.records import Record
+from bench.costs import StepCosts
+from bench.fields import Record
 
 _Object = dict[str, Any]
 _SHARED = "kind name stage models seconds least_pairs most_pairs draft_model sets temperatures sampling max_new_tokens"
@@ -33,10 +33,22 @@ class _Study(Record):
     vocabularies: list[int]
 
 
-class _Costs(msgspec.Struct):
+class _Milliseconds(Record):
     step: float
     sampler: float
     miss: float | None
+    overhead: float
+    extra_token: float | None
+    draft_step: float | None
+
+
+class _Price(Record):
+    source: str
+    load: int | None
+    step_seconds: float
+    sampler_seconds: float
+    extra_token_seconds: float | None
+    widest: int | None
 
 
 class _Header(msgspec.Struct):
@@ -45,19 +57,19 @@ class _Header(msgspec.Struct):
     studies: list[dict[str, Any]]
 
 
-def _defaults_added_since(kind: str) -> dict[str, Any]:
-    known = f"{_SHARED} {_KEPT.get(kind, '')}".split()
-    types = [own for own in study_types() if own.__struct_config__.tag == kind]
-    fields = [field for own in types for field in msgspec.structs.fields(own) if field.name not in known]
-    made = {f.name: f.default_factory() if callable(f.default_factory) else f.default for f in fields if not f.required}
-    return dict(json.loads(msgspec.json.encode(made)))
+# What format 2 added to each kind, with the values that format 1 took for granted.
+_ADDED_IN_2: dict[str, _Object] = {
+    "timed": {"purpose": "curve", "batch": 1, "vocabulary": None, "ends": []},
+    "curves": {"compares": False, "for_drafts": False, "followed": [], "costs": None},
+    "share": {"against": None, "max_slowdown": None, "batches": [1]},
+}
 
 
 def _study(stored: dict[str, Any], command: str) -> dict[str, Any]:
     study = {key: value for key, value in stored.items() if key in _SHARED.split()}
     msgspec.convert({key: value for key, value in stored.items() if key not in study}, _Study)
     kind, name = str(study.get("kind")), str(study.get("name"))
-    study |= {key: stored[key] for key in _KEPT.get(kind, "").split()} | _defaults_added_since(kind)
+    study |= {key: stored[key] for key in _KEPT.get(kind, "").split()} | _ADDED_IN_2.get(kind, {})
     if kind == "timed":
         study["purpose"] = {"advise": "advice", "selfcheck": name}.get(command, "curve")
     elif kind == "curves":
@@ -78,16 +90,41 @@ def _from_1(stored: dict[str, Any]) -> dict[str, Any]:
     return {"blocks": None} | stored | {"conditions": old.conditions | conditions, "studies": studies}
 
 
-def _study_from_2(study: dict[str, Any]) -> dict[str, Any]:
-    added: dict[str, Any] = {"stretches": 1} if study.get("kind") == "share" else {}
+def _predicted_costs(stored: _Object) -> StepCosts:
+    old = msgspec.convert(stored, _Milliseconds)
+    return StepCosts(
+        step_seconds=old.step / 1e3,
+        sampler_seconds=old.sampler / 1e3,
+        extra_token_seconds=old.extra_token and old.extra_token / 1e3,
+        draft_step_seconds=old.draft_step and old.draft_step / 1e3,
+        guess_seconds=old.overhead / 1e3,
+        miss_seconds=(max(0.0, old.step - old.sampler) if old.miss is None else old.miss) / 1e3,  # its default then
+    )
+
+
+def _replayed_costs(engine: str, old: _Price) -> StepCosts:
+    """A curve itself wasn't kept, since each request's seconds were."""
+    return StepCosts(
+        step_seconds=old.step_seconds,
+        sampler_seconds=old.sampler_seconds,
+        extra_token_seconds=old.extra_token_seconds,
+        load=old.load,
+        engine=engine,
+        model="a model that was timed" if old.widest else "",
+        source=old.source + (f", up to {old.widest} tokens a step" if old.widest else ""),
+    )
+
+
+def _study_from_2(study: _Object) -> _Object:
+    added: _Object = {"stretches": 1} if study.get("kind") == "share" else {}
     if "servers" in study:
         added["servers"] = [{"configuration": None} | own for own in msgspec.convert(study["servers"], list[_Object])]
     if "prices" in study:
-        prices = msgspec.convert(study["prices"], dict[str, _Object]).items()
-        added["prices"] = {name: {"build": None, "is_low": False, "is_unsure": False} | own for name, own in prices}
-    if study.get("costs") and (costs := msgspec.convert(study["costs"], _Costs)).miss is None:
-        added["costs"] = study["costs"] | {"miss": max(0.0, costs.step - costs.sampler)}  # its default at the time
-    return study | added
+        prices = msgspec.convert(study["prices"], dict[str, _Price])
+        added["prices"] = {engine: _replayed_costs(engine, own) for engine, own in prices.items()}
+    if study.get("costs") is not None:
+        added["costs"] = _predicted_costs(study["costs"])
+    return study | dict(json.loads(msgspec.json.encode(added)))
 
 
 def _from_2(stored: dict[str, Any]) -> dict[str, Any]:

@@ -1,11 +1,9 @@
 """From the user's choices and a table of presets to the cells of a study."""
 
-import csv
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from bench.runs.records import Study
@@ -18,7 +16,7 @@ USUAL_SAMPLER = "reference"  # what a user is taken to serve with, unless they s
 
 
 @dataclass(frozen=True)
-class Request:
+class Choices:
     """The user's choices. Whatever is empty is left to the preset."""
 
     preset: str = "default"
@@ -59,41 +57,34 @@ class Request:
         return fitted
 
 
-_COLUMNS: dict[str, Any] = {
-    "seconds": float,
-    "tokens": int,
-    "sets": tuple[str, ...],
-    "temperatures": tuple[float, ...],
-    "ends": tuple[float, ...],
-    "batches": tuple[int, ...],
-    "followed": tuple[str, ...],
-    "filters": tuple[str, ...],
-    "vocabularies": tuple[int, ...],
-}
+@dataclass(frozen=True)
+class Preset:
+    """A study's time and cells, where the user doesn't choose them."""
 
+    seconds: float
+    tokens: int
+    sets: tuple[str, ...] = ()
+    temperatures: tuple[float, ...] = ()
+    ends: tuple[float, ...] = ()
+    followed: tuple[str, ...] = ()
+    filters: tuple[str, ...] = ()
+    vocabularies: tuple[int, ...] = ()
 
-class Presets:
-    """A table with a row for each study and preset. A study with no row is left out of that preset."""
-
-    def __init__(self, table: str) -> None:
-        names, *rows = ([cell.strip() for cell in row] for row in csv.reader(table.strip().splitlines(), delimiter="|"))
-        self._rows = {
-            (study, preset): dict(zip(names[2:], cells, strict=True))
-            for study, presets, *cells in rows
-            for preset in presets.split(", ")
+    def cells(self, request: Choices) -> dict[str, Any]:
+        """Fields for a `Study`."""
+        own = {
+            "ends": () if request.temperatures else self.ends,
+            "followed": self.followed,
+            "vocabularies": self.vocabularies,
+            "filters": self.filters,
+        }
+        return {name: value for name, value in own.items() if value} | {
+            "seconds": float(self.seconds),
+            "max_new_tokens": request.max_new_tokens or self.tokens,
+            "sets": request.sets or self.sets,
+            "temperatures": request.temperatures or self.temperatures,
+            "sampling": request.sampling,
         }
 
-    def has(self, study: str, request: Request) -> bool:
-        return (study, request.preset) in self._rows
 
-    def cells(self, study: str, request: Request) -> dict[str, Any]:
-        """Fields for a `Study`: the row's, but for those that the user chose."""
-        fields = {}
-        for name, text in self._rows[study, request.preset].items():
-            value = text if name in ("seconds", "tokens") else [item.strip() for item in text.split(",") if item]
-            fields[name] = msgspec.convert(value, _COLUMNS[name], strict=False)
-        fields["max_new_tokens"] = fields.pop("tokens")
-        chosen = {name: getattr(request, name) for name in ("sets", "temperatures", "max_new_tokens", "sampling")}
-        if "ends" in fields and request.temperatures:
-            fields["ends"] = ()  # a ladder that the user gave is timed whole
-        return fields | {name: value for name, value in chosen.items() if value}
+Presets = Mapping[str, Mapping[str, Preset]]  # by study, then by --preset. A study with no entry is left out of it

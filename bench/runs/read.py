@@ -3,7 +3,7 @@
 import json
 import operator
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
@@ -11,11 +11,13 @@ from typing import Any
 
 import msgspec
 
-from bench.experiments import study_types
+from bench.fields import Size
 from bench.runs import migrations
 from bench.runs.conditions import differences
-from bench.runs.records import BLOCKS_FILE, FORMAT_VERSION, HEADER_FILE, PYPERF_FILE, Block, Header, Size, Study
+from bench.runs.records import BLOCKS_FILE, FORMAT_VERSION, HEADER_FILE, PYPERF_FILE, Block, Header, Study
 from bench.runs.run import Run
+
+Kinds = Collection[type[Study[Any]]]
 
 
 class _Version(msgspec.Struct):
@@ -55,7 +57,7 @@ def _check_names(header: Header[Study[Any]]) -> None:
             raise ValueError(f"study {study.name!r} names {unknown.pop()!r}, which the run doesn't have")
 
 
-def _read_header(path: Path) -> Header[Study[Any]]:
+def _read_header(path: Path, kinds: Kinds) -> Header[Study[Any]]:
     with _checking(path):
         stored = json.loads(path.read_bytes())
         version = msgspec.convert(stored, _Version).format_version
@@ -64,7 +66,7 @@ def _read_header(path: Path) -> Header[Study[Any]]:
         raise ValueError(f"{path} has {newer}: upgrade decoder-bench")
     with _checking(path):
         stored = migrations.header(stored, version)
-        any_study: Any = reduce(operator.or_, study_types())
+        any_study: Any = reduce(operator.or_, kinds)
         header = msgspec.convert(stored, Header[any_study])
         # Every field is written, so one that a default had to fill in was lost.
         if lost := differences(stored, json.loads(json.dumps(msgspec.to_builtins(header))), absent="absent"):
@@ -109,10 +111,10 @@ def _check_pyperf(path: Path) -> None:
             raise ValueError(f"pyperf can't read it: {fault!r}") from fault
 
 
-def read_run(folder: Path) -> Run:
+def read_run(folder: Path, kinds: Kinds) -> Run:
     if not (folder / HEADER_FILE).is_file():
         raise ValueError(f"{folder} is not a run: it has no {HEADER_FILE}. Give a folder such as results/NAME")
-    header = _read_header(folder / HEADER_FILE)
+    header = _read_header(folder / HEADER_FILE, kinds)
     if (folder / PYPERF_FILE).exists():
         _check_pyperf(folder / PYPERF_FILE)
     return Run(header, _read_blocks(folder / BLOCKS_FILE, header))

@@ -2,20 +2,14 @@
 
 from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
 
-import msgspec
-from msgspec import Meta
 from msgspec.structs import replace
+
+from bench.fields import NOT_EMPTY, Amount, Count, Record, Share, Size
 
 FORMAT_VERSION = 3
 HEADER_FILE, BLOCKS_FILE, PYPERF_FILE = "run.json", "blocks.jsonl", "pyperf.json"
 
-Count = Annotated[int, Meta(ge=0)]
-Size = Annotated[int, Meta(ge=1)]
-Amount = Annotated[float, Meta(ge=0)]
-Seconds = Annotated[float, Meta(gt=0)]
-Share = Annotated[float, Meta(ge=0, le=1.001)]  # a sum of rounded probabilities may pass 1
-NOT_EMPTY = Meta(min_length=1)
-Setting = Literal[
+SettingName = Literal[
     "top_k",
     "top_p",
     "min_p",
@@ -25,10 +19,6 @@ Setting = Literal[
     "temperature_last",
     "min_p_first",
 ]
-
-
-class Record(msgspec.Struct, forbid_unknown_fields=True):
-    """Checked by msgspec when it is read."""
 
 
 class Block(Record, kw_only=True, omit_defaults=True):
@@ -66,7 +56,7 @@ class Study(Record, Generic[B], kw_only=True, tag_field="kind"):
     draft_model: str | None = None
     sets: tuple[str, ...] = ()
     temperatures: tuple[Amount, ...] = ()
-    sampling: dict[Setting, Any] = {}  # what differs from `Sampling`'s defaults
+    sampling: dict[SettingName, Any] = {}  # what differs from `Sampling`'s defaults
     max_new_tokens: Size = 32
 
     def __post_init__(self) -> None:

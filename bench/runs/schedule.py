@@ -4,7 +4,7 @@ import gc
 import json
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -114,6 +114,7 @@ class _Rounds:
 
 def run_studies(
     store: Store,
+    studies: Sequence[Study[Any]],
     tasks: Callable[[Study[Any], int], Iterable[Task]],
     guard: LoadGuard,
     bars: Bars,
@@ -121,7 +122,7 @@ def run_studies(
     is_open: Callable[[Run], bool] = lambda _: False,
 ) -> None:
     """`tasks` gives one round of a study. With a limit, the run ends near it with what it has."""
-    studies, rounds, out_of_time = store.run.studies, _Rounds(store, guard, bars), list[str]()
+    rounds, out_of_time = _Rounds(store, guard, bars), list[str]()
     scale = 1 if limit_seconds is None else limit_seconds / max(sum(study.seconds for study in studies), 1e-9)
     tallies = [_Tally(study, study.seconds * scale, limit_seconds is not None) for study in studies]
     gc.collect()

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -12,20 +11,15 @@ from typing import Any
 import filelock
 import msgspec
 
+from bench.fields import Record
 from bench.runs.conditions import differences
-from bench.runs.read import checksum, read_run
-from bench.runs.records import BLOCKS_FILE, HEADER_FILE, PYPERF_FILE, Block, Conditions, Header, Record, Study
+from bench.runs.read import Kinds, checksum, read_run
+from bench.runs.records import BLOCKS_FILE, HEADER_FILE, PYPERF_FILE, Block, Conditions, Header, Study
 from bench.runs.run import Run
 
 
 def _text(record: Record, indent: int | None = None) -> str:
     return json.dumps(msgspec.to_builtins(record), indent=indent, allow_nan=False)
-
-
-def check_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w.+ -]{0,99}", name):
-        raise ValueError(f"--name must be up to 100 letters, digits, spaces, '.', '+', '_' or '-', not {name!r}")
-    return name
 
 
 def write_atomically(path: Path, text: str) -> None:
@@ -42,9 +36,9 @@ class Store:
 
     run: Run
 
-    def __init__(self, folder: Path, overwrite: bool) -> None:
+    def __init__(self, folder: Path, overwrite: bool, kinds: Kinds) -> None:
         self.folder = folder
-        self._earlier = read_run(folder) if (folder / HEADER_FILE).exists() and not overwrite else None
+        self._earlier = read_run(folder, kinds) if (folder / HEADER_FILE).exists() and not overwrite else None
         if self._earlier and self._earlier.header.finished:
             raise ValueError(f"{folder} holds a finished run: choose another --name, or replace it with --overwrite")
         if not self._earlier and not overwrite and any((folder / name).exists() for name in (BLOCKS_FILE, PYPERF_FILE)):
@@ -103,7 +97,7 @@ class Store:
 
 
 @contextmanager
-def open_store(folder: Path, overwrite: bool) -> Iterator[Store]:
+def open_store(folder: Path, overwrite: bool, kinds: Kinds) -> Iterator[Store]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)  # the system frees it if we are killed
@@ -113,7 +107,7 @@ def open_store(folder: Path, overwrite: bool) -> Iterator[Store]:
         raise ValueError(f"{folder} can't be written ({error.strerror}): choose another --out") from error
     with lock:
         try:
-            yield Store(folder, overwrite)
+            yield Store(folder, overwrite, kinds)
         finally:
             if {path.name for path in folder.iterdir()} == {".lock"}:  # refused before it began
                 (folder / ".lock").unlink()

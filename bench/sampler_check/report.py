@@ -11,7 +11,7 @@ from bench.render import words
 from bench.runs.run import grouped
 from bench.sampler_check.case import Case, Drawing
 from bench.sampler_check.judge import LISTED
-from bench.sampler_check.verdict import FALSE_ALARMS, Failure, Verdict
+from bench.sampler_check.verdict import FALSE_ALARMS, Examination, Failure
 from decoder import Sampling
 
 _WIDTH = 80
@@ -74,7 +74,7 @@ def _failure(failures: list[Failure]) -> Iterator[str]:
         yield from _wrapped("; ".join(others), "  Also fails    ")
 
 
-def _headline(name: str, verdict: Verdict) -> str:
+def _headline(name: str, verdict: Examination) -> str:
     checked = len(verdict.passed) + len(verdict.failures)
     if verdict.failures:
         return f"{name} is wrong: it fails {len(verdict.failures)} of {words.counted(checked, 'check')}."
@@ -85,7 +85,7 @@ def _headline(name: str, verdict: Verdict) -> str:
     )
 
 
-def lines(name: str, verdict: Verdict) -> Iterator[str]:
+def lines(name: str, verdict: Examination) -> Iterator[str]:
     yield from _wrapped(_headline(name, verdict))
     for failures in grouped(verdict.failures, lambda failure: failure.cause).values():
         yield from _failure(failures)
@@ -125,7 +125,7 @@ def _failure_as_data(failure: Failure) -> dict[str, Any]:
     }
 
 
-def as_data(name: str, verdict: Verdict) -> dict[str, Any]:
+def as_data(name: str, verdict: Examination) -> dict[str, Any]:
     return {
         "sampler": name,
         "right": not verdict.failures,

@@ -25,7 +25,7 @@ class Failure:
 
 
 @dataclass
-class Verdict:
+class Examination:
     passed: list[str] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     not_checked: dict[str, str] = field(default_factory=dict)  # each check's reason
@@ -55,7 +55,7 @@ def prepared(
 class _Examination:
     def __init__(self, sampler: str | Factory, risk: float, max_vocabulary: int | None) -> None:
         self._sampler, self._risk, self._max_vocabulary = sampler, risk, max_vocabulary
-        self._verdict = Verdict()
+        self._verdict = Examination()
         self._fitting: list[Observed] = []
         self._unfitting: list[tuple[Failure, Observed]] = []
 
@@ -90,14 +90,16 @@ class _Examination:
         if cases and all(self._passes(check, case) for case in cases):
             self._verdict.passed.append(check.name)
 
-    def concluded(self) -> Verdict:
+    def concluded(self) -> Examination:
         causes = likely_causes([observed for _, observed in self._unfitting], self._fitting, self._risk)
         for (failure, _), cause in zip(self._unfitting, causes, strict=True):
             self._verdict.failures.append(replace(failure, cause=cause or failure.cause))
         return self._verdict
 
 
-def examine(sampler: str | Factory, checks: Iterable[Check], risk: float, max_vocabulary: int | None = None) -> Verdict:
+def examine(
+    sampler: str | Factory, checks: Iterable[Check], risk: float, max_vocabulary: int | None = None
+) -> Examination:
     """`risk` is each row's chance of a false alarm."""
     examination = _Examination(sampler, risk, max_vocabulary)
     for check in checks:

@@ -1,4 +1,4 @@
-"""Intervals by resampling (prompt, seed) pairs.
+"""Intervals by resampling.
 
 A statistic is carried as `Samples`: its estimate first, then its value in each resample. Arithmetic on
 samples gives the samples of the result, so a difference or a fitted crossover gets its interval the same way.
@@ -6,21 +6,20 @@ samples gives the samples of the result, so a difference or a fitted crossover g
 
 import math
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import special
-
-from bench.runs.records import B, Block
 
 RESAMPLES = 2000
 LEVEL = 0.95
 
 Samples = NDArray[np.float64]
+Unit = tuple[str, int]
 
 
 @dataclass(frozen=True)
@@ -48,10 +47,13 @@ class Estimate:
 
     def among(self, looks: int, pairs: int) -> "Estimate":
         """A ratio's bounds, stretched to hold for `looks` ratios at once. Resamples can't reach that far out."""
-        if not self.is_bounded:
+        if not self.is_bounded or looks == 1:
             return self
         stretch = student_factor(pairs, looks) / student_factor(pairs)
-        return Estimate(self.value, *(self.value * (end / self.value) ** stretch for end in (self.low, self.high)))
+        with np.errstate(over="ignore"):
+            return Estimate(
+                self.value, *(self.value * (np.array([self.low, self.high]) / self.value) ** stretch).tolist()
+            )
 
     def within(self, least: float, most: float) -> "Estimate":
         """With bounds that can occur."""
@@ -84,35 +86,28 @@ def resampled_counts(count: int, key: str) -> NDArray[np.float64]:
     return np.vstack([np.ones(count), random.multinomial(count, [1 / count] * count, RESAMPLES)])
 
 
-def _pair_of(block: Block) -> tuple[str, int]:
-    """Each study numbers its own pairs."""
-    return block.study, block.pair
+class Draws:
+    """One set of resamples of some units, such as prompts. Statistics from the same one stay paired.
 
+    A unit is a stratum and a number. Strata are drawn apart, so that each keeps its count.
+    """
 
-class Resampler:
-    """One set of resamples for some blocks. Statistics from the same one stay paired."""
+    def __init__(self, units: Iterable[Unit], key: str) -> None:
+        random, seen = np.random.default_rng(zlib.crc32(key.encode())), sorted(set(units))
+        sizes = [len(list(own)) for _, own in groupby(seen, key=lambda unit: unit[0])]
+        counts = [random.multinomial(size, [1 / size] * size, RESAMPLES) for size in sizes]
+        self._column = {unit: column for column, unit in enumerate(seen)}
+        self._counts = np.vstack([np.ones(len(seen)), np.hstack([np.empty((RESAMPLES, 0)), *counts])])
 
-    def __init__(self, blocks: Sequence[Block], key: str) -> None:
-        random = np.random.default_rng(zlib.crc32(key.encode()))
-        # Pairs that were added near a crossover are drawn apart, so that every rung keeps its count.
-        pairs_seen = sorted(set(map(_pair_of, blocks)))
-        strata = [list(pairs) for _, pairs in groupby(pairs_seen, key=lambda pair: pair[0])]
-        self._column = {pair: column for column, pair in enumerate(pairs_seen)}
-        counts = [random.multinomial(len(pairs), [1 / len(pairs)] * len(pairs), RESAMPLES) for pairs in strata]
-        self._counts = np.vstack([np.ones(len(self._column)), np.hstack([np.empty((RESAMPLES, 0)), *counts])])
+    def totals(self, units: Sequence[Unit], values: ArrayLike) -> Samples:
+        by_unit = np.bincount([self._column[unit] for unit in units], np.asarray(values, float), len(self._column))
+        return np.asarray((self._counts * by_unit).sum(axis=1), np.float64)
 
-    def _totals(self, blocks: Sequence[B], measure: Callable[[B], float]) -> Samples:
-        columns = [self._column[_pair_of(block)] for block in blocks]
-        by_pair = np.bincount(columns, [measure(block) for block in blocks], len(self._column))
-        return np.asarray((self._counts * by_pair).sum(axis=1), np.float64)
-
-    def ratio(
-        self, blocks: Sequence[B], above: Callable[[B], float], below: Callable[[B], float], most: float | None = None
-    ) -> Samples:
+    def ratio(self, units: Sequence[Unit], above: ArrayLike, below: ArrayLike, most: float | None = None) -> Samples:
         """The total of `above` over the total of `below`. Give `most` for a rate, which may be 0 and is bounded."""
-        factor = widening(len(set(map(_pair_of, blocks))))
+        factor = widening(len(set(units)))
         with np.errstate(divide="ignore", invalid="ignore"):
-            samples = self._totals(blocks, above) / self._totals(blocks, below)
+            samples = self.totals(units, above) / self.totals(units, below)
             if most is None:
                 samples[1:] = samples[0] * (samples[1:] / samples[0]) ** factor
             else:
@@ -120,3 +115,12 @@ class Resampler:
         if math.isnan(factor):
             samples[1:] = np.nan
         return samples
+
+
+def geometric_mean(ratios: ArrayLike) -> Estimate:
+    """By Student's t on logarithms, which unlike resampling holds far into the tail."""
+    logs = np.log(np.asarray(ratios, float))
+    if len(logs) < 2:
+        return Estimate(math.exp(logs.mean()), -math.inf, math.inf)
+    margin = student_factor(len(logs)) * logs.std(ddof=1) / math.sqrt(len(logs))
+    return Estimate(*np.exp(logs.mean() + np.array([0, -margin, margin])).tolist())

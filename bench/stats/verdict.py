@@ -1,7 +1,7 @@
 """When a speed-up counts, and when something should be switched on."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -26,6 +26,23 @@ def noise_floor(baseline_seconds: Sequence[float], control_seconds: Sequence[flo
     return student_factor(len(seconds) + 1) * math.sqrt(np.mean(errors**2) / pairs)
 
 
+def side_of(estimate: Estimate, level: float) -> Verdict:
+    """It "pays" if the whole interval lies above `level`, and "loses" if below."""
+    return "pays" if estimate.low > level else "loses" if estimate.high < level else "unresolved"
+
+
+def last_win(verdicts: Mapping[float, Verdict]) -> float | None:
+    """Along an axis such as temperature or load: the last place that pays, short of any that loses."""
+    first_loss = min((place for place, own in verdicts.items() if own == "loses"), default=math.inf)
+    return max((place for place, own in verdicts.items() if own == "pays" and place < first_loss), default=None)
+
+
+def lasting_loss(verdicts: Mapping[float, Verdict]) -> float | None:
+    """The first place that loses, past every one that pays."""
+    last = max((place for place, own in verdicts.items() if own == "pays"), default=-math.inf)
+    return min((place for place, own in verdicts.items() if own == "loses" and place > last), default=None)
+
+
 @dataclass(frozen=True)
 class Gain:
     speedup: Estimate
@@ -37,8 +54,7 @@ class Gain:
         """Whether it is clearly above `level`, or clearly below, when it is one of `looks` that are judged."""
         if abs(self.speedup.value - level) <= self.floor:
             return "unresolved"
-        sure = self.speedup.among(looks, self.pairs)
-        return "pays" if sure.low > level else "loses" if sure.high < level else "unresolved"
+        return side_of(self.speedup.among(looks, self.pairs), level)
 
     @property
     def verdict(self) -> Verdict:

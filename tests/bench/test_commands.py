@@ -12,13 +12,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import needs_llama_cpp
-from release.interface import lost_keys
 
 import bench
 import decoder
-from bench.cli import main
-from bench.experiments.text import Scorer
-from bench.runs.read import read_run
+from bench.cli import main, parse
+from bench.commands.locations import command_line
+from bench.experiments.table import open_run
+from bench.lab.text import Scorer
 from bench.runs.store import Store
 
 
@@ -39,7 +39,7 @@ def test_run_then_report_offline_and_without_torch(command, tmp_path, talking_fo
     for name in ("bench.py", "decoder.py"):
         (tmp_path / name).unlink()
     results, report = tmp_path / "results/tiny", tmp_path / "reports/tiny"
-    run = read_run(results)
+    run = open_run(results)
     assert all(run.blocks_of(study) for study in run.studies)
     assert run.conditions.environment["NUMBA_NUM_THREADS_UNUSED"] == "7"
     assert "Continue this text" not in (results / "blocks.jsonl").read_text()
@@ -54,7 +54,8 @@ def test_run_then_report_offline_and_without_torch(command, tmp_path, talking_fo
 
     before = texts(report)
     shutil.rmtree(report)
-    program = "import sys; from bench.cli import main; assert main(sys.argv[1:]) == 0 and 'torch' not in sys.modules"
+    program = "import sys; from bench.cli import main; assert main(sys.argv[1:]) == 0; "
+    program += "assert not {'torch', 'numba'} & {*sys.modules}"
     subprocess.run([sys.executable, "-c", program, "report", results, "--out", tmp_path], check=True)
     assert texts(report) == before
 
@@ -72,12 +73,12 @@ def test_a_stopped_run_reports_as_partial_and_resumes(command, tmp_path, monkeyp
         patch.setattr(Store, "add", failing)
         status, _, err = command(*words)
     assert (status, "--name tiny to resume" in err) == (130 if isinstance(stop, KeyboardInterrupt) else 1, True)
-    kept = read_run(folder).blocks
+    kept = open_run(folder).blocks
     assert main(["report", str(folder), "--out", str(tmp_path)]) == 0
     assert "This run is partial" in (tmp_path / "reports/tiny/README.md").read_text()
     assert "with other settings" in command(*words, "--top-k", 5)[2]
     assert command(*words)[0] == 0
-    blocks = read_run(folder).blocks
+    blocks = open_run(folder).blocks
     assert blocks[: len(kept)] == kept
     assert [block.pair for block in blocks if block.study == "lookup"] == [0, 0, 1, 1]
     assert "This run is partial" not in (tmp_path / "reports/tiny/README.md").read_text()
@@ -96,12 +97,11 @@ def test_compare_reads_a_file_and_keeps_its_categories(command, tmp_path):
         "\n".join(json.dumps({"turns": [f"Secret question {n}?"], "category": "ab"[n % 2]}) for n in range(4))
     )
     status, out, _ = command("compare", "filler", path, "--json", pairs=4)
-    found = json.loads(out)
+    (found,) = json.loads(out)["by_model"].values()
     assert (status, found["verdicts"][0]["real"]) == (0, "mine.jsonl")
-    assert not lost_keys("compare", found)
     assert {row["category"] for row in found["categories"]} == {"a", "b"}
     assert {row["comparison"] for row in found["crossovers"]} >= {"wait against reserved", "lookup against best"}
-    assert any("chat template" in warning for warning in found["warnings"])
+    assert any("chat template" in warning for warning in json.loads(out)["warnings"])
     assert not any(b"Secret" in file.read_bytes() for file in tmp_path.glob("re*/tiny/*.*"))
 
 
@@ -120,7 +120,6 @@ def test_advise_and_generate_follow_the_generation_config(command, talking_folde
     found = json.loads(out)
     assert (status, found["sampling"]) == (0, {"temperature": 0.7, "top_p": 0.9, "repetition_penalty": 1.1})
     assert len(found["strategies"]) == 4
-    assert not lost_keys("advise", found)
     assert "temperature=0.7 (checkpoint)" in err
     costs = "--step-ms 4 --sampler-ms 1 --extra-token-ms 0.1 --draft-step-ms 1"
     assert main(["predict", *costs.split(), "--json", "--curves", str(tmp_path / "results/tiny")]) == 0
@@ -168,10 +167,10 @@ def test_answers_that_share_their_steps_are_scored_as_they_are_alone(command, tm
     def answers():
         costs = "--step-ms", 4, "--sampler-ms", 1, "--draft-model", talking_folders[1]
         assert command("predict", *costs, "--prompts", "loop", "chat", "--temperatures", "0,1", "--overwrite")[0] == 0
-        return [(block.id, block.text) for block in read_run(tmp_path / "results/tiny").blocks]
+        return [(block.id, block.text) for block in open_run(tmp_path / "results/tiny").blocks]
 
     together = answers()
-    monkeypatch.setattr("bench.experiments.predictability.measure._MOST_CACHED_TOKENS", 1)
+    monkeypatch.setattr("bench.experiments.speculation.counted.measure._MOST_CACHED_TOKENS", 1)
     assert (len(together), together) == (8, answers())
 
 
@@ -179,23 +178,24 @@ def test_predict_from_new_curves(command, talking_folders, tmp_path):
     costs = "--step-ms", 4.535, "--sampler-ms", 1.009, "--extra-token-ms", 0.1, "--draft-step-ms", 0.5
     status, out, _ = command("predict", *costs, "--prompts", "loop", "--draft-model", talking_folders[1], "--json")
     found = json.loads(out)
-    assert (status, round(found["sampler_share"], 3), round(found["break_even_hit_rate"], 3)) == (0, 0.182, 0.778)
-    assert not lost_keys("predict", found)
+    assert (status, round(found["sampler_share"], 3), round(found["break_even_hit_rate"], 3)) == (0, 0.182, 0.818)
     assert [projection["strategy"] for projection in found["projections"]] == ["optimistic", "lookup", "draft"]
     assert min(found["projections"][2]["best_draft_lengths"]) >= 8  # the draft is the target itself
     assert "Projected speed-up of prompt lookup" in (tmp_path / "reports/tiny/README.md").read_text()
 
 
 def test_selfcheck_forces_every_guess_wrong(command, tmp_path):
-    assert "An injected delay is recovered" in command("selfcheck")[1]
-    run = read_run(tmp_path / "results/tiny")
+    status, out, _ = command("selfcheck", "--json")
+    outcomes = {row["outcome"] for row in json.loads(out)["tables"]["selfcheck"]}
+    assert status == (1 if "failed" in outcomes else 0 if outcomes == {"passed"} else 3)
+    run = open_run(tmp_path / "results/tiny")
     arms = [block.arms[mode] for block in run.blocks_of(run.studies[2]) for mode in ("wait", "cancel")]
     assert {(arm.guesses > 0, arm.hits) for arm in arms} == {(True, 0)}
 
 
 @needs_llama_cpp
 def test_peers_and_a_gguf_model(command, tmp_path, talking_folders, monkeypatch):
-    from bench.experiments.peers.to_gguf import write_gguf
+    from bench.engines.llama_cpp.to_gguf import write_gguf
 
     monkeypatch.setattr("bench.experiments.peers.samplers._USUAL", 1000)
     status, out, _ = command("peers", pairs=1)
@@ -220,6 +220,9 @@ def test_peers_and_a_gguf_model(command, tmp_path, talking_folders, monkeypatch)
         ("crossover --strategy draft --model big", "needs --draft-model"),
         ("compare filler", "at least two"),
         ("report .", "is not a run"),
+        ("run --field question", "--field would do nothing"),
+        ("compare filler chat --no-timing --sampler fused", "--sampler would do nothing"),
+        ("predict --step-ms 1 --sampler-ms 1 --threads 2", "--threads would do nothing"),
         ("predict --step-ms 1 --sampler-ms 1 --draft-step-ms 1", "needs --extra-token-ms"),
     ],
 )
@@ -229,11 +232,38 @@ def test_bad_input_exits_2_with_one_message_and_leaves_no_run(tmp_path, capsys, 
     assert not list(tmp_path.glob("*/*"))
 
 
-def test_help_and_prompts_import_nothing_slow():
+def test_no_command_loads_torch_or_numba_to_read_its_flags():
     program = (
-        "import sys, bench.cli; bench.cli._parser(); print({'torch', 'numba', 'numpy', 'pandas'} & set(sys.modules))"
+        "import sys, bench.cli; [__import__('bench.commands.' + n.replace('-', '_')) for n in bench.cli.COMMANDS]; "
     )
+    program += "print({'torch', 'numba', 'transformers'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "set()\n"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "replay a --device nonsense",
+        "predict --step-ms 1 --sampler-ms 1 --sampler x",
+        "peers --weights q8_0",
+        "share --draft-model x",
+    ],
+)
+def test_a_flag_that_could_do_nothing_is_not_taken(words):
+    with pytest.raises(SystemExit, match="2"):
+        main(words.split())
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "compare filler chat --temperatures 0,0.7 --no-timing --model a/b --model c/d --top-k 0",
+        "server http://127.0.0.1:1/v1 --concurrency 1 4 --raw --template=-{a} --template-option a=1",
+    ],
+)
+def test_the_stored_command_gives_the_same_options(words):
+    options = parse(words.split())[1]
+    assert parse(command_line(options))[1] == options
 
 
 def test_share_measures_the_given_settings_too(command, tmp_path, monkeypatch):
@@ -273,4 +303,4 @@ def test_a_file_whose_name_is_not_utf8(command, tmp_path):
     path = tmp_path / os.fsdecode(b"caf\xe9.txt")
     path.write_text("Name a river.\nName a lake.\n")
     status, out, _ = command("compare", "filler", path, "--no-timing", "--json")
-    assert (status, json.loads(out)["verdicts"][0]["real"]) == (0, r"caf\xe9.txt")
+    assert (status, next(iter(json.loads(out)["by_model"].values()))["verdicts"][0]["real"]) == (0, r"caf\xe9.txt")

@@ -13,23 +13,25 @@ from msgspec.structs import replace
 from simulation import LADDER, Machine, add, add_texts, empty_run, simulate, timed_block, timing
 
 import decoder
-from bench.experiments.predictability import tables, verdicts
-from bench.experiments.predictability.analyse import texts
-from bench.experiments.predictability.compare import comparisons
-from bench.experiments.predictability.predict import crossover_at_share, drafting_speedup
-from bench.experiments.predictability.spec import Costs, Curves
+from bench.costs import StepCosts
 from bench.experiments.share.spec import InPlace, ShareBlock
-from bench.experiments.speedup import advice, batches, conclusions, optimistic, plans, projected, spec
-from bench.experiments.speedup.analyse import all_curves
+from bench.experiments.speculation import advice, batches, optimistic, plans, projected, spec
+from bench.experiments.speculation.analyse import all_curves
+from bench.experiments.speculation.counted import tables, verdicts
+from bench.experiments.speculation.counted.analyse import texts
+from bench.experiments.speculation.counted.compare import comparisons
+from bench.experiments.speculation.counted.spec import Curves
+from bench.experiments.table import open_run
 from bench.printable import printable
 from bench.render import terminal
 from bench.render.document import Plot, Point
 from bench.render.write import csv_text, markdown, write_report
+from bench.report import conclusions
+from bench.report.predict import drafting_speedup
 from bench.report.primer import as_data, for_terminal, primer
 from bench.report.replies import replies
 from bench.report.side_by_side import side_by_side
-from bench.runs.plan import PRESETS, Request
-from bench.runs.read import read_run
+from bench.runs.plan import PRESETS, Choices
 from bench.runs.run import Run
 
 HOLDS, FAILS, OPEN = "holds", "doesn't hold here", "unresolved"
@@ -74,7 +76,7 @@ def test_a_loss_and_a_tie_are_told_apart():
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_reports_wherever_it_is_stopped(preset, monkeypatch):
     monkeypatch.setattr("bench.stats.bootstrap.RESAMPLES", 40)
-    plan = [replace(study, max_new_tokens=8) for study in plans.whole_run(Request(preset))]
+    plan = [replace(study, max_new_tokens=8) for study in plans.whole_run(Choices(preset))]
     whole = simulate(empty_run(plan), Machine(0), 2, lambda _, t: math.exp(-t))
     for count in (0, 1, len(whole.blocks) // 3, len(whole.blocks)):
         run = empty_run(plan)
@@ -160,7 +162,7 @@ def test_confounds_and_loops_are_warned_of():
 
 @pytest.mark.parametrize(("cost", "fastest"), [(0.5, "decoder.PromptLookup()"), (1.5, "decoder.Plain()")])
 def test_advise_names_the_fastest_clear_win(cost, fastest, capsys):
-    plan = plans.advise(Request(sampling={"top_p": 0.9}), 0.0, True)
+    plan = plans.advise(Choices(sampling={"top_p": 0.9}), 0.0, True)
     findings = simulate(empty_run(plan), Machine(0), 20, lambda *_: 0.5, hit=cost, miss=cost)
     line = advice.fastest_lines(findings)["chat"]
     assert fastest in line
@@ -172,15 +174,16 @@ def test_advise_names_the_fastest_clear_win(cost, fastest, capsys):
 
 
 def test_projections_by_hand():
-    costs = Costs(4.535, 1.009)
-    assert (round(costs.sampler_share, 3), round(costs.break_even_hit_rate, 3)) == (0.182, 0.778)
-    assert costs.optimistic_speedup(costs.break_even_hit_rate) == pytest.approx(1)
-    assert Costs(4, 1, miss=0.5, overhead=0.25).break_even_hit_rate == 0.5
-    assert Costs(1, 4).break_even_hit_rate == 0
-    cells = [cell for cell in texts(compared(spread=0)) if cell.prompt_set == "real"]
-    assert crossover_at_share(cells, 1 / 3) == pytest.approx(0.9)  # where 0.8 - T / 3 falls to 1 / 2
-    free = drafting_speedup(cells[0], Costs(1, 1e-9, extra_token=0), "lookup", 8)
-    assert free[0] == pytest.approx(cells[0].tokens_per_step("lookup")[0])
+    costs = StepCosts(step_seconds=4.535, sampler_seconds=1.009)
+    ideal = costs.guesses(excess=0)
+    assert (round(costs.sampler_share, 3), round(ideal.break_even_hit_rate, 3)) == (0.182, 0.778)
+    assert ideal.speedup(ideal.break_even_hit_rate) == pytest.approx(1)
+    given = StepCosts(step_seconds=4, sampler_seconds=1, miss_seconds=0.5, guess_seconds=0.25)
+    assert given.guesses().break_even_hit_rate == pytest.approx(0.5)
+    assert StepCosts(step_seconds=1, sampler_seconds=4).guesses(excess=0).break_even_hit_rate == 0
+    cell = next(cell for cell in texts(compared(spread=0)) if cell.prompt_set == "real")
+    free = drafting_speedup(cell, StepCosts(step_seconds=1, extra_token_seconds=0), "lookup")
+    assert free[0] == pytest.approx(cell.tokens_per_step("lookup")[0])
 
 
 @pytest.mark.parametrize("name", ["=1+1 <b>|[red]$x$ $\\bad$ *a* _u_", "- [x](http://a) \x1b[2J`&amp;", "@x\r=2+2"])
@@ -206,7 +209,7 @@ def test_side_by_side_says_what_differs():
 
 
 def test_a_best_cell_that_loops_says_so():
-    plan = plans.crossover(Request(sets=("edit",), temperatures=(0.0, 1.0)), "lookup")
+    plan = plans.crossover(Choices(sets=("edit",), temperatures=(0.0, 1.0)), "lookup")
     run = simulate(empty_run(plan), Machine(0), 8, lambda *_: 0.5, hit=0.5, miss=0.5)
     assert "where the output loops" not in text_of(run)
     for block in run.blocks:
@@ -306,7 +309,7 @@ def test_a_crossover_is_projected_by_length_and_by_vocabulary():
 
 
 def test_a_draft_that_never_loses_says_where_its_gain_fades():
-    plan = plans.crossover(Request(sets=("edit",), temperatures=(0.0, 0.5, 1.0)), "lookup")
+    plan = plans.crossover(Choices(sets=("edit",), temperatures=(0.0, 0.5, 1.0)), "lookup")
     run = simulate(empty_run(plan), Machine(0, 0.2), 20, lambda _, t: 1 - t, hit=0.9, miss=0.99)
     (curve,) = all_curves(run)
     assert curve.crossover.temperature.value == math.inf
@@ -315,7 +318,7 @@ def test_a_draft_that_never_loses_says_where_its_gain_fades():
 
 @pytest.mark.parametrize(("control_seconds", "lead"), [(1.0, "Yes at"), (2.0, "Too close to call at")])
 def test_a_gain_that_only_the_control_puts_in_doubt_says_so(control_seconds, lead):
-    (study,) = plans.crossover(Request(sets=("edit",), temperatures=(0.7,)), "lookup")
+    (study,) = plans.crossover(Choices(sets=("edit",), temperatures=(0.7,)), "lookup")
     run, seconds = empty_run([study]), {"best": 1.0, "lookup": 0.9, spec.CONTROL: control_seconds}
     for pair in range(4):
         add(run, study, timed_block({arm: timing(own, 32) for arm, own in seconds.items()}, "edit", pair=pair))
@@ -325,7 +328,7 @@ def test_a_gain_that_only_the_control_puts_in_doubt_says_so(control_seconds, lea
 
 
 def test_the_batch_size_at_which_a_gain_ends():
-    plan = plans.by_batch(Request(sets=("edit",), temperatures=(0.7,), batches=(1, 4, 16)), None)
+    plan = plans.by_batch(Choices(sets=("edit",), temperatures=(0.7,), batches=(1, 4, 16)), None)
     run = empty_run(plan)
     for study, cost in zip(plan, (0.5, 0.8, 1.2), strict=True):
         for block in simulate(empty_run([study]), Machine(0, 0.3), 8, lambda *_: 0.5, hit=cost, miss=cost).blocks:
@@ -335,7 +338,7 @@ def test_the_batch_size_at_which_a_gain_ends():
 
 
 def test_the_first_screen_has_none_of_our_private_words(capsys):
-    run = read_run(Path(__file__).parents[2] / "results/reference")
+    run = open_run(Path(__file__).parents[2] / "results/reference")
     assert len(replies(run)) == 3
     first_screen = text_of(run).partition("## The findings in full")[0].replace("run reference", "")
     assert not re.search(r"\b(arms?|rungs?|cells?|reserved|blocks?|reference)\b", first_screen)

@@ -12,19 +12,19 @@ from msgspec.structs import replace
 from scipy.optimize import brentq
 from simulation import LADDER, Machine, Scripted, add, add_texts, empty_run, simulate, timed_block, timing
 
-from bench.experiments.pairing import alternate, steps_on_one_core
-from bench.experiments.predictability.analyse import replay_draft, replay_lookup
-from bench.experiments.predictability.spec import for_model
-from bench.experiments.selfcheck.analyse import self_checks
-from bench.experiments.selfcheck.spec import checks
-from bench.experiments.speedup import conclusion_rules as rules
-from bench.experiments.speedup import plans, spec, wording
-from bench.experiments.speedup.analyse import Rung, all_curves, block_speedup, curve_of
-from bench.experiments.speedup.cost_model import costs_of, predictions
-from bench.experiments.speedup.drafts import by_answer_position, by_draft_position
-from bench.experiments.speedup.placement import sets_to_time
+from bench.experiments.speculation import plans, spec, wording
+from bench.experiments.speculation.analyse import Rung, all_curves, block_speedup, curve_of
+from bench.experiments.speculation.cost_model import costs_of, predictions
+from bench.experiments.speculation.counted.analyse import replay_draft, replay_lookup
+from bench.experiments.speculation.counted.spec import for_model
+from bench.experiments.speculation.drafts import by_answer_position, by_draft_position
+from bench.experiments.speculation.placement import sets_to_time
+from bench.experiments.speculation.selfcheck.analyse import self_checks
+from bench.experiments.speculation.selfcheck.spec import checks
+from bench.lab.pairing import alternate, steps_on_one_core
+from bench.report import conclusion_rules as rules
 from bench.runs.foreign_load import LoadGuard
-from bench.runs.plan import Request
+from bench.runs.plan import Choices
 from bench.runs.records import Block
 from bench.stats import bootstrap
 from bench.stats.bootstrap import Estimate
@@ -51,7 +51,7 @@ def cliff(_, temperature):
 
 
 def as_make_bench_does(seed, truth, believed, pairs=(8, 3, 10)):
-    request = Request(models=("m",), sets=("prose",))
+    request = Choices(models=("m",), sets=("prose",))
     curves, timed = for_model("crossover", request, "m"), plans.crossover(request, "optimistic")[1:4]
     run = add_texts(empty_run([curves, *timed]), curves, seed, 3, believed, lambda _: 1, tokens=2)
     simulate(run, Machine(seed, 0.7), pairs, truth, hit=0.9, miss=1.8)
@@ -82,7 +82,7 @@ def test_the_interval_still_covers_with_the_few_pairs_that_a_larger_models_fille
 
 
 def test_a_synthetic_sets_ends_are_timed_once():
-    planned = plans.crossover(Request(models=("m",)), "optimistic")
+    planned = plans.crossover(Choices(models=("m",)), "optimistic")
     run, (look, focus) = empty_run(planned), planned[2:4]
     rounds = [list(sets_to_time(run, study, number)) for study, number in ((look, 0), (look, 1), (focus, 1))]
     assert rounds == [["filler", "filler-chat", "prose"], ["prose"], ["filler"]]
@@ -126,7 +126,10 @@ def test_equal_arms_are_rarely_called_a_win_or_a_loss():
 
 def test_nothing_inside_the_noise_floor_is_a_win():
     samples = np.linspace(1.02, 1.03, 100)
-    assert [Rung(0.1, [], samples, floor).verdict for floor in (0.01, 0.05)] == ["pays", "unresolved"]
+    assert [Rung(0.1, [Block(pair=n) for n in range(9)], samples, floor).verdict for floor in (0.01, 0.05)] == [
+        "pays",
+        "unresolved",
+    ]
 
 
 def test_one_pair_gives_no_interval_and_no_verdict():
@@ -185,7 +188,7 @@ def test_slices_alternate_in_a_random_order():
 
 def test_the_self_check_passes_a_sound_clock_and_fails_a_biased_one():
     def outcomes(**costs):
-        run = simulate(empty_run(checks(Request())), Machine(3), 150, falling, **costs)
+        run = simulate(empty_run(checks(Choices())), Machine(3), 150, falling, **costs)
         return run, [check.status for check in self_checks(all_curves(run))]
 
     run, sound = outcomes()

@@ -12,12 +12,12 @@ from simulation import add, empty_run
 import decoder
 from bench.experiments.peers import spec
 from bench.experiments.peers.agreement import compared
-from bench.experiments.peers.analyse import cost_curves, qualities
+from bench.experiments.peers.analyse import qualities, step_costs
 from bench.experiments.peers.race import outrun
 from bench.experiments.peers.section import findings
 from bench.experiments.peers.spec import Agreement, Lap, Peers, PeersBlock
 from bench.experiments.peers.targets import targets
-from bench.runs.read import read_run
+from bench.experiments.table import open_run
 
 
 def run_of(part, blocks):
@@ -80,15 +80,15 @@ def test_each_engine_and_precision_has_its_own_cost_curve():
     run = run_of(
         "widths", [*rounds("a", ours, "step"), *rounds("b", theirs, "step", engine="llama.cpp", precision="Q8_0")]
     )
-    first, second = cost_curves(run)
+    first, second = step_costs(run)
     assert [(curve.engine, curve.model) for curve in (first, second)] == [
         ("decoder", "model, bfloat16 on native"),
         ("llama.cpp", "model, Q8_0"),
     ]
-    assert first.step_seconds[4] / first.step_seconds[1] == pytest.approx(1.2, rel=0.03)
-    assert second.step_seconds[65] / second.step_seconds[1] == pytest.approx(20, rel=0.03)
-    (released,) = cost_curves(read_run(RELEASE / "peers"))
-    assert (released.engine, list(released.step_seconds)) == ("decoder", [1, 2, 4, 8])
+    assert first.by_draft()[3] / first.step_seconds == pytest.approx(1.2, rel=0.03)
+    assert second.by_draft()[64] / second.step_seconds == pytest.approx(20, rel=0.03)
+    (released,) = step_costs(open_run(RELEASE / "peers"))
+    assert (released.engine, [width.tokens for width in released.widths]) == ("decoder", [1, 2, 4, 8])
 
 
 def test_divergence_is_from_the_exact_distribution():
@@ -115,8 +115,8 @@ def test_weights_are_not_the_users_choice(command):
 
 @needs_llama_cpp
 def test_each_sequence_of_llama_cpps_batch_continues_the_prompt_as_it_would_alone(tmp_path):
+    from bench.engines.llama_cpp.to_gguf import write_gguf
     from bench.experiments.peers.llama_batch import LlamaBatch
-    from bench.experiments.peers.to_gguf import write_gguf
 
     folder, prompt, greedy = save_tiny(tmp_path), np.arange(3, 23).tolist(), decoder.Sampling(temperature=0)
     write_gguf(folder, tmp_path / "tiny.gguf", "F32")

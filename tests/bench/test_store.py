@@ -9,9 +9,10 @@ import pytest
 from msgspec.structs import replace
 from simulation import empty_run, timed_block, timing
 
-from bench.experiments.predictability.spec import Curves
-from bench.experiments.speedup import spec
-from bench.runs.read import checksum, read_run
+from bench.experiments.speculation import spec
+from bench.experiments.speculation.counted.spec import Curves
+from bench.experiments.table import STUDIES, open_run
+from bench.runs.read import checksum
 from bench.runs.records import Block
 from bench.runs.schedule import Task, run_studies
 from bench.runs.store import open_store
@@ -21,32 +22,32 @@ CONDITIONS = empty_run(PLAN).conditions
 
 
 def measure(folder, blocks, finish=False, overwrite=False, plan=PLAN, conditions=CONDITIONS):
-    with open_store(folder, overwrite) as store:
+    with open_store(folder, overwrite, STUDIES) as store:
         store.begin(["run"], plan, conditions)
         for number in blocks:
             block = timed_block({arm.name: timing(number / 3, 8) for arm in PLAN[0].arms})
             store.add(replace(block, id=str(number), study="headline", wall_seconds=1.0))
         if finish:
             store.finish()
-    return [block.id for block in read_run(folder).blocks]
+    return [block.id for block in open_run(folder).blocks]
 
 
 def test_a_torn_last_block_is_dropped_and_the_run_resumes(tmp_path):
     measure(tmp_path, [1, 2])
     with (tmp_path / "blocks.jsonl").open("a") as file:
         file.write('{"id": "3", "stu')
-    assert len(read_run(tmp_path).blocks) == 2
+    assert len(open_run(tmp_path).blocks) == 2
     assert measure(tmp_path, [3], finish=True) == ["1", "2", "3"]
-    assert read_run(tmp_path).studies == PLAN
+    assert open_run(tmp_path).studies == PLAN
 
 
 def test_a_finished_run_is_replaced_only_when_asked(tmp_path):
     measure(tmp_path, [1], finish=True)
     with pytest.raises(ValueError, match="holds a finished run"):
         measure(tmp_path, [2])
-    with open_store(tmp_path, overwrite=True):
+    with open_store(tmp_path, True, STUDIES):
         pass  # as when the model then fails to load
-    assert len(read_run(tmp_path).blocks) == 1
+    assert len(open_run(tmp_path).blocks) == 1
     assert measure(tmp_path, [2], overwrite=True) == ["2"]
 
 
@@ -57,7 +58,7 @@ def test_other_settings_another_machine_and_a_second_process_are_refused(tmp_pat
         measure(tmp_path, [], plan=other)
     with pytest.raises(ValueError, match="on another machine"):
         measure(tmp_path, [], conditions=replace(CONDITIONS, machine=replace(CONDITIONS.machine, cpu="Other")))
-    with open_store(tmp_path, False), pytest.raises(ValueError, match="another process"):
+    with open_store(tmp_path, False, STUDIES), pytest.raises(ValueError, match="another process"):
         measure(tmp_path, [])
     assert measure(tmp_path, []) == ["1"]
 
@@ -68,7 +69,7 @@ def test_other_settings_another_machine_and_a_second_process_are_refused(tmp_pat
         ("run.json", lambda text: text[:50], "run.json is damaged"),
         ("run.json", lambda text: "[]", "run.json is damaged"),
         ("run.json", lambda text: json.dumps(json.loads(text) | {"studies": [{}]}), "run.json is damaged"),
-        ("run.json", lambda text: json.dumps({"format_version": 3}), "run.json has format 3, newer"),
+        ("run.json", lambda text: json.dumps({"format_version": 99}), "run.json has format 99, newer"),
         ("blocks.jsonl", lambda text: text.replace("0.66", "0.96"), r"blocks.jsonl is damaged \(line 2: "),
         (
             "blocks.jsonl",
@@ -81,7 +82,7 @@ def test_a_damaged_or_newer_file_is_named(tmp_path, file, change, message):
     measure(tmp_path, [1, 2], finish=True)
     (tmp_path / file).write_text(change((tmp_path / file).read_text()))
     with pytest.raises(ValueError, match=message):
-        read_run(tmp_path)
+        open_run(tmp_path)
 
 
 def test_lines_that_were_stored_twice_count_once_unless_they_disagree(tmp_path):
@@ -93,7 +94,7 @@ def test_lines_that_were_stored_twice_count_once_unless_they_disagree(tmp_path):
     del other["crc32"]
     (tmp_path / "blocks.jsonl").write_text(lines + json.dumps(other | {"crc32": checksum(other)}) + "\n")
     with pytest.raises(ValueError, match="line 3: an earlier line has other results"):
-        read_run(tmp_path)
+        open_run(tmp_path)
 
 
 def test_a_stage_that_overruns_takes_its_time_from_the_later_ones(tmp_path, monkeypatch):
@@ -106,6 +107,6 @@ def test_a_stage_that_overruns_takes_its_time_from_the_later_ones(tmp_path, monk
 
     monkeypatch.setattr("bench.runs.schedule.time", SimpleNamespace(perf_counter=lambda: now[0]))
     run = empty_run(studies)
-    store = SimpleNamespace(run=run, add=run.add, finish=lambda: None)
-    run_studies(store, lambda _, pair: [Task((pair,), partial(one_second, pair))], None, Mock())
+    store = SimpleNamespace(run=run, add=run.add, finish=lambda _: None)
+    run_studies(store, studies, lambda _, pair: [Task((pair,), partial(one_second, pair))], None, Mock())
     assert [len(run.blocks_of(study)) for study in studies] == [14, 6]

@@ -10,7 +10,8 @@ from release.interface import RELEASE
 
 import bench
 from bench.cli import main
-from bench.runs.read import checksum, read_run
+from bench.experiments.table import STUDIES, open_run
+from bench.runs.read import checksum
 from bench.runs.store import open_store
 
 RUNS = sorted(path.parent.name for path in RELEASE.glob("*/run.json"))
@@ -49,13 +50,13 @@ def test_predict_takes_a_released_run_of_advise(capsys):
 
 def stored_again(name, folder):
     """In today's format."""
-    run = read_run(RELEASE / name)
-    with open_store(folder, False) as store:
+    run = open_run(RELEASE / name)
+    with open_store(folder, False, STUDIES) as store:
         store.begin(run.header.command, run.studies, run.conditions)
         for block in run.blocks:
             store.add(block)
         store.finish()
-    assert msgspec.json.encode(read_run(folder).blocks) == msgspec.json.encode(run.blocks)
+    assert msgspec.json.encode(open_run(folder).blocks) == msgspec.json.encode(run.blocks)
 
 
 def places(value, parent=None):

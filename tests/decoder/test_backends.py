@@ -184,7 +184,7 @@ def test_a_missing_extra_says_how_to_install_it(monkeypatch):
 
 
 def as_gguf(folder, target):
-    from bench.experiments.peers.to_gguf import write_gguf
+    from bench.engines.llama_cpp.to_gguf import write_gguf
 
     write_gguf(folder, target, "F32")
     return decoder.load(target, threads=2)

@@ -151,7 +151,7 @@ def in_a_forked_child(work):
 def test_a_forked_child_generates_after_its_parent_has_on_two_threads(tmp_path, backend):
     path = save_tiny(tmp_path, hidden_size=192, intermediate_size=512, num_hidden_layers=1)  # wide enough to share
     if backend == "llama.cpp":
-        from bench.experiments.peers.to_gguf import write_gguf
+        from bench.engines.llama_cpp.to_gguf import write_gguf
 
         write_gguf(tmp_path, path := tmp_path / "tiny.gguf", "F32")
     model, prompt = decoder.load(path, backend, threads=2), list(range(3, 200))

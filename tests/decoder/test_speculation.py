@@ -82,7 +82,8 @@ def test_a_broken_acceptance_rule_is_caught(monkeypatch, broken):
 
 @pytest.mark.parametrize("sampler", ["fused", "reference"])
 @pytest.mark.parametrize("length", [None, 1, 20])
-def test_lookup_equals_plain_at_any_temperature(sampler, length):
+def test_lookup_equals_plain_at_any_temperature(sampler, length, monkeypatch):
+    monkeypatch.setattr("decoder.strategies.costs.StepCosts._refresh", lambda _: None)  # so no clock sets the length
     for seed, temperature in enumerate([0, 0.3, 1.0, 2.0]):
         sampling = Sampling(**FILTERED | {"temperature": temperature, "frequency_penalty": 0.01}, seed=seed)
         plain, out = (
@@ -91,7 +92,7 @@ def test_lookup_equals_plain_at_any_temperature(sampler, length):
         )
         assert out.tokens == plain.tokens
         assert out.stats.steps + out.stats.accepted == 79
-        assert out.stats.accepted > 0 or length is None
+        assert out.stats.accepted > 0
 
 
 def test_a_fixed_length_repeats_with_its_seed():

@@ -8,7 +8,7 @@ from replay.fixtures import found, log, replay
 from server.fakes import draft_counts, finish, token, usage
 from server.fixtures import fake, serve
 
-from bench.experiments.server import client
+from bench.engines.serving import client
 
 __all__ = ["fake", "found", "log", "replay", "serve"]
 

@@ -9,12 +9,12 @@ from simulation import Machine, empty_run, simulate
 
 import decoder
 from bench.cli import main
-from bench.experiments.selfcheck import analyse, spec
-from bench.experiments.speedup import plans
-from bench.experiments.speedup.advice import fastest_arm
-from bench.experiments.speedup.analyse import all_curves
+from bench.experiments.speculation import plans
+from bench.experiments.speculation.advice import fastest_arm
+from bench.experiments.speculation.analyse import all_curves
+from bench.experiments.speculation.selfcheck import analyse, spec
 from bench.runs import schedule
-from bench.runs.plan import Request
+from bench.runs.plan import Choices
 
 OURS = "import decoder\nmake = lambda sampling: decoder.make_sampler('fused', sampling)\n"
 
@@ -62,13 +62,13 @@ def test_predict_says_in_one_line_what_it_lacks(capsys):
 
 
 def test_a_sound_clock_passes_the_self_check():
-    runs = (simulate(empty_run(spec.checks(Request())), Machine(seed), 12, lambda *_: 0.6) for seed in range(60))
+    runs = (simulate(empty_run(spec.checks(Choices())), Machine(seed), 12, lambda *_: 0.6) for seed in range(60))
     assert sum(any(own.status == "failed" for own in analyse.self_checks(all_curves(run))) for run in runs) <= 1
 
 
 def test_advice_allows_for_the_number_of_cells():
     def advises_a_change(seed):
-        studies = plans.advise(Request(sets=tuple("abcdefghijkl"), max_new_tokens=16), 0.7, overlaps=True)
+        studies = plans.advise(Choices(sets=tuple("abcdefghijkl"), max_new_tokens=16), 0.7, overlaps=True)
         studies[0].control_every = 1
         curves = all_curves(simulate(empty_run(studies), Machine(seed, noise=2), 6, lambda *_: 0.5, hit=1, miss=1))
         return any(fastest_arm([c for c in curves if c.prompt_set == name]) != "best" for name in studies[0].sets)

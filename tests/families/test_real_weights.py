@@ -29,7 +29,7 @@ def expected(smol):
 )
 def test_smollm2_answers_as_generate_does(backend, tolerance, expected, smol, tmp_path):
     if backend == "llama.cpp":
-        from bench.experiments.peers.to_gguf import write_gguf
+        from bench.engines.llama_cpp.to_gguf import write_gguf
 
         write_gguf(smol._folder, tmp_path / "smol.gguf", "F16")
         model = decoder.load(tmp_path / "smol.gguf", threads=2)

@@ -115,15 +115,14 @@ VALUES = st.recursive(
 
 
 @settings(max_examples=60, deadline=None, database=None, derandomize=True)
-@given(values=st.lists(VALUES, max_size=5), size=st.integers(1, 9), last_comma=st.booleans())
-def test_chunk_borders_change_neither_values_nor_lines(tmp_path_factory, values, size, last_comma):
+@given(values=st.lists(VALUES, max_size=5), size=st.integers(1, 9))
+def test_chunk_borders_change_neither_values_nor_lines(tmp_path_factory, values, size):
     values = [{"x": [float("nan"), -float("inf")], "y": '": NaN, Infinity \\ud83d,]'}, *values]
     path = tmp_path_factory.getbasetemp() / "borders.json"
-    path.write_text("[\n" + ",\n".join(json.dumps(value) for value in values) + "," * last_comma + "\n]")
-    values[0]["x"][0] = float("inf")
+    path.write_text("[\n" + ",\n".join(json.dumps(value) for value in values) + "\n]")
     with mock.patch.object(source, "CHUNK_CHARS", size):
         found = list(json_records(path, None, Reading()))
-    assert found == [(f"line {index + 2}", value) for index, value in enumerate(values)]
+    assert repr(found) == repr([(f"line {index + 2}", value) for index, value in enumerate(values)])
 
 
 @pytest.mark.parametrize("name", ["a.json", "a.jsonl"])

@@ -1,23 +1,21 @@
-import argparse
 import json
 import subprocess
 import sys
 
 import pytest
 
+from bench import cli
 from bench.commands import prompts
 
 
 def parse(*argv):
-    parser = argparse.ArgumentParser()
-    prompts.add_arguments(parser)
-    return parser.parse_args([str(argument) for argument in argv])
+    return cli.parse(["prompts", *map(str, argv)])[1]
 
 
 @pytest.fixture
 def run(capsys):
     def run(*argv):
-        prompts.main(parse(*argv))
+        prompts.prompts(parse(*argv))
         return capsys.readouterr()
 
     return run

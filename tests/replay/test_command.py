@@ -6,7 +6,7 @@ import pytest
 
 import bench
 from bench.cli import main
-from bench.experiments.replay.costs import CostCurve
+from bench.costs import StepCosts, Width
 
 LOOKUP, PADDED = ("--rule", "decoder/lookup:k=4"), ("--rule", "vllm/ngram:min=1,max=1,k=4")
 
@@ -52,7 +52,7 @@ def test_it_ends_with_the_flags_or_with_off(log, replay):
     assert out.splitlines()[-1].endswith("leave it off.")
     assert "--speculative-config" not in out
     _, out, _ = replay(log([copying(1)]), *costs)
-    assert "until a longer log" in out
+    assert "A longer log" in " ".join(out.split())
 
 
 def test_the_choice_is_reported_on_requests_that_did_not_make_it(log, found):
@@ -78,7 +78,7 @@ def test_two_logs(log, found):
         return log([(copying if number % 10 < tenths else novel)(number) for number in range(510)], f"{name}.jsonl")
 
     data = found(mixed(8, 1), mixed(3, 2), mixed(1, 3), mixed(3, 4), *LOOKUP)
-    assert [own["verdict"] for own in data["stand_ins"]] == ["flatters", "stands in", "understates"]
+    assert [own["verdict"] for own in data["stand_ins"]] == ["overstates", "fair", "understates"]
     assert data["rules"] == data["by_log"]["4.jsonl"]["rules"]
     assert data["requests"] == 510  # in two blocks
 
@@ -87,10 +87,16 @@ def test_two_logs(log, found):
 def timed_run(log, replay, tmp_path, monkeypatch):
     replay(log([copying(1)]), *LOOKUP)
     curves = [
-        CostCurve(engine="decoder", model="small", load=load, step_seconds={1: 0.01, 3: 0.012, 7: 0.02 * load})
+        StepCosts(
+            engine="decoder",
+            model="small",
+            load=load,
+            step_seconds=0.01,
+            widths=(Width(1, 1, 3), Width(3, 1.2, 3), Width(7, 2 * load, 3)),
+        )
         for load in (4, 1)
     ]
-    monkeypatch.setattr("bench.experiments.replay.analyse.cost_curves", lambda run: curves, raising=False)
+    monkeypatch.setattr("bench.experiments.peers.analyse.step_costs", lambda run: curves)
     return (tmp_path / "results/own").rename(tmp_path / "timed")
 
 
@@ -130,10 +136,10 @@ def test_the_run_is_stored_without_tokens_and_reported_again(log, replay, tmp_pa
         ({"prompt": "Name a river."}, "", "holds no answers"),
         ({"prompt": "Name a river.", "token_ids": [1, 2]}, "", "needs --tokenizer"),
         ({"prompt_token_ids": [1], "token_ids": [2]}, "", "an answer of one token"),
-        (copying(1), "--extra-token-ms 1", "needs --step-ms"),
-        (copying(1), "--costs x --step-ms 1", "can't go with --step-ms"),
+        (copying(1), "--extra-token-ms 1", "there is no --step-ms"),
+        (copying(1), "--costs x --step-ms 1", "--step-ms would do nothing"),
         (copying(1), "--engine vllm", "is not a rule of --engine vllm"),
-        (copying(1), "--temperature 1", "apply to generated answers"),
+        (copying(1), "--temperature 1", "every log has its own answers"),
     ],
 )
 def test_refusals_leave_nothing(log, replay, tmp_path, record, flags, message):

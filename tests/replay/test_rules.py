@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 
 import decoder
-from bench.experiments.replay.rules import RULES, SWEEP, parse_rule
-from bench.experiments.replay.rules.request import Request
+from bench.engines import ENGINES, parse_rule
+from bench.engines.drafting.transcript import Transcript
 
+SWEEP = [rule for engine in ENGINES.values() for rule in engine.sweep()]
+RULES = {rule.name: type(rule) for rule in SWEEP}
 RECORDED = Path(__file__).parent / "recorded"
 SERVED = [json.loads(line) for line in (RECORDED / "llama-server.jsonl").read_text().splitlines()]
 VLLM = json.loads((RECORDED / "vllm.json").read_text())
@@ -27,7 +29,7 @@ def counts(steps):
 )
 def test_llama_servers_own_counts(rule, served):
     server = parse_rule(rule).start()
-    ours = [counts(server(Request(r["prompt_token_ids"], r["token_ids"], r["max_tokens"])))[1:] for r in served]
+    ours = [counts(server(Transcript(r["prompt_token_ids"], r["token_ids"], r["max_tokens"])))[1:] for r in served]
     assert ours == [[r["draft_n"], r["draft_n_accepted"] + r.get("uncounted_end_token", 0)] for r in served]
     assert any(accepted for _, accepted in ours)
 
@@ -35,7 +37,7 @@ def test_llama_servers_own_counts(rule, served):
 @pytest.mark.parametrize("rule", VLLM["counts"])
 def test_vllms_own_counts(rule):
     server = parse_rule(rule).start()
-    assert [counts(server(Request(*request))) for request in VLLM["requests"]] == VLLM["counts"][rule]
+    assert [counts(server(Transcript(*request))) for request in VLLM["requests"]] == VLLM["counts"][rule]
 
 
 def test_no_rule_is_without_a_record():
@@ -51,7 +53,7 @@ def test_lookup_is_the_librarys(length):
         prompt = [*random.integers(6, size=12).tolist(), 0]
         sampling, strategy = decoder.Sampling(seed=seed), decoder.PromptLookup(length)
         output = decoder.generate(decoder.BigramModel(logits), prompt, sampling, 40, eos=5, strategy=strategy)
-        steps = parse_rule(f"decoder/lookup:k={length}").start()(Request(prompt, output.tokens[13:], 40, [5]))
+        steps = parse_rule(f"decoder/lookup:k={length}").start()(Transcript(prompt, output.tokens[13:], 40, [5]))
         assert counts(steps) == [output.stats.steps, output.stats.drafted, output.stats.accepted]
 
 
@@ -67,7 +69,7 @@ def test_every_token_is_written_once_whatever_the_requests_length(name):
         *([random.integers(3, size=size) for size in random.integers(1, 60, 2)] for _ in range(50)),
     ]
     for prompt, answer in log:
-        steps, drafted, accepted = counts(server(Request(prompt, answer)))
+        steps, drafted, accepted = counts(server(Transcript(prompt, answer)))
         assert accepted <= drafted
         assert 1 + steps + accepted - len(answer) in (0, 1)  # an answer may end on an accepted token
 

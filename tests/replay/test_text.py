@@ -101,5 +101,5 @@ def test_predict_gives_no_figure_from_too_few_answers(capsys):
     curves = str(Path(__file__).parents[1] / "release/d016277/predict")
     assert main(["predict", "--step-ms", "10", "--sampler-ms", "1", "--extra-token-ms", "0.5", "--curves", curves]) == 0
     out = capsys.readouterr().out
-    assert "no figure (" in out
+    assert "Best draft length" not in out
     assert "Too few answers" in out

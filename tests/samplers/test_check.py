@@ -9,13 +9,13 @@ from scipy.stats import binom
 
 import decoder
 from bench.cli import main
+from bench.engines.local.samplers import resolve
 from bench.sampler_check import rows
 from bench.sampler_check.case import Case
 from bench.sampler_check.checks import all_checks
 from bench.sampler_check.judge import LISTED, Limits
 from bench.sampler_check.rules import Rules
 from bench.sampler_check.verdict import FALSE_ALARMS, examine, prepared, risk_a_row
-from bench.samplers import resolve
 from decoder import Sampling
 
 FAULTS = Path(__file__).with_name("faults.py")

@@ -5,12 +5,12 @@ import json
 import numpy as np
 import pytest
 
-from bench.cli import _parser, main
-from bench.commands import options
+from bench.cli import main, parse
 from bench.experiments.peers.spec import contests
 from bench.experiments.share import measure as share
 from bench.experiments.share import spec
-from bench.experiments.share.gate import Cell, Gate, paired_ratio
+from bench.experiments.share.gate import Gate, GateCell
+from bench.stats.bootstrap import geometric_mean
 
 
 def simulated(random, ratios, pairs):
@@ -18,26 +18,28 @@ def simulated(random, ratios, pairs):
     shape = 2, len(ratios), pairs
     noise = random.lognormal(0, 0.08, shape) * np.where(random.random(shape) < 0.03, 3, 1)
     own, other = noise * random.lognormal(0, 0.5, shape[1:])
-    estimates = [paired_ratio(ratio * a, b, len(ratios)) for ratio, a, b in zip(ratios, own, other, strict=True)]
-    return Gate("a", "b", 0.05, [Cell("m", 9, 1, "f", pairs, 1, 1, estimate) for estimate in estimates])
+    estimates = [
+        geometric_mean(ratio * a / b).among(len(ratios), pairs) for ratio, a, b in zip(ratios, own, other, strict=True)
+    ]
+    return Gate("a", "b", 0.05, [GateCell("m", 9, 1, "f", pairs, 1, 1, estimate) for estimate in estimates])
 
 
 @pytest.mark.parametrize("pairs", [3, 30])
 def test_a_sampler_at_the_limit_in_every_cell_seldom_fails(pairs):
     random = np.random.default_rng(0)
-    assert np.mean([simulated(random, [1.05] * 10, pairs).fails for _ in range(400)]) < 0.045
+    assert np.mean([simulated(random, [1.05] * 10, pairs).exit_status == 1 for _ in range(400)]) < 0.045
 
 
 def test_one_slow_cell_among_fast_ones_fails():
     random = np.random.default_rng(0)
-    assert np.mean([simulated(random, [0.5] * 9 + [1.5], 30).fails for _ in range(100)]) > 0.95
+    assert np.mean([simulated(random, [0.5] * 9 + [1.5], 30).exit_status == 1 for _ in range(100)]) > 0.95
 
 
 def test_the_interval_by_hand():
     # Logarithms 0, 1 and 2 have a standard error of 1/√3, and t is 9.925 for a tail of 0.025/5.
-    found = paired_ratio(np.exp([1, 3, 5]), np.exp([1, 2, 3]), cells=5)
+    found = geometric_mean(np.exp([0, 1, 2])).among(5, 3)
     assert np.log([found.low, found.value, found.high]) == pytest.approx([1 - 5.730, 1, 1 + 5.730], abs=1e-3)
-    assert not paired_ratio([9], [1], cells=1).is_bounded
+    assert not geometric_mean([9]).is_bounded
 
 
 @pytest.mark.parametrize(
@@ -45,7 +47,7 @@ def test_the_interval_by_hand():
     [
         ("reference", [1.2, 1.21], 1, "slower"),
         ("reference", [1.02, 1.0201], 0, "within"),
-        ("fused", [1.2, 3], 0, "unresolved"),
+        ("fused", [1.2, 3], 3, "unresolved"),
     ],
 )
 def test_the_exit_status_follows_the_interval(measure, monkeypatch, against, slowdowns, status, outcome):
@@ -83,7 +85,7 @@ def test_a_gate_that_could_not_fail_is_refused(tmp_path, monkeypatch, capsys, wo
 
 
 def request(words):
-    return options.request_of(_parser().parse_args(words.split()))
+    return parse(words.split())[1].choices()
 
 
 def test_a_peer_is_priced_first_at_its_own_defaults():

@@ -11,9 +11,9 @@ import pytest
 
 import bench
 import decoder
-from bench import samplers
 from bench.cli import main
-from bench.runs.read import read_run
+from bench.engines.local import samplers
+from bench.experiments.table import open_run
 from bench.sampler_check.checks import all_checks
 from bench.sampler_check.verdict import examine, prepared, risk_a_row
 
@@ -98,7 +98,7 @@ def test_it_is_timed_beside_ours_and_its_run_opens_without_it(measure, tmp_path,
     Path("imported").unlink()
     samplers._load.cache_clear()
     digest = hashlib.sha256(Path("mine.py").read_bytes()).hexdigest()
-    assert read_run(Path("results/tiny")).conditions.samplers == {name: digest}
+    assert open_run(Path("results/tiny")).conditions.samplers == {name: digest}
     run = bench.load("results/tiny")
     assert run.frame("share").groupby("sampler").filters.nunique().to_dict() == {name: 2, "fused": 3}
     assert list(run.frame("isolated").sampler) == [name]

@@ -6,7 +6,7 @@ from server.fakes import Fake
 
 from bench.cli import main
 from bench.commands import measuring
-from bench.experiments.server import client
+from bench.engines.serving import client
 
 
 @pytest.fixture

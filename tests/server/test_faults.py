@@ -60,7 +60,7 @@ def test_a_request_that_was_turned_away_is_sent_again_and_counted(serve, fake, s
 
 def test_retry_after_is_honoured_up_to_a_bound(serve, fake, monkeypatch):
     waits, asked = [], {1: "7", 2: "86400", 3: "Wed, 21 Oct 2026 07:28:00 GMT"}
-    monkeypatch.setattr("bench.experiments.server.client.time.sleep", waits.append)
+    monkeypatch.setattr("bench.engines.serving.client.time.sleep", waits.append)
     serve(fake(), fake(script=lambda n, _: (429, {}, {"Retry-After": asked[n]}) if n in asked else None), pairs=1)
     assert waits == [7, 30, 0]
 
@@ -90,7 +90,7 @@ def test_a_stream_that_never_ends_is_cut_off(serve, fake):
             yield token("a" * 2**20)
 
     done = serve(fake(), fake(script=lambda number, _: endless() if number == 2 else None))
-    assert "1 of 3 requests: bad stream" in done.warnings
+    assert "1 of 3 requests: endless answer" in done.warnings
 
 
 def test_one_answer_that_trips_the_server_does_not_end_the_run(serve, fake):
@@ -108,7 +108,7 @@ def test_prompts_that_are_all_too_long_give_no_result(serve, fake):
         return fake(script=lambda number, _: (400, {"error": "prompt is too long"}) if number else None)
 
     few, many = serve(server(), server()), serve(server(), last := server(), name="many", pairs=400)
-    assert (few.status, few.cells, "prompt too long" in few.warnings) == (2, [], True)
+    assert (few.status, few.cells[0]["verdict"], "prompt too long" in few.warnings) == (2, "failed", True)
     assert (many.status, "keeps failing: prompt too long" in many.err, len(last.bodies) < 15) == (1, True, True)
 
 
@@ -122,7 +122,7 @@ def test_a_run_stops_when_a_server_keeps_failing_and_resumes_with_its_log(serve,
         (other := tmp_path / "notes.txt").write_text(notes)
         assert "not this run's log" in serve(baseline, candidate, "--save-log", other, pairs=6).err
         assert other.read_text() == notes
-    log.write_text(log.read_text() + '{"id": "torn')
+    log.write_text(log.read_text() + log.read_text()[:30])
     before = len(candidate.bodies)
     (cell,) = serve(*words, pairs=6).cells
     assert (cell["pairs"], cell["dropped"], len(candidate.bodies) - before) == (4, 2, 1 + 2)

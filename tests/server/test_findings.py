@@ -7,13 +7,13 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
+from bench.engines.records import Reply, Server, Streamed, Turn
 from bench.experiments.server import spec
-from bench.experiments.server.analyse import cost_curves, filter_costs
+from bench.experiments.server.analyse import filter_costs, step_costs
 from bench.experiments.server.measure import Site, tasks
 from bench.experiments.server.paired import matches
-from bench.experiments.server.race import cells, lines, wins_could_be_chance
-from bench.experiments.server.spec import Reply, Server, Step, Turn, Turns, WidthBlock
-from bench.experiments.server.stream import Answer
+from bench.experiments.server.race import cells, lines
+from bench.experiments.server.spec import Step, Turns, WidthBlock
 from bench.experiments.server.workload import workload_of
 from bench.prompts.encoded import read_source
 from bench.prompts.files import ReadOptions
@@ -21,10 +21,11 @@ from bench.render.document import Plot
 from bench.render.style import render_png
 from bench.report.primer import as_data, findings
 from bench.runs.conditions import conditions_here
-from bench.runs.plan import Request
+from bench.runs.plan import Choices
 from bench.runs.records import Header
 from bench.runs.run import Run
 from bench.stats.bootstrap import Estimate
+from bench.stats.verdict import Gain, decide
 
 WORKLOADS = {name: workload_of(read_source(name, name, ReadOptions(), None), None) for name in ("filler", "chat")}
 CONDITIONS = conditions_here({}, {name: own.facts for name, own in WORKLOADS.items()})
@@ -44,11 +45,11 @@ def simulate(*paces, seed=0, noise=0.02, pairs=6, loads=(1,), client=0.0, widths
         slowness = machine.drift * draw.lognormvariate(0, noise)
         replies = [reply(pace(question, len(questions)) * slowness, draw.randint(41, 61)) for question in questions]
         seconds = 0.1 + max(own.seconds for own in replies)
-        return Turn(replies=replies, seconds=seconds, client_seconds=client * seconds), [*map(Answer, replies)]
+        return Turn(replies=replies, seconds=seconds, client_seconds=client * seconds), [*map(Streamed, replies)]
 
     servers = [Server(name=name, engine="llama.cpp", model="m", remembers=False) for name in "ABC"[: len(paces)]]
     endpoints = {own.name: SimpleNamespace(turn=partial(turn, pace)) for own, pace in zip(servers, paces, strict=True)}
-    studies = spec.for_servers(Request(pairs=pairs, **request), servers, loads, 48, widths)
+    studies = spec.for_servers(Choices(pairs=pairs, **request), servers, loads, 48, widths)
     run = Run(Header(name="run", command=["server"], started="", finished=True, conditions=CONDITIONS, studies=studies))
     for study in studies[:2]:
         for pair in range(pairs):
@@ -103,26 +104,27 @@ def ten_cells(pace, seed=0):
     return run, [cell for cell in cells(run) if cell.verdict == "pays"]
 
 
+def verdict_on(run):
+    return as_data(run)["advice"][0]["verdict"]
+
+
 def test_a_chance_win_of_an_identical_server_is_not_advised():
     lucky = [run for run, wins in (ten_cells(steady, seed) for seed in range(60)) if wins]
-    summaries = [as_data(run)["summary"] for run in lucky]
-    doubted = [own for own in summaries if "Keep the baseline for now, as its gain could be chance" in own[-1]]
-    assert len(doubted) >= max(2, len(lucky) - 2)  # at most 2 runs of the 60 advise it
-    assert all("Among 10 conditions, such a gain could be chance." in own[0] for own in doubted)
+    assert len(lucky) >= 4
+    assert [*map(verdict_on, lucky)].count("on") <= 2
 
 
 def test_one_clear_win_among_many_cells_is_advised():
     run, wins = ten_cells(lambda question, load: 0.003 if (load, question.settings["temperature"]) == (1, 0) else 0.01)
     assert len(wins) == 1
-    assert "only where it pays: at T = 0 and concurrency 1." in as_data(run)["summary"][-1]
+    assert verdict_on(run) == "on"
 
 
 def test_many_narrow_wins_are_no_chance():
-    narrow = SimpleNamespace(verdict="pays", speedup=Estimate(1.1, 1.01, 1.2), matches=range(5))
-    unresolved = SimpleNamespace(verdict="unresolved")
-    found = [wins_could_be_chance([narrow] * wins + [unresolved] * (20 - wins)) for wins in range(5)]
-    assert found == [False, True, True, False, False]
-    assert not wins_could_be_chance([narrow])
+    narrow, level = Gain(Estimate(1.1, 1.01, 1.2), 5), Gain(Estimate(1, 0.9, 1.1), 5)
+    found = [decide([narrow] * wins + [level] * (20 - wins)).verdict for wins in range(5)]
+    assert found == ["unresolved"] * 3 + ["on"] * 2
+    assert decide([narrow]).verdict == "on"
 
 
 def test_a_gain_inside_the_controls_noise_is_unresolved():
@@ -163,7 +165,7 @@ def test_turns_are_shuffled_and_an_unknown_baseline_meets_a_prompt_before_its_co
     (study,) = run.studies
     study.servers[0].engine = "other"
     turn = Turn(replies=[reply(1)], seconds=1, client_seconds=0)
-    endpoints = dict.fromkeys("AB", SimpleNamespace(turn=lambda _: (turn, [Answer()])))
+    endpoints = dict.fromkeys("AB", SimpleNamespace(turn=lambda _: (turn, [Streamed()])))
     blocks = [task.measure() for pair in range(8) for task in tasks(Site(run, endpoints, WORKLOADS), study, pair)]
     assert {"".join(block.arms) for block in blocks} == {"AcontrolB", "ABcontrol", "BAcontrol"}
 
@@ -173,7 +175,7 @@ def test_a_drafter_that_remembers_is_not_run_past_its_fresh_prompts():
         Server(name="A", engine="sglang", model="m"),
         Server(name="B", engine="sglang", model="m", remembers=True),
     ]
-    assert spec.for_servers(Request(temperatures=(0, 1)), servers, (1, 4), 75, None)[0].most_pairs == 7
+    assert spec.for_servers(Choices(temperatures=(0, 1)), servers, (1, 4), 75, None)[0].most_pairs == 7
 
 
 def pair_of(ours, theirs):
@@ -202,8 +204,10 @@ def test_one_servers_costs_become_a_curve():
     for pair, (slowness, widths) in enumerate([(1, (1, 3, 9)), (3, (1, 3))]):  # width 9 is missing from the slow block
         arms = {str(width): Step(width, slowness * (0.008 + 0.002 * width)) for width in widths}
         run.add(WidthBlock(study="widths", pair=pair, concurrency=1, context_tokens=200, arms=arms))
-    (curve,) = cost_curves(run)
-    assert dict(curve.step_seconds) == pytest.approx({1: 0.02, 3: 0.028, 9: 0.052})
+    (curve,) = step_costs(run)
+    assert {own.tokens: own.times * curve.step_seconds for own in curve.widths} == pytest.approx(
+        {1: 0.02, 3: 0.028, 9: 0.052}
+    )
     assert (curve.engine, curve.load, curve.sampler_seconds) == ("llama.cpp", 1, pytest.approx(0.0035))
     assert "--step-ms 20 --sampler-ms 3.5 --extra-token-ms 4" in findings(run).advice[-1].text
 
@@ -212,8 +216,8 @@ def test_one_servers_costs_become_a_curve():
     ("pace", "advice"),
     [
         (lambda question, load: 0.005, "serve with its flags."),
-        (lambda question, load: 0.005 * load**2, "only where it pays: at T = 0.7 and concurrency 1."),
-        (lambda question, load: 0.02, "Keep the baseline: "),
+        (lambda question, load: 0.005 * load**2, "So keep the baseline."),
+        (lambda question, load: 0.02, "So keep the baseline."),
     ],
 )
 def test_the_advice_follows_the_verdicts(pace, advice):

@@ -12,11 +12,14 @@ import pytest
 from helpers import SMOL
 
 from bench.cli import main
-from bench.experiments.server import llama, spec
-from bench.experiments.server.address import parse_address
-from bench.experiments.server.client import Client
-from bench.experiments.server.dialects import Question
-from bench.experiments.server.endpoint import connect
+from bench.engines.llama_cpp import steps
+from bench.engines.llama_cpp.launch import Llama
+from bench.engines.records import Question
+from bench.engines.serving.address import parse_address
+from bench.engines.serving.client import Client
+from bench.engines.serving.endpoint import connect
+from bench.experiments.server import spec
+from bench.experiments.table import open_run
 from tools.real_server import launch
 
 pytestmark = pytest.mark.skipif(not launch.found_program(), reason="there is no llama-server (make llama-server)")
@@ -28,7 +31,7 @@ COPYING = "one two three four five six seven eight nine ten " * 2 + "one"
 
 @pytest.fixture(scope="module")
 def real():
-    return launch.Llama(launch.found_program(), launch.gguf_of(SMOL, "Q8_0"), threads=1)
+    return Llama(launch.found_program(), launch.gguf_of(SMOL, "Q8_0"), threads=1)
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +66,7 @@ def test_a_chats_ids_are_those_that_the_server_counted(urls):
     endpoint = endpoint_of(urls[0])
     question = Question({"messages": [{"role": "user", "content": "Say hi."}]}, {"temperature": 0}, 1, 24)
     (answer,) = endpoint.turn([question])[1]
-    prompt, written = llama.token_ids(endpoint.client, question, answer)
+    prompt, written = endpoint.engine.tokenise_again(endpoint.client.ask, question, answer)
     assert (answer.finish_reason, len(prompt), len(written)) == (
         "stop",
         answer.reply.prompt_tokens,
@@ -74,7 +77,7 @@ def test_a_chats_ids_are_those_that_the_server_counted(urls):
 def test_one_servers_costs_reach_replay(serve, urls, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(spec, "_WIDTHS", (1, 3, 5, 7))  # its drafts reach only 5
     monkeypatch.setattr(spec, "_FILTER_TOKENS", 3)
-    monkeypatch.setattr(llama, "_DRAFT_TOKENS", 8)
+    monkeypatch.setattr(steps, "_DRAFT_TOKENS", 8)
     (prompts := tmp_path / "prompts.txt").write_text("Rivers run down to the sea, and")
     log = tmp_path / "log.jsonl"
     done = serve(urls[1], "--prompts", prompts, "--raw", "--max-new-tokens", 4, "--save-log", log, pairs=1)
@@ -83,14 +86,19 @@ def test_one_servers_costs_reach_replay(serve, urls, tmp_path, capsys, monkeypat
     assert len(done.data["filters"]) == 8
     words = ["replay", str(log), "--rule", RULE, "--costs", str(tmp_path / "results/run"), "--json"]
     assert main([*words, "--out", str(tmp_path)]) == 0
-    assert json.loads(capsys.readouterr().out)["rules"][0]["speedup"]["value"] > 0
+    (rule,), step_ms = json.loads(capsys.readouterr().out)["rules"], done.data["steps"][0]["milliseconds"]
+    # One prompt was answered, and nothing in it repeats, so its three steps cost what plain ones do.
+    assert (rule["steps"], rule["drafted"], rule["speedup"]["value"]) == (3, 0, pytest.approx(1))
+    (costs,) = open_run(next(tmp_path.glob("results/2*"))).studies[0].prices.values()
+    assert 1e3 * costs.by_draft()[[0, 2, 4]] == pytest.approx([step["milliseconds"] for step in done.data["steps"]])
+    assert 1 < step_ms < 5000  # so the unit is right
 
 
 def test_a_server_without_drafts_has_its_steps_timed_on_a_prompt(urls):
     endpoint = endpoint_of(urls[0])
-    assert llama.width_method(endpoint) == "prompt"
-    stepper = llama.Stepper(endpoint.client, "prompt", 2, 260, list(range(1000, 1020)))
-    assert stepper.seconds(3) > 0
+    assert endpoint.engine.width_method(endpoint.client.ask, endpoint.server) == "prompt"
+    stepper = steps.LlamaStepper(endpoint.client.ask, "prompt", 2, 260, list(range(1000, 1020)))
+    assert 1e-3 < stepper.seconds(3) < 5
     assert replace(stepper, method="drafts").seconds(3) is None
 
 

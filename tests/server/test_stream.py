@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from server.fakes import draft_counts, event, finish, token, usage
 
-from bench.experiments.server.stream import read_answer
+from bench.engines.serving.stream import read_answer
 
 DONE = "[DONE]"
 
@@ -32,8 +32,6 @@ def test_an_end_token_is_timed_by_the_reason_for_finishing():
 @pytest.mark.parametrize(
     "first",
     [
-        [token("a"), token("b"), token("c")],
-        [token("one two three")],
         [token("abc", timings={"predicted_n": 3})],
         [token("abc", usage={"completion_tokens": 3})],
         [{"choices": [{"text": "abc", "token_ids": [1, 2, 3]}]}],
@@ -43,13 +41,21 @@ def test_tokens_that_came_with_the_first_are_not_counted_as_instant(first):
     assert figures((2, *first), (9, token("z"), finish(), usage(10), DONE)) == (2, 7, 7, False)
 
 
+@pytest.mark.parametrize("first", [[token("aa"), token("bb"), token("cc")], [token("aabbcc")]])
+def test_with_no_running_count_they_are_estimated_from_the_text(first):
+    reply = answer((2, *first), (9, token("dd" * 7), finish(), usage(10), DONE)).reply
+    assert reply.timed_range[0] < reply.timed_tokens == 7 <= reply.timed_range[1]
+
+
 def test_reasoning_counts_only_where_it_was_streamed():
     last = usage(10)
     last["usage"]["completion_tokens_details"] = {"reasoning_tokens": 6}
     rest = 9, token("z"), finish(), last, DONE
-    assert figures((2, token("a")), rest)[2] == 3
+    assert figures((2, token("a", usage={"completion_tokens": 1})), rest)[2] == 3
     for name in ("reasoning", "reasoning_content"):
-        assert figures((1, {"choices": [{"delta": {name: "hm"}}]}), (2, token("a")), rest) == (1, 8, 9, False)
+        assert figures(
+            (1, {"choices": [{"delta": {name: "hm"}}], "usage": {"completion_tokens": 1}}), (2, token("a")), rest
+        ) == (1, 8, 9, False)
 
 
 def test_a_tool_call_is_an_answer():

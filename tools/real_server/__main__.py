@@ -14,7 +14,8 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-from bench.commands.options import add_out_argument, number
+from bench.commands.flags import number
+from bench.engines.llama_cpp.launch import Llama
 from bench.runs.plan import SMALL
 from tools.real_server import launch
 from tools.real_server.rig import Rig
@@ -31,7 +32,7 @@ def main() -> int:
     parser.add_argument("--threads", type=number(int, 1), metavar="N", help="default: llama-server's")
     parser.add_argument("--max-new-tokens", type=number(int, 2), metavar="N")
     parser.add_argument("--pairs", type=number(int, 1), metavar="N", help="for every run, in place of its own length")
-    add_out_argument(parser)
+    parser.add_argument("--out", type=Path, default=Path(), metavar="DIR", help="the root of results/ and reports/")
     args = parser.parse_args()
     os.environ.pop("OPENAI_API_KEY", None)  # these servers have no use for it
     for stop in (signal.SIGTERM, signal.SIGHUP):  # so that the servers are stopped then too
@@ -39,7 +40,7 @@ def main() -> int:
     try:
         program = launch.program()
         if args.check != "install":
-            llama = launch.Llama(program, launch.gguf_of(args.model, args.precision), args.threads)
+            llama = Llama(program, launch.gguf_of(args.model, args.precision), args.threads)
             rig = Rig(llama, Path(args.out), args.max_new_tokens or _TOKENS[args.check], args.pairs)
             import_module(f"tools.real_server.{args.check}").main(rig)
     except (ValueError, OSError) as error:

@@ -31,8 +31,9 @@ async def _health(request: web.Request) -> web.Response:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("token_ms", type=float)
+    parser.add_argument("--host", required=True)
     parser.add_argument("--port", type=int, required=True)
     args, app = parser.parse_args(), web.Application()
     app.router.add_get("/health", _health)
     app.router.add_post("/v1/chat/completions", lambda request: _stream(args.token_ms / 1e3, request))
-    web.run_app(app, host="127.0.0.1", port=args.port)
+    web.run_app(app, host=args.host, port=args.port)

@@ -8,17 +8,16 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from bench.experiments.replay.rules import parse_rule
+from bench.engines import parse_rule
 from bench.experiments.replay.spec import Replay
 from bench.experiments.server.measure import request_id
-from bench.experiments.server.race import Cell
+from bench.experiments.server.race import RaceCell
 from bench.render import style, terminal, words
-from bench.render.document import Code, Column, Element, Heading, Plot, Point, Table, columns
+from bench.render.document import Code, Column, Element, Heading, Plot, Point, Table
 from bench.render.write import write_report
 from bench.report.primer import findings
-from bench.runs.records import Block
 from bench.runs.run import Run
-from bench.stats.bootstrap import Estimate, Resampler, Samples
+from bench.stats.bootstrap import Draws, Estimate, Samples
 from tools.real_server.rig import Rig
 
 _TARGET_POINTS = 5
@@ -34,19 +33,18 @@ Projected = dict[str, tuple[float, float]]  # by request: its seconds without dr
 
 
 def project(rig: Rig, name: str, log: Path, rule: str, costs: Path) -> Projected:
-    run = rig.run(name, "replay", log, "--rule", rule, "--costs", costs, shown=False)
+    run = rig.replay(name, log, costs, rule=(rule,))
     (study,) = run.measured(Replay)
     price, seconds = study.prices["llama.cpp"], []
     for block in run.blocks_of(study):
         (counts,) = block.arms.values()
         for tokens, steps in zip(block.tokens, counts.step_seconds, strict=True):
-            sampler = tokens * price.sampler_seconds
-            seconds.append((tokens * price.step_seconds + sampler, steps + sampler))
+            seconds.append((tokens * price.token_seconds, steps + tokens * price.sampler_seconds))
     ids = [json.loads(line)["id"] for line in log.read_text(encoding="utf-8").splitlines()]
     return dict(zip(ids, seconds, strict=True))
 
 
-def _on_own_answers(cell: Cell, projected: Projected) -> Samples:
+def _on_own_answers(cell: RaceCell, projected: Projected) -> Samples:
     """From the cell's own resamples, so that its difference from the measurement is paired."""
     own = {m.pair: projected[request_id(cell.prompt_set, cell.temperature, 1, m.pair, 0)] for m in cell.matches}
     return cell.resampler.ratio(cell.matches, lambda match: own[match.pair][0], lambda match: own[match.pair][1])
@@ -54,18 +52,18 @@ def _on_own_answers(cell: Cell, projected: Projected) -> Samples:
 
 def _on_other_answers(projected: Projected, prompt_set: str, temperature: float) -> Samples:
     own = [seconds for name, seconds in projected.items() if name.startswith(f"{prompt_set}/{temperature:g}/")]
-    draws = [Block(pair=index) for index in range(len(own))]
-    return Resampler(draws, prompt_set).ratio(draws, lambda draw: own[draw.pair][0], lambda draw: own[draw.pair][1])
+    units = [("", index) for index in range(len(own))]
+    return Draws(units, prompt_set).ratio(units, [plain for plain, _ in own], [drafting for _, drafting in own])
 
 
 @dataclass(frozen=True)
 class Row:
     rule: str
-    cell: Cell
+    cell: RaceCell
     projected: dict[str, Samples]  # by source
 
     @classmethod
-    def of(cls, rule: str, cell: Cell, others: Projected, other_set: str, own: Projected) -> "Row":
+    def of(cls, rule: str, cell: RaceCell, others: Projected, other_set: str, own: Projected) -> "Row":
         samples = _on_other_answers(others, other_set, cell.temperature), _on_own_answers(cell, own)
         return cls(rule, cell, dict(zip(_SOURCES, samples, strict=True)))
 
@@ -103,10 +101,19 @@ def _summaries(rows: Sequence[Row]) -> Iterator[Point]:
 
 
 def _table(rows: Sequence[Row]) -> Table:
-    names = columns("Setting", "Set", words.TEMPERATURE, words.PAIRS, Column("Measured", words.TIMES))
+    names = [
+        Column("setting", "Setting"),
+        Column("set", "Set"),
+        words.TEMPERATURE,
+        words.PAIRS,
+        Column("measured", "Measured", words.TIMES),
+    ]
     cells = [[*row.place, len(row.cell.matches), row.cell.speedup] for row in rows]
     for source in _SOURCES:
-        names += columns(Column(f"From {source}", words.TIMES), Column(f"Error from {source}, points", "{:+.1f}"))
+        names += [
+            Column(source, f"From {source}", words.TIMES),
+            Column(f"{source}, error", f"Error from {source}, points", "{:+.1f}"),
+        ]
         for row, own in zip(rows, cells, strict=True):
             own += [Estimate.of(row.projected[source]), row.error_points(source)]
     return Table("projection", "Projected against measured", names, cells)

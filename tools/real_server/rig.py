@@ -4,21 +4,25 @@ import json
 import random
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
-from bench import cli
+from bench.commands.flags import Options
+from bench.commands.locations import command_line
+from bench.commands.replay import ReplayOptions, replay
+from bench.commands.server import ServerOptions, server
+from bench.engines.llama_cpp.flags import LONG_DRAFTS
+from bench.engines.llama_cpp.launch import Llama
 from bench.prompts.catalogue import shipped_file
 from bench.render.document import Table
 from bench.render.write import markdown
-from bench.runs.read import read_run
 from bench.runs.run import Run
-from tools.real_server.launch import Llama
 
-TEMPERATURES = "0,0.7"
-_LONG_DRAFTS = "--spec-type ngram-simple --spec-ngram-simple-size-m 64"
+TEMPERATURES = 0.0, 0.7
+Given = TypeVar("Given", bound=Options)
 
 
 def print_table(table: Table) -> None:
@@ -38,10 +42,7 @@ class Rig:
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
-    def results(self, name: str) -> Path:
-        return self.out / "results" / name
-
-    def halves(self, names: Sequence[str]) -> tuple[list[Path], list[Path]]:
+    def halves(self, names: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """Each shipped set as two files: one to choose flags on, and one to measure them on."""
         files: tuple[list[Path], list[Path]] = [], []
         for name in names:
@@ -51,23 +52,25 @@ class Rig:
                 own.append(self.file(f"{name}-{'ab'[half]}.jsonl"))
                 prompts = ({"text": json.loads(line)["text"], "category": name} for line in lines[half::2])
                 own[-1].write_text("".join(json.dumps(prompt) + "\n" for prompt in prompts), encoding="utf-8")
-        return files
+        return tuple(map(str, files[0])), tuple(map(str, files[1]))
 
-    def run(self, name: str, *words: object, shown: bool = True) -> Run:
-        command = [*map(str, words), "--name", name, "--out", str(self.out), "--overwrite"]
-        print(f"\n$ decoder-bench {shlex.join(command)}", file=sys.stderr, flush=True)
-        with redirect_stdout(sys.stdout if shown else sys.stderr):
-            if status := cli.main(command):
-                raise SystemExit(status)
-        return read_run(self.results(name))
+    def _run(self, command: Callable[[Given], Run], options: Given, is_shown: bool) -> Run:
+        print(f"\n$ decoder-bench {shlex.join(command_line(options))}", file=sys.stderr, flush=True)
+        with redirect_stdout(sys.stdout if is_shown else sys.stderr):
+            return command(options)
 
-    def measure(self, name: str, urls: Sequence[str], *words: object, length: str, shown: bool = True) -> Run:
-        """`length` is --minutes or --pairs, with its number."""
-        lasting = ["--pairs", self.pairs] if self.pairs else length.split()
-        return self.run(name, "server", *urls, "--max-new-tokens", self.tokens, *words, *lasting, shown=shown)
+    def replay(self, name: str, log: Path, costs: Path, rule: tuple[str, ...] = ()) -> Run:
+        options = ReplayOptions(
+            logs=(str(log),), engine="llama.cpp", rule=rule, costs=costs, name=name, out=self.out, overwrite=True
+        )
+        return self._run(replay, options, is_shown=not rule)
 
-    def time_drafts(self, name: str, prompts: Path, length: str) -> Path:
+    def measure(self, name: str, options: ServerOptions, is_shown: bool = False) -> Run:
+        options = replace(options, max_new_tokens=self.tokens, name=name, out=self.out, overwrite=True)
+        return self._run(server, replace(options, pairs=self.pairs, minutes=None) if self.pairs else options, is_shown)
+
+    def time_drafts(self, name: str, prompts: str, minutes: float) -> Path:
         """A run for `replay --costs`. Only a server that drafts can show what verifying a draft costs."""
-        with self.llama.servers(_LONG_DRAFTS) as urls:
-            self.measure(name, urls, "--prompts", prompts, "--temperatures", "0.7", length=length, shown=False)
-        return self.results(name)
+        with self.llama.servers(LONG_DRAFTS) as urls:
+            self.measure(name, ServerOptions(urls=urls, prompts=(prompts,), temperatures=(0.7,), minutes=minutes))
+        return self.out / "results" / name

@@ -4,13 +4,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from bench.experiments.server.address import parse_address
-from bench.experiments.server.client import Client
-from bench.experiments.server.dialects import Question
-from bench.experiments.server.endpoint import connect
+from bench.engines.records import Question
+from bench.engines.serving.address import parse_address
+from bench.engines.serving.client import Client
+from bench.engines.serving.endpoint import connect
+from bench.engines.serving.launcher import serving
 from bench.render import words
-from bench.render.document import Column, Table, columns
-from tools.real_server.launch import serving
+from bench.render.document import Column, Table
 from tools.real_server.rig import Rig, print_table
 
 _STREAMS, _TURNS, _PACED_TOKENS = 64, 3, 256
@@ -41,6 +41,14 @@ def main(rig: Rig) -> None:
     for pace in _PACES_MS:
         with serving([sys.executable, str(Path(__file__).with_name("paced.py")), str(pace)]) as url:
             rows.append(_row(f"a control paced at {pace} ms", url, _PACED_TOKENS, turns))
-    names = columns("Server", "Answers", Column("Tokens a second", "{:,.0f}"), Column("Its ms a token", "{:.2f}"))
-    names += columns(Column("The client's", "{:.2f}"), Column("Client's share of a core", words.PERCENT))
+    names = [
+        Column("server", "Server"),
+        Column("answers", "Answers"),
+        Column("tokens_a_second", "Tokens a second", "{:,.0f}"),
+        Column("its_ms_a_token", "Its ms a token", "{:.2f}"),
+    ]
+    names += [
+        Column("the_client", "The client's", "{:.2f}"),
+        Column("client_share_of_a_core", "Client's share of a core", words.PERCENT),
+    ]
     print_table(Table("server-streams", f"{_STREAMS} streams at once", names, rows))

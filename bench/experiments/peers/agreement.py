@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from scipy.special import log_softmax
 
 import decoder
-from bench.experiments.lab import Lab, sampling_of
 from bench.experiments.peers import engines
-from bench.experiments.peers.field import LLAMA_CPP, Engine, Field, field_of
+from bench.experiments.peers.field import LLAMA_CPP, Entrant, Field, field_of
 from bench.experiments.peers.spec import Q8, STORED, Agreement, Peers, PeersBlock
+from bench.lab.lab import Lab, sampling_of
 from bench.runs.schedule import Task
 from decoder import _harness
 
@@ -28,7 +28,7 @@ def compared(rows: Rows, exact: Rows) -> Agreement:
     return Agreement(float(np.abs(rows - exact).max()), same_top, divergence, len(rows))
 
 
-def _along(field: Field, entered: Sequence[Engine], prompt: list[int], answer: list[int]) -> dict[str, Agreement]:
+def _along(field: Field, entered: Sequence[Entrant], prompt: list[int], answer: list[int]) -> dict[str, Agreement]:
     import torch
 
     network, found = field.network("float32"), {}

@@ -6,11 +6,12 @@ from statistics import median
 
 import numpy as np
 
+from bench.costs import StepCosts, Width
 from bench.experiments.peers.spec import Agreement, Peers, PeersBlock, step_name, step_width
-from bench.experiments.replay.costs import CostCurve
 from bench.render import words
+from bench.runs.resampler import Resampler
 from bench.runs.run import Run, grouped, once
-from bench.stats.bootstrap import Estimate, Resampler, Samples
+from bench.stats.bootstrap import Estimate, Samples
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def fastest(family: Sequence[Standing]) -> Standing:
     return min(family, key=lambda standing: (-standing.rounds, standing.seconds))
 
 
-def _cost_curve(run: Run, blocks: list[PeersBlock]) -> CostCurve:
+def _cost_curve(run: Run, blocks: list[PeersBlock]) -> StepCosts:
     """Each width is set against the single step of its own round, since the machine's speed drifts."""
     first, single = blocks[0], step_name(1)
     step_seconds = median(block.arms[single].each for block in blocks)
@@ -59,16 +60,17 @@ def _cost_curve(run: Run, blocks: list[PeersBlock]) -> CostCurve:
     }
     facts = run.conditions.models[first.model]
     precision = first.precision or f"{facts.dtype} on {facts.backend}"
-    return CostCurve(
+    return StepCosts(
         engine=first.engine,
         model=f"{words.short(first.model)}, {precision}",
-        step_seconds={step_width(name): step_seconds * ratio for name, ratio in ratios.items()},
+        load=1,
+        step_seconds=step_seconds,
+        widths=tuple(Width(step_width(name), ratio, len(blocks)) for name, ratio in ratios.items()),
         build=f"llama-cpp-python {run.conditions.software.llama_cpp_python}" if first.engine == "llama.cpp" else None,
-        rounds=len(blocks),
     )
 
 
-def cost_curves(run: Run) -> list[CostCurve]:
+def step_costs(run: Run) -> list[StepCosts]:
     """One for each model, engine and precision whose steps were timed by width."""
     blocks = (block for study in run.measured(Peers) for block in run.blocks_of(study) if block.unit == "step")
     return [_cost_curve(run, own) for own in grouped(blocks, lambda b: (b.model, b.engine, b.precision)).values()]

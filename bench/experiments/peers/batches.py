@@ -3,20 +3,20 @@
 from collections.abc import Iterator
 from functools import partial
 
-from bench.experiments.lab import Lab
 from bench.experiments.peers import engines
 from bench.experiments.peers.engines import GREEDY, WARMING_TOKENS
-from bench.experiments.peers.field import SIXTEEN_BITS, Engine, Field, field_of
+from bench.experiments.peers.field import SIXTEEN_BITS, Entrant, Field, field_of
 from bench.experiments.peers.llama_batch import LlamaBatch
 from bench.experiments.peers.race import Contestant, clocked, race
 from bench.experiments.peers.spec import BATCH, BATCH_SIZE, DEPTH, ONE_AT_A_TIME, Q8, STORED, Peers, work_at
+from bench.lab.lab import Lab
 from bench.runs.schedule import Task
 from decoder import _harness
 
 _SAME_PRECISION = {STORED: SIXTEEN_BITS, Q8: ("Q8_0",)}
 
 
-def _ours(field: Field, engine: Engine, prompt: list[int], tokens: int) -> tuple[float, int]:
+def _ours(field: Field, engine: Entrant, prompt: list[int], tokens: int) -> tuple[float, int]:
     length, sequences = WARMING_TOKENS + tokens, range(BATCH_SIZE)
     batch = _harness.Batch([_harness.Generation(engine.model, prompt, GREEDY, length, ()) for _ in sequences])
     batch.start([field.prefill(engine, prompt, length, sequence) for sequence in sequences])
@@ -24,7 +24,7 @@ def _ours(field: Field, engine: Engine, prompt: list[int], tokens: int) -> tuple
     return clocked(lambda: batch.advance(tokens), BATCH_SIZE * tokens)
 
 
-def _theirs(field: Field, engine: Engine, prompt: list[int], tokens: int) -> tuple[float, int]:
+def _theirs(field: Field, engine: Entrant, prompt: list[int], tokens: int) -> tuple[float, int]:
     batch = field.once(("batch", engine.name), lambda: LlamaBatch(engine.model, prompt, BATCH_SIZE, tokens + 1))
     batch.rewind()
     chosen = batch.advance(prompt[:BATCH_SIZE], 1)

@@ -6,11 +6,11 @@ from itertools import chain, count, islice
 from typing import Any
 
 import decoder
-from bench.experiments.lab import Lab
-from bench.experiments.peers.field import LLAMA_CPP, SIXTEEN_BITS, Engine, Field, field_of
+from bench.experiments.peers.field import LLAMA_CPP, SIXTEEN_BITS, Entrant, Field, field_of
 from bench.experiments.peers.floor import ReadFloor
 from bench.experiments.peers.race import Contestant, clocked, race
 from bench.experiments.peers.spec import DECODING, DEPTH, FLOOR, PREFILL, Q8, STORED, Peers, work_at
+from bench.lab.lab import Lab
 from bench.runs.schedule import Task
 from decoder import _harness
 
@@ -28,14 +28,14 @@ def text(lab: Lab, study: Peers, tokens: int) -> list[int]:
     return list(islice(chain.from_iterable(prompts), tokens))
 
 
-def decode(field: Field, engine: Engine, prompt: list[int], tokens: int) -> tuple[float, int]:
+def decode(field: Field, engine: Entrant, prompt: list[int], tokens: int) -> tuple[float, int]:
     generation = _harness.Generation(engine.model, prompt, GREEDY, WARMING_TOKENS + tokens, ())
     generation.start(field.prefill(engine, prompt, WARMING_TOKENS + tokens))
     generation.advance(WARMING_TOKENS)
     return clocked(lambda: generation.advance(tokens), tokens)
 
 
-def prefill(field: Field, engine: Engine, prompt: list[int]) -> tuple[float, int]:
+def prefill(field: Field, engine: Entrant, prompt: list[int]) -> tuple[float, int]:
     cache = field.prefill(engine, prompt[:DEPTH], len(prompt)).cache()
     cache.step(prompt[:1], 0)
     return clocked(lambda: cache.step(prompt, 0), len(prompt))

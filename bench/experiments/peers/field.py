@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import decoder
-from bench.experiments.lab import Lab
 from bench.experiments.peers.race import has_llama_cpp
 from bench.experiments.peers.spec import Q8, STORED
+from bench.lab.lab import Lab
 from decoder import _harness
 
 SIXTEEN_BITS = ("BF16", "F16")
@@ -35,7 +35,7 @@ class _Stamps:
 
 
 @dataclass(frozen=True)
-class Engine:
+class Entrant:
     name: str
     model: decoder.Model
     precision: str  # STORED or Q8 for ours, and a GGML type for llama.cpp
@@ -81,7 +81,7 @@ class Field:
         return decoder.load(self.folder, "native", ours.threads, context_length=ours.context_length, weights=Q8)
 
     def _gguf(self, precision: str) -> decoder.Model:
-        from bench.experiments.peers.to_gguf import write_gguf
+        from bench.engines.llama_cpp.to_gguf import write_gguf
 
         with tempfile.TemporaryDirectory() as scratch:  # a loaded file stays mapped after it is removed
             write_gguf(self.folder, path := Path(scratch, f"{precision}.gguf"), precision)
@@ -91,28 +91,28 @@ class Field:
     def enters_llama_cpp(self) -> bool:
         if not has_llama_cpp():
             return False
-        from bench.experiments.peers.to_gguf import can_convert
+        from bench.engines.llama_cpp.to_gguf import can_convert
 
         return can_convert(self.folder)
 
-    def _engines_at(self, precision: str) -> list[Engine]:
+    def _engines_at(self, precision: str) -> list[Entrant]:
         if precision == STORED:
-            return [Engine(self.name, self.ours, STORED)]
+            return [Entrant(self.name, self.ours, STORED)]
         if precision == Q8:
-            return [Engine(f"{self.name} {Q8}", self._quantised(), Q8)] if Q8 in self.own_precisions else []
+            return [Entrant(f"{self.name} {Q8}", self._quantised(), Q8)] if Q8 in self.own_precisions else []
         if not self.enters_llama_cpp:
             return []
         model, engines = self._gguf(precision), []
         for flash in (False, True):  # neither is always faster
-            engines.append(Engine(f"llama.cpp {precision}{', flash' * flash}", copy.copy(model), precision, flash))
+            engines.append(Entrant(f"llama.cpp {precision}{', flash' * flash}", copy.copy(model), precision, flash))
             _harness.set_flash_attention(engines[-1].model, flash)
         return engines
 
-    def engines(self, *precisions: str) -> list[Engine]:
+    def engines(self, *precisions: str) -> list[Entrant]:
         """Those that can be entered, in this order."""
         return [engine for own in precisions for engine in self.once(("engines", own), partial(self._engines_at, own))]
 
-    def prefill(self, engine: Engine, prompt: list[int], new_tokens: int, sequence: int = 0) -> _harness.Prefill:
+    def prefill(self, engine: Entrant, prompt: list[int], new_tokens: int, sequence: int = 0) -> _harness.Prefill:
         """Each turn starts from it and writes over the last turn's tokens, so none pays for a new cache."""
         key = ("prefill", engine.name, tuple(prompt), new_tokens, sequence)
         return self.once(key, lambda: _harness.Prefill(engine.model, prompt, len(prompt) + new_tokens))

@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 
-from bench.experiments.lab import Lab
 from bench.experiments.peers import agreement, batches, engines, networks, samplers, startup, widths
 from bench.experiments.peers.spec import Peers
+from bench.lab.lab import Lab
 from bench.runs.schedule import Task
 
 _PARTS = {

@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any
 
 import decoder
-from bench.arms import STRATEGIES, drafters
-from bench.experiments.lab import Lab
+from bench.engines.local.strategies import STRATEGIES, drafters
 from bench.experiments.peers import engines
 from bench.experiments.peers.field import Field, field_of
 from bench.experiments.peers.race import Contestant, race, rounds_so_far
 from bench.experiments.peers.spec import DECODING, DEPTH, PREFILL, STORED, Peers
+from bench.lab.lab import Lab
 from bench.runs.schedule import Task
 from decoder import _harness
 

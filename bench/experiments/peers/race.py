@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from typing import NamedTuple
 
-from bench.experiments.lab import Lab
 from bench.experiments.peers.spec import Lap, Peers, PeersBlock, Unit
+from bench.lab.lab import Lab
 from bench.runs.schedule import Task
 
 

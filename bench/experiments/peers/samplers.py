@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 import decoder
-from bench.experiments.lab import Lab
 from bench.experiments.peers.race import Contestant, clocked, has_llama_cpp, race
 from bench.experiments.peers.spec import FLOOR, Peers
-from bench.experiments.share.rows import real_rows
+from bench.lab.lab import Lab
+from bench.lab.rows import real_rows
 from bench.runs.schedule import Task
 
 _PEERS = ("llama.cpp", "transformers")

@@ -2,11 +2,11 @@
 
 from statistics import median
 
-from bench.experiments.peers.analyse import Standing, cost_curves, fastest, qualities, standings
+from bench.experiments.peers.analyse import Standing, fastest, qualities, standings, step_costs
 from bench.experiments.peers.spec import FLOOR, Peers, step_name
 from bench.experiments.peers.targets import Target, targets
 from bench.render import words
-from bench.render.document import Column, Element, Findings, Heading, Point, Table, columns
+from bench.render.document import Column, Element, Findings, Heading, Point, Table
 from bench.runs.run import Run, grouped
 
 _COLUMNS = ("llama.cpp", "llama.cpp Q8_0", "llama.cpp Q4_0", "transformers", FLOOR)
@@ -52,24 +52,41 @@ def _targets_table(run: Run) -> Table:
         for model, aims in _targets_by_model(run).items()
         for own in aims
     ]
-    names = columns("Model", "Work", "Against", "Target", Column("Measured", words.RATE), "Verdict")
+    names = [
+        words.MODEL,
+        Column("work", "Work"),
+        Column("against", "Against"),
+        Column("target", "Target"),
+        Column("measured", "Measured", words.RATE),
+        words.VERDICT,
+    ]
     return Table("peers-targets", f"Targets for the native engine, on {run.conditions.machine.cpu}", names, rows)
 
 
 def _quality_table(run: Run) -> Table:
     rows = [[words.short(q.model), q.engine, q.tokens, q.divergence, q.same_top_token] for q in qualities(run)]
-    names = columns("Model", "Engine", "Tokens", Column("KL divergence", "{:.2g}"), Column("Same top token", "{:.1%}"))
+    names = [
+        words.MODEL,
+        Column("engine", "Engine"),
+        Column("tokens", "Tokens"),
+        Column("kl_divergence", "KL divergence", "{:.2g}"),
+        Column("same_top_token", "Same top token", "{:.1%}"),
+    ]
     return Table("quality", "Quantised weights against float32, along answers to the prompts", names, rows)
 
 
 def _widths_table(run: Run) -> Table:
-    curves = cost_curves(run)
-    shown = [width for width in _SHOWN_WIDTHS if any(width in curve.step_seconds for curve in curves)]
+    curves = step_costs(run)
+    shown = [width for width in _SHOWN_WIDTHS if any(own.tokens == width for curve in curves for own in curve.widths)]
     rows = []
     for curve in curves:
-        milliseconds = {width: 1e3 * seconds for width, seconds in curve.step_seconds.items()}
+        milliseconds = {own.tokens: 1e3 * curve.step_seconds * own.times for own in curve.widths}
         rows.append([curve.engine, curve.model, *map(milliseconds.get, shown)])
-    names = columns("Engine", "Model", *(Column(str(width), "{:,.1f}") for width in shown))
+    names = [
+        Column("engine", "Engine"),
+        words.MODEL,
+        *(Column(f"width_{width}", str(width), "{:,.1f}") for width in shown),
+    ]
     return Table("step-widths", "Milliseconds for a step, by the tokens in it", names, rows)
 
 
@@ -88,7 +105,13 @@ def _main_table(run: Run) -> Table:
             by_family = {name: own for name, own in by_family.items() if name == step_name(4)}
         rest = "; ".join(f"{standing.contestant}: {words.times(standing.over_ours)}" for standing in by_family.values())
         rows.append([words.short(ours.model), ours.work, _time(ours), *usual, rest or None])
-    names = columns("Model", "Work", "Ours", *(Column(name, words.TIMES) for name in _COLUMNS), "Others")
+    names = [
+        words.MODEL,
+        Column("work", "Work"),
+        Column("ours", "Ours"),
+        *(Column(name, name, words.TIMES) for name in _COLUMNS),
+        Column("others", "Others"),
+    ]
     return Table("peers", "Each peer's time over ours", names, rows)
 
 
@@ -97,7 +120,15 @@ def findings(run: Run) -> Findings:
     if not blocks:
         return Findings()
     every = [[s.model, s.work, s.contestant, s.rounds, s.unit, s.seconds, s.over_ours] for s in standings(run)]
-    names = "Model", "Work", "Contestant", "Rounds", "Unit", "Seconds a unit", "Time over ours"
+    names = [
+        words.MODEL,
+        Column("work", "Work"),
+        Column("contestant", "Contestant"),
+        Column("rounds", "Rounds"),
+        Column("unit", "Unit"),
+        Column("seconds_a_unit", "Seconds a unit"),
+        Column("time_over_ours", "Time over ours"),
+    ]
     agreement = [
         [words.short(block.model), name, found.largest_error, found.same_top_token]
         for study in run.measured(Peers)
@@ -105,7 +136,12 @@ def findings(run: Run) -> Findings:
         for block in run.blocks_of(study)
         for name, found in block.agreement.items()
     ]
-    errors = columns("Model", "Engine", Column("Largest error", "{:.2g}"), Column("Same top token", "{:.0%}"))
+    errors = [
+        words.MODEL,
+        Column("engine", "Engine"),
+        Column("largest_error", "Largest error", "{:.2g}"),
+        Column("same_top_token", "Same top token", "{:.0%}"),
+    ]
     elements: list[Element] = [
         Heading("Against other engines"),
         "All contestants ran in turn, in a random order, on the same weights and threads. Above 1, ours is faster. "
@@ -115,7 +151,7 @@ def findings(run: Run) -> Findings:
         _main_table(run),
         _widths_table(run),
         _quality_table(run),
-        Table("peers-all", "Every setting of every peer", columns(*names), every, False),
+        Table("peers-all", "Every setting of every peer", names, every, False),
         Table("agreement", "Logits against transformers in float32", errors, agreement),
     ]
     if starts := [block for block in blocks if block.first_token_seconds]:

@@ -1,49 +1,60 @@
 import re
 from typing import Any, Literal
 
-from bench.experiments.share.spec import Sweep, sweep_cells
-from bench.runs.plan import SMALL, Presets, Request
-from bench.runs.records import Amount, Block, Count, Record, Seconds, Share, Size
+from bench.fields import Amount, Count, Record, Seconds, Share, Size
+from bench.lab.sweep import Sweep, sweep_cells
+from bench.prompts.catalogue import REALISTIC
+from bench.runs.plan import SMALL, Choices, Preset, Presets
+from bench.runs.records import Block
 
-_PRESETS = Presets("""
-study           | preset        | seconds | tokens | sets  | vocabularies                  | filters
-samplers        | quick         | 2       | 16     | prose | 151936                        | top-p 0.9
-samplers        | default, full | 30      | 16     | prose | 32064, 128256, 151936, 262144 | greedy, temperature only, top-k 40, top-p 0.9, min-p 0.05, all three filters
-hard rows       | quick         | 1       | 16     | prose |                               |
-hard rows       | default, full | 10      | 16     | prose |                               |
-start-up        | quick         | 1       | 16     | prose |                               |
-start-up        | default, full | 20      | 16     | prose |                               |
-agreement       | quick         | 1       | 16     | prose |                               |
-agreement       | default, full | 5       | 16     | prose |                               |
-quality         | quick         | 1       | 16     | prose |                               |
-quality         | default       | 40      | 64     | prose, chat, code, edit, document |   |
-quality         | full          | 150     | 64     | prose, chat, code, edit, document |   |
-shallow context | quick         | 2       | 4      | prose |                               |
-shallow context | default       | 50      | 4      | prose |                               |
-shallow context | full          | 120     | 4      | prose |                               |
-batch           | quick         | 1       | 2      | prose |                               |
-batch           | default       | 35      | 2      | prose |                               |
-batch           | full          | 90      | 2      | prose |                               |
-widths          | quick         | 1       | 16     | prose |                               |
-widths          | default       | 15      | 16     | prose |                               |
-widths          | full          | 40      | 16     | prose |                               |
-peer widths     | quick         | 1       | 16     | prose |                               |
-peer widths     | default       | 25      | 16     | prose |                               |
-peer widths     | full          | 80      | 16     | prose |                               |
-short prefill   | quick         | 1       | 16     | prose |                               |
-short prefill   | default       | 45      | 16     | prose |                               |
-short prefill   | full          | 120     | 16     | prose |                               |
-transformers    | quick         | 1       | 16     | prose |                               |
-transformers    | default       | 20      | 16     | prose |                               |
-transformers    | full          | 60      | 16     | prose |                               |
-deep context    | default, full | 20      | 4      | prose |                               |
-long prefill    | default, full | 50      | 16     | prose |                               |
-answers         | default       | 80      | 96     | edit  |                               |
-answers         | full          | 175     | 96     | edit  |                               |
-""")  # noqa: E501
+_PROSE = ("prose",)
+_PRESETS: Presets = {
+    "samplers": {
+        "quick": Preset(2, 16, _PROSE, vocabularies=(151936,), filters=("top-p 0.9",)),
+        "default": Preset(
+            30,
+            16,
+            _PROSE,
+            vocabularies=(32064, 128256, 151936, 262144),
+            filters=("greedy", "temperature only", "top-k 40", "top-p 0.9", "min-p 0.05", "all three filters"),
+        ),
+        "full": Preset(
+            30,
+            16,
+            _PROSE,
+            vocabularies=(32064, 128256, 151936, 262144),
+            filters=("greedy", "temperature only", "top-k 40", "top-p 0.9", "min-p 0.05", "all three filters"),
+        ),
+    },
+    "hard rows": {"quick": Preset(1, 16, _PROSE), "default": Preset(10, 16, _PROSE), "full": Preset(10, 16, _PROSE)},
+    "start-up": {"quick": Preset(1, 16, _PROSE), "default": Preset(20, 16, _PROSE), "full": Preset(20, 16, _PROSE)},
+    "agreement": {"quick": Preset(1, 16, _PROSE), "default": Preset(5, 16, _PROSE), "full": Preset(5, 16, _PROSE)},
+    "quality": {
+        "quick": Preset(1, 16, _PROSE),
+        "default": Preset(40, 64, REALISTIC),
+        "full": Preset(150, 64, REALISTIC),
+    },
+    "shallow context": {
+        "quick": Preset(2, 4, _PROSE),
+        "default": Preset(50, 4, _PROSE),
+        "full": Preset(120, 4, _PROSE),
+    },
+    "batch": {"quick": Preset(1, 2, _PROSE), "default": Preset(35, 2, _PROSE), "full": Preset(90, 2, _PROSE)},
+    "widths": {"quick": Preset(1, 16, _PROSE), "default": Preset(15, 16, _PROSE), "full": Preset(40, 16, _PROSE)},
+    "peer widths": {"quick": Preset(1, 16, _PROSE), "default": Preset(25, 16, _PROSE), "full": Preset(80, 16, _PROSE)},
+    "short prefill": {
+        "quick": Preset(1, 16, _PROSE),
+        "default": Preset(45, 16, _PROSE),
+        "full": Preset(120, 16, _PROSE),
+    },
+    "transformers": {"quick": Preset(1, 16, _PROSE), "default": Preset(20, 16, _PROSE), "full": Preset(60, 16, _PROSE)},
+    "deep context": {"default": Preset(20, 4, _PROSE), "full": Preset(20, 4, _PROSE)},
+    "long prefill": {"default": Preset(50, 16, _PROSE), "full": Preset(50, 16, _PROSE)},
+    "answers": {"default": Preset(80, 96, sets=("edit",)), "full": Preset(175, 96, sets=("edit",))},
+}
 
 Unit = Literal["call", "token", "step"]
-Part = Literal[
+Contest = Literal[
     "samplers",
     "hard rows",
     "start-up",
@@ -115,7 +126,7 @@ class PeersBlock(Block, kw_only=True):
 
 class Peers(Sweep[PeersBlock], kw_only=True, tag="peers"):
     block_type = PeersBlock
-    part: Part
+    part: Contest
 
     def allows(self, block: PeersBlock) -> bool:
         results = (block.unit and block.arms) or block.agreement or (block.first_token_seconds and block.peak_bytes)
@@ -131,11 +142,10 @@ class Peers(Sweep[PeersBlock], kw_only=True, tag="peers"):
         return {"filters": None, "sampler": arm if block.unit == "call" else None}
 
 
-STUDIES = (Peers,)
 _PRICED = {"samplers": ("llama.cpp", "transformers")}
 
 # A first round also fills caches, and must not use up the time of a contest that needs many.
-_LEAST_ROUNDS: dict[Part, int] = {
+_LEAST_ROUNDS: dict[Contest, int] = {
     "shallow context": 20,
     "batch": 20,
     "widths": 20,
@@ -147,9 +157,9 @@ _LEAST_ROUNDS: dict[Part, int] = {
 }
 
 
-def contests(request: Request) -> list[Peers]:
+def contests(request: Choices) -> list[Peers]:
     sizes = request.sizes[: 1 if request.preset == "quick" else 2]
-    parts: list[tuple[Part, str, dict[str, Any]]] = [("samplers", sizes[0], {}), ("hard rows", sizes[0], {})]
+    parts: list[tuple[Contest, str, dict[str, Any]]] = [("samplers", sizes[0], {}), ("hard rows", sizes[0], {})]
     parts.append(("start-up", sizes[0], {"most_pairs": 3}))
     for size in sizes:
         parts.append(("agreement", size, {"least_pairs": 1, "most_pairs": 1}))
@@ -160,6 +170,6 @@ def contests(request: Request) -> list[Peers]:
     return [
         Peers(name=f"{part} on {model}", stage=f"{part} on {model}", part=part, models=(model,), **cells, **fields)
         for part, model, fields in parts
-        if _PRESETS.has(part, request)
-        and (cells := sweep_cells(_PRESETS, part, request, part == "samplers", _PRICED.get(part, ())))
+        if request.preset in _PRESETS[part]
+        and (cells := sweep_cells(_PRESETS[part][request.preset], request, part == "samplers", _PRICED.get(part, ())))
     ]

@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
-from bench.experiments.lab import Lab
 from bench.experiments.peers.spec import Peers, PeersBlock
+from bench.lab.lab import Lab
 from bench.runs.children import child_environment
 from bench.runs.schedule import Task
 from decoder import _harness

@@ -9,6 +9,7 @@ from bench.experiments.peers.analyse import Quality, Standing, fastest, qualitie
 from bench.experiments.peers.spec import BATCH, DECODING, FLOOR, ONE_AT_A_TIME, PREFILL, Q8, WIDTHS, work_at
 from bench.runs.run import Run, grouped
 from bench.stats.bootstrap import Estimate
+from bench.stats.verdict import side_of
 
 _SIXTEEN_BIT, _Q8_0, _Q4_0 = "llama.cpp", "llama.cpp Q8_0", "llama.cpp Q4_0"
 _MOST_DIVERGENCE, _MOST_TOP_TOKENS_LOST = 1.1, 1.0  # over llama.cpp's Q8_0, and in points
@@ -51,10 +52,9 @@ class Target:
     @property
     def verdict(self) -> Literal["met", "missed", "unsure"]:
         """By the whole interval."""
-        above, below = self.measured.low >= self.bound, self.measured.high <= self.bound
-        if not (above or below):
+        if (side := side_of(self.measured, self.bound)) == "unresolved":
             return "unsure"
-        return "met" if (below if self.is_most else above) else "missed"
+        return "met" if (side == "loses") == self.is_most else "missed"
 
 
 def _speeds(model: str, measured: list[Standing]) -> Iterator[Target]:

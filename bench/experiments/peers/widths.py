@@ -5,11 +5,11 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from bench.experiments.lab import Lab
 from bench.experiments.peers import engines
-from bench.experiments.peers.field import Engine, field_of
+from bench.experiments.peers.field import Entrant, field_of
 from bench.experiments.peers.race import Contestant, clocked, race
 from bench.experiments.peers.spec import DEPTH, WIDTHS, Peers, PeersBlock, step_name, work_at
+from bench.lab.lab import Lab
 from bench.runs.schedule import Task
 
 # Each ends at the engine's longest draft and one token more. llama.cpp multiplies some types four tokens at a
@@ -19,7 +19,7 @@ _LLAMA_CPP_WIDTHS = (1, 2, 3, 4, 5, 7, 8, 9, 12, 17, 33, 49, 65)
 _TOKENS_A_TURN = 4  # narrow steps are repeated to fill it
 
 
-def _steps(lab: Lab, study: Peers, engine: Engine, widths: tuple[int, ...]) -> dict[str, Contestant]:
+def _steps(lab: Lab, study: Peers, engine: Entrant, widths: tuple[int, ...]) -> dict[str, Contestant]:
     prompt = engines.text(lab, study, DEPTH)
     cache = field_of(lab, study.model).prefill(engine, prompt, widths[-1]).cache()
     for width in (widths[-1], widths[-1], 1):  # buffers grow now, off the clock

@@ -5,28 +5,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bench.costs import StepCosts
 from bench.experiments.replay.spec import Replay, Requests, Setting
-from bench.runs.records import Block
 from bench.runs.run import Run, grouped, once
-from bench.stats.bootstrap import Resampler, Samples
+from bench.stats.bootstrap import Draws, Samples
+from bench.stats.halves import Mask, cross_chosen, fastest
 
 _MOST_GROUPS = 400  # a larger log's prompts are resampled in this many random groups, which bounds time and memory
 _MOST_PARTS = 12  # of one breakdown; the rarest are joined
 _LENGTH_EDGES = (1, 64, 256, 1024)
-
-Mask = NDArray[np.bool_]
-
-
-class Line(NamedTuple):
-    """Costs as shares of a plain step."""
-
-    extra_token: float
-    sampler: float = 0.0
 
 
 class Replayed:
@@ -44,8 +36,7 @@ class Replayed:
         self.is_runaway: Mask = np.isin(np.arange(len(self.tokens)), [*self.runaways])
         # A prompt and its repeats are one draw, and fall in the same half.
         self.groups = np.random.default_rng(0).permutation(numbers.max() + 1)[numbers] % _MOST_GROUPS
-        self.draws = [Block(pair=group) for group in range(self.groups.max() + 1)]
-        self.resampler = Resampler(self.draws, name)
+        self.draws = Draws((("", group) for group in range(self.groups.max() + 1)), name)
         self._counts: dict[tuple[str, str], NDArray[Any]] = {}
 
     def counts(self, setting: Setting, field: str) -> NDArray[Any]:
@@ -98,10 +89,9 @@ class Part:
         return int(self.log.counts(setting, field)[self.mask].sum())
 
     def _ratio(self, above: NDArray[Any], below: NDArray[Any], most: float | None = None) -> Samples:
-        groups = self.log.groups[self.mask]
-        tops, bottoms = (np.bincount(groups, values[self.mask]).tolist() for values in (above, below))
-        draws = [self.log.draws[group] for group in np.unique(groups)]
-        return self.log.resampler.ratio(draws, lambda draw: tops[draw.pair], lambda draw: bottoms[draw.pair], most)
+        groups, places = np.unique(self.log.groups[self.mask], return_inverse=True)
+        tops, bottoms = (np.bincount(places, values[self.mask]) for values in (above, below))
+        return self.log.draws.ratio([("", group) for group in groups.tolist()], tops, bottoms, most)
 
     def tokens_per_step(self, setting: Setting) -> Samples:
         return np.maximum(self._ratio(self.log.tokens, self.log.counts(setting, "steps")), 1)
@@ -114,37 +104,32 @@ class Part:
         saved = self.log.tokens - self.log.counts(setting, "steps")
         return self._ratio(saved, self.log.counts(setting, "drafted"), 1)
 
-    def _spent(self, setting: Setting, line: Line | None) -> tuple[NDArray[Any], NDArray[Any]]:
+    def _spent(self, setting: Setting, line: StepCosts | None) -> tuple[NDArray[Any], NDArray[Any]]:
         """By each request without drafts, and with them. The sampler runs once for each token either way."""
-        log = self.log
+        log, costs = self.log, line or self.log.study.prices[setting.engine]
         if line:
-            steps, sampler = log.counts(setting, "steps"), line.sampler * log.tokens
-            return log.tokens + sampler, steps + line.extra_token * log.counts(setting, "drafted") + sampler
-        price = log.study.prices[setting.engine]
-        sampler = log.tokens * price.sampler_seconds
-        return log.tokens * price.step_seconds + sampler, log.counts(setting, "step_seconds") + sampler
+            drafting = line.drafting_seconds(log.tokens, log.counts(setting, "steps"), log.counts(setting, "drafted"))
+        else:
+            drafting = log.counts(setting, "step_seconds") + log.tokens * costs.sampler_seconds
+        return log.tokens * costs.token_seconds, drafting
 
-    def speedup(self, setting: Setting, line: Line | None = None) -> Samples:
+    def speedup(self, setting: Setting, line: StepCosts | None = None) -> Samples:
         """At the engine's costs, or else at those of `line`."""
         return self._ratio(*self._spent(setting, line))
 
-    def bare_speedup(self, setting: Setting, line: Line) -> float:
+    def bare_speedup(self, setting: Setting, line: StepCosts) -> float:
         """Without the resamples."""
         plain, drafting = (float(own[self.mask].sum()) for own in self._spent(setting, line))
         return plain / drafting if drafting else math.nan
 
-    def fastest(self, settings: Sequence[Setting], line: Line | None = None) -> Setting:
-        return min(settings, key=lambda setting: float(self._spent(setting, line)[1][self.mask].sum()))
+    def fastest(self, settings: Sequence[Setting], line: StepCosts | None = None) -> Setting:
+        return settings[fastest([self._spent(setting, line)[1] for setting in settings], self.mask)]
 
-    def best_speedup(self, settings: Sequence[Setting], line: Line) -> Samples:
+    def best_speedup(self, settings: Sequence[Setting], line: StepCosts) -> Samples:
         """Each half takes the setting that is fastest on the other, so all count and none flatters its own choice."""
-        first, second = (self.where(half.mask) for half in self.log.halves)
-        if not (first.requests and second.requests) or self.log.halves[0] is self.log.sound:
-            return self.speedup(self.fastest(settings, line), line)
-        (plain, for_first), (_, for_second) = (
-            self._spent(other.fastest(settings, line), line) for other in (second, first)
-        )
-        return self._ratio(plain, np.where(first.mask, for_first, for_second))
+        seconds = [self._spent(setting, line)[1] for setting in settings]
+        halves = (half.mask & self.mask for half in self.log.halves)
+        return self._ratio(self.log.tokens * line.token_seconds, cross_chosen(seconds, *halves))
 
     def where(self, mask: Mask) -> "Part":
         return replace(self, mask=self.mask & mask)

@@ -7,16 +7,20 @@ from itertools import groupby
 from statistics import median_low
 from typing import Literal
 
-from bench.experiments.replay.analyse import Line, Part, Replayed
+from bench.costs import StepCosts
+from bench.experiments.replay.analyse import Part, Replayed
 from bench.experiments.replay.spec import Setting
 from bench.runs.run import grouped
 from bench.stats.bootstrap import Estimate
+from bench.stats.stand_in import TOLERANCE, Judgement, judge
 from bench.stats.verdict import WORTH_HAVING, Advice, Gain, decide
 
-_FREE = Line(0.0)  # without costs, logs are compared by the steps that a drafter saves
 _SHARES = [percent / 100 for percent in range(101)]  # of a step, that an extra token may cost
 _MISCOUNTED_SHARE, _MOST_EXTRA_TOKENS = 1 / 3, 4
-_CLEAR_GAP, ALIKE = 1.05, 1.1
+
+
+def _line(share: float) -> StepCosts:
+    return StepCosts(step_seconds=1, extra_token_seconds=share)
 
 
 def miscount(log: Replayed) -> str | None:
@@ -48,7 +52,7 @@ class Choice:
 
     release: str
     is_newest: bool  # of its engine's releases here
-    line: Line | None  # None at the engine's own costs
+    line: StepCosts | None  # None at the engine's own costs
     candidates: Sequence[Setting]
     chosen_on: Part
     part: Part
@@ -85,14 +89,14 @@ class Choice:
     @cached_property
     def by_cost(self) -> list[CostRange]:
         def best(share: float) -> Setting | None:
-            setting = self.chosen_on.fastest(self.candidates, Line(share))
-            return setting if self.part.bare_speedup(setting, Line(share)) >= WORTH_HAVING else None
+            setting = self.chosen_on.fastest(self.candidates, _line(share))
+            return setting if self.part.bare_speedup(setting, _line(share)) >= WORTH_HAVING else None
 
         ranges = []
         for setting, group in groupby(_SHARES, best):
             own = [*group]
             shares = own if setting else _SHARES[_SHARES.index(own[0]) :]
-            middle = Line(shares[len(shares) // 2] if setting else shares[0])
+            middle = _line(shares[len(shares) // 2] if setting else shares[0])
             speedup = self.part.speedup(setting or self.chosen_on.fastest(self.candidates, middle), middle)
             ranges.append(CostRange(shares[0], shares[-1], setting, Estimate.of(speedup)))
             if setting is None:
@@ -101,7 +105,7 @@ class Choice:
 
 
 def choose(
-    log: Replayed, release: str, candidates: Sequence[Setting], line: Line | None, is_newest: bool = True
+    log: Replayed, release: str, candidates: Sequence[Setting], line: StepCosts | None, is_newest: bool = True
 ) -> Choice:
     # With one candidate nothing is chosen, so the whole log can speak.
     return Choice(
@@ -124,9 +128,10 @@ def choices(log: Replayed) -> list[Choice]:
             found.append(_for_build(log, build, own))
             continue
         releases = list(dict.fromkeys(release for setting in own for release in setting.releases))
+        # Without costs, logs are compared by the steps that a drafter saves.
         for release in releases if priced else releases[:1]:
             candidates = [setting for setting in own if release in setting.releases]
-            found.append(choose(log, release, candidates, None if priced else _FREE, release == releases[0]))
+            found.append(choose(log, release, candidates, None if priced else _line(0), release == releases[0]))
     return found
 
 
@@ -141,15 +146,12 @@ class StandIn:
     forgone: Estimate  # the traffic's own choice over the stand-in's, on the traffic
 
     @property
-    def verdict(self) -> Literal["flatters", "understates", "picks a slower setting", "stands in", "unresolved"]:
-        if self.gap.low > 1 and self.gap.value > _CLEAR_GAP:
-            return "flatters"
-        if self.gap.high < 1 and self.gap.value < 1 / _CLEAR_GAP:
-            return "understates"
-        if self.forgone.low > 1 and self.forgone.value > _CLEAR_GAP:
+    def verdict(self) -> Judgement | Literal["picks a slower setting"]:
+        draws = min(self.promised.part.draws, self.traffic.part.draws)
+        gap, forgone = judge(self.gap, draws), judge(self.forgone, draws)
+        if gap in ("fair", "unresolved") and forgone == "overstates":
             return "picks a slower setting"
-        is_alike = self.gap.low > 1 / ALIKE and max(self.gap.high, self.forgone.high) < ALIKE
-        return "stands in" if is_alike else "unresolved"
+        return "unresolved" if gap == "fair" and self.forgone.high > TOLERANCE else gap
 
 
 def stand_ins(log: Replayed, traffic: Replayed) -> list[StandIn]:

@@ -21,7 +21,7 @@ _NOT_IN_TEMPLATE = (
 )
 
 
-class Unusable(Exception):
+class Unreplayable(Exception):
     """Why a record is skipped. The reason is stored, so it never quotes the record."""
 
 
@@ -66,14 +66,14 @@ class Encoder:
         try:
             return tokenizer.encode_chat(turns, prompt.tools or None, options)
         except ValueError as error:
-            raise Unusable("the chat template refuses the conversation") from error
+            raise Unreplayable("the chat template refuses the conversation") from error
 
     def prompt(self, prompt: Prompt) -> list[int]:
         if prompt.token_ids:
             return list(prompt.token_ids)
         ids = self._needed.encode(prompt.whole_text()) if self.chat is False else self._rendered(prompt)
         if not ids:
-            raise Unusable("an empty prompt")
+            raise Unreplayable("an empty prompt")
         return ids
 
     @cached_property
@@ -81,7 +81,7 @@ class Encoder:
         """The end token with which the template closes an answer, since the next prompt may hold it."""
         try:
             closing = [] if self.chat is False else self._rendered(Prompt("a"), Answer("b"))[::-1]
-        except Unusable:
+        except Unreplayable:
             closing = []
         return [token for token in (*closing, *self.end_tokens) if token in self.end_tokens][:1]
 

@@ -10,8 +10,8 @@ from functools import cached_property
 from statistics import mean, median
 from typing import Literal, NamedTuple
 
-from bench.experiments.replay.encoding import Encoder, Unusable
-from bench.experiments.replay.rules.request import Request
+from bench.engines.drafting.transcript import Transcript
+from bench.experiments.replay.encoding import Encoder, Unreplayable
 from bench.experiments.replay.screening import Originals, is_runaway
 from bench.prompts import texture
 from bench.prompts.files import PromptStream
@@ -28,7 +28,7 @@ Answerer = Callable[[Prompt, list[int], int], Prompt]
 
 
 class Logged(NamedTuple):
-    request: Request
+    request: Transcript
     prompt_number: int
     temperature: float | None
     category: str | None
@@ -59,7 +59,7 @@ def _read_ahead(requests: Generator[Logged, None, None]) -> Iterator[Logged]:
             reader.submit(requests.close)  # a reader's SQLite connection must close in the thread that opened it
 
 
-class Log:
+class TokenLog:
     """Iterate over it once. `facts` is whole after that."""
 
     def __init__(
@@ -84,7 +84,7 @@ class Log:
 
     def _logged(self, prompt: Prompt) -> Logged:
         if not (self._answerer or _has_answer(prompt)):
-            raise Unusable("no answer")
+            raise Unreplayable("no answer")
         ids = self._encoder.prompt(prompt)
         if self._answerer:
             prompt = self._answerer(prompt, ids, len(self._lengths))
@@ -92,10 +92,10 @@ class Log:
         answer = self._encoder.answer(prompt, ids)
         recount = _recount(logged, len(answer)) if trimmed == self._encoder.trimmed.total() else None
         if len(answer) < 2:
-            raise Unusable("an answer of one token, which leaves nothing to draft")
+            raise Unreplayable("an answer of one token, which leaves nothing to draft")
         if max(max(ids), max(answer)) > _LARGEST_ID:
-            raise Unusable("a token id that no engine could hold")
-        request = Request(ids, answer, prompt.max_tokens, self._encoder.end_tokens)
+            raise Unreplayable("a token id that no engine could hold")
+        request = Transcript(ids, answer, prompt.max_tokens, self._encoder.end_tokens)
         key = hashlib.blake2b(request.tokens[: request.start].tobytes(), digest_size=16).digest()
         self._digest.update(key + request.tokens[request.start :].tobytes())
         self._lengths.append(len(ids))
@@ -115,7 +115,7 @@ class Log:
             for prompt in prompts:
                 try:
                     yield self._logged(prompt)
-                except Unusable as reason:
+                except Unreplayable as reason:
                     self._skipped[str(reason)] += 1
                 if len(self._lengths) == self._most and (left := sum(1 for _ in prompts)):
                     self._notes[f"its first {self._most:,} were taken and {left:,} left: see --requests"] = None

@@ -1,7 +1,7 @@
 """Replay a log under each rule, in the log's order."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count, islice
 from typing import Any
@@ -9,31 +9,35 @@ from typing import Any
 import numpy as np
 
 import decoder
-from bench.experiments.lab import Lab, seed_of
-from bench.experiments.replay.costs import Costs
-from bench.experiments.replay.encoding import Unusable
-from bench.experiments.replay.log import Answerer, Log, Logged
-from bench.experiments.replay.rules.base import Rule, Steps
-from bench.experiments.replay.spec import Counts, Replay, Requests
+from bench.costs import StepCosts
+from bench.engines.drafting.rule import Rule, Steps
+from bench.experiments.replay.encoding import Unreplayable
+from bench.experiments.replay.log import Answerer, Logged, TokenLog
+from bench.experiments.replay.spec import Counts, Replay, Requests, Setting
+from bench.lab.lab import seed_of
 from bench.prompts.prompt import Answer, Prompt
 from bench.runs.plan import WHOLE_ANSWER
-from bench.runs.schedule import Task
 
 _BLOCK_REQUESTS = 500
 
 
-def tasks(lab: Lab, study: Replay, pair: int) -> Iterable[Task]:
-    """None: a log is replayed before its run begins, since only then are its facts known."""
-    return ()
+def _setting(rule: Rule) -> Setting:
+    return Setting(
+        name=str(rule),
+        rule=rule.name,
+        settings=rule.settings,
+        flags=rule.flags,
+        releases=rule.releases,
+        is_default=rule == type(rule)(),
+        remembers=rule.remembers,
+    )
 
 
-def plan_replay(rules: Sequence[Rule], costs: Mapping[str, Costs], logs: Sequence[Log], **fields: Any) -> Replay:
-    prices = {engine: own.price for engine, own in costs.items()}
-    settings = tuple(rule.as_setting() for rule in rules)
-    return Replay(settings=settings, prices=prices, sets=tuple(log.name for log in logs), **fields)
+def plan_replay(rules: Sequence[Rule], costs: dict[str, StepCosts], logs: Sequence[TokenLog], **fields: Any) -> Replay:
+    return Replay(settings=tuple(map(_setting, rules)), prices=costs, sets=tuple(log.name for log in logs), **fields)
 
 
-def _counts(steps: Sequence[Steps], costs: Costs | None) -> Counts:
+def _counts(steps: Sequence[Steps], costs: StepCosts | None) -> Counts:
     by_draft = np.array([own.by_draft for own in steps])
     lengths = np.arange(by_draft.shape[1])
     counts = Counts(
@@ -41,13 +45,13 @@ def _counts(steps: Sequence[Steps], costs: Costs | None) -> Counts:
         drafted=(by_draft @ lengths).tolist(),
         accepted=[own.accepted for own in steps],
     )
-    if costs and not by_draft[:, len(costs.by_draft) :].any():
-        priced = min(len(lengths), len(costs.by_draft))
-        counts.step_seconds = (by_draft[:, :priced] @ costs.by_draft[:priced]).tolist()
+    if costs and not by_draft[:, len(seconds := costs.by_draft()) :].any():
+        priced = min(len(lengths), len(seconds))
+        counts.step_seconds = (by_draft[:, :priced] @ seconds[:priced]).tolist()
     return counts
 
 
-def replayed(log: Log, rules: Sequence[Rule], costs: Mapping[str, Costs]) -> Iterator[Requests]:
+def replayed(log: TokenLog, rules: Sequence[Rule], costs: Mapping[str, StepCosts]) -> Iterator[Requests]:
     """Each rule meets the log as a freshly started server would."""
     servers, requests = [rule.start() for rule in rules], iter(log)
 
@@ -86,9 +90,9 @@ def answerer(model: decoder.Model, defaults: Mapping[str, Any], given: Mapping[s
         try:
             output = decoder.generate(model, ids, decoder.Sampling(**settings), limit)
         except ValueError as error:
-            raise Unusable(str(error)) from error
+            raise Unreplayable(str(error)) from error
         if len(output.tokens) == len(ids):
-            raise Unusable("a prompt that fills the context, or ends with an end token")
+            raise Unreplayable("a prompt that fills the context, or ends with an end token")
         return replace(prompt, sampling=settings, max_tokens=limit, answer=Answer(token_ids=output.tokens[len(ids) :]))
 
     return answered

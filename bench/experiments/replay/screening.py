@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from bench.experiments.replay.rules.request import Ints, Request
+from bench.engines.drafting.transcript import Ints, Transcript
 
 _LEAST_ECHO = 4  # tokens. An answer may well begin with a shorter prompt
 _LEAST_PADDING = 4
@@ -36,7 +36,7 @@ def without_padding(answer: Sequence[int], special_ids: Collection[int]) -> Sequ
     return answer[: first + 1 if is_padded else end]
 
 
-def _is_looping(request: Request) -> bool:
+def _is_looping(request: Transcript) -> bool:
     """Whether a long stretch goes round at least three times."""
     places, latest = request.places, request.repeats(_LOOP_RUN).latest[request.start : -1]
     edges = np.flatnonzero(np.diff(latest > request.start, prepend=False, append=False))
@@ -44,7 +44,7 @@ def _is_looping(request: Request) -> bool:
     return any(own.stop - own.start >= 2 * (places[own] - latest[own]).max() for own in stretches)
 
 
-def is_runaway(request: Request, is_cut_off: bool) -> bool:
+def is_runaway(request: Transcript, is_cut_off: bool) -> bool:
     """A loop, or an answer that said much the same until it reached its limit."""
     if len(request.places) < _LEAST_LOOP:
         return False
@@ -58,7 +58,7 @@ def _digest(tokens: Ints) -> bytes:
     return hashlib.blake2b(tokens.tobytes(), digest_size=16).digest()
 
 
-def _sketch(request: Request) -> Ints:
+def _sketch(request: Transcript) -> Ints:
     """A fixed sample, by their hashes, of the answer's runs that are not in its prompt."""
     is_new = request.repeats(_RUN).earliest >= request.start + _RUN
     return np.unique(request.hashes(_RUN, _MIXER)[is_new] * _MIXER)[:_SKETCH].copy()
@@ -79,7 +79,7 @@ class Originals:
                 return number
         return None
 
-    def number(self, request: Request) -> int:
+    def number(self, request: Transcript) -> int:
         keys = [("prompt", _digest(request.tokens[: request.start]))]
         keys += [("answer", _digest(request.tokens[request.start :]))] if len(request.places) >= _LEAST_SKETCH else []
         number = next((self._exact[key] for key in keys if key in self._exact), None)

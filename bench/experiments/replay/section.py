@@ -10,18 +10,20 @@ from bench.experiments.replay.choice import Choice, StandIn, choices, stand_ins
 from bench.experiments.replay.plots import draw_settings
 from bench.experiments.replay.spec import Setting
 from bench.render import words
-from bench.render.document import Column, Element, Findings, Heading, Plot, Table, columns
-from bench.report import conditions
+from bench.render.document import Column, Element, Findings, Heading, Plot, Point, Table
 from bench.runs.run import Run, once
 from bench.stats.bootstrap import Estimate
 
-_RATE, _SPEEDUP = Column("Tokens per step", words.RATE), Column("Projected speed-up", words.TIMES)
+_RATE, _SPEEDUP = (
+    Column("tokens_per_step", "Tokens per step", words.RATE),
+    Column("projected_speedup", "Projected speed-up", words.TIMES),
+)
 _FIGURES = {
     "tokens_per_step": _RATE,
-    "drafted": Column("Drafted", "{:,}"),
-    "accepted": Column("Accepted", "{:,}"),
-    "acceptance_rate": Column("Acceptance rate", "{:.0%}"),
-    "break_even_share": Column("Break-even", words.PERCENT),
+    "drafted": Column("drafted", "Drafted", "{:,}"),
+    "accepted": Column("accepted", "Accepted", "{:,}"),
+    "acceptance_rate": Column("acceptance_rate", "Acceptance rate", "{:.0%}"),
+    "break_even_share": Column("break_even", "Break-even", words.PERCENT),
     "speedup": _SPEEDUP,
 }
 
@@ -113,10 +115,10 @@ def _log_tables(number: int, data: dict[str, Any]) -> list[Element]:
     suffix, name = f"-{number}" if number else "", data["log"]
     rules = [entry | {"name": _label(entry)} for entry in data["rules"]]
     keys = {
-        "name": Column("Setting"),
-        "by": Column("By"),
-        "value": Column("Value"),
-        "requests": Column("Requests", "{:,}"),
+        "name": Column("setting", "Setting"),
+        "by": Column("by", "By"),
+        "value": Column("value", "Value"),
+        "requests": Column("requests", "Requests", "{:,}"),
     }
     return [
         _table(f"replay-breakdown{suffix}", f"Where the gain on {name} lies", keys | _FIGURES, data["breakdown"]),
@@ -131,7 +133,7 @@ def _side_by_side(by_log: dict[str, dict[str, Any]]) -> Table:
         [entries[0]["name"], *(entry["tokens_per_step"] for entry in entries)]
         for entries in zip(*(data["rules"] for data in by_log.values()), strict=True)
     ]
-    names = columns("Setting", *(Column(name, words.RATE) for name in by_log))
+    names = [Column("setting", "Setting"), *(Column(name, name, words.RATE) for name in by_log)]
     return Table("replay-logs", "Tokens per step, log by log", names, rows)
 
 
@@ -165,9 +167,8 @@ def findings(run: Run) -> Findings:
         holds_for=[wording.holds_for(traffic, found)],
         details=details,
         cautions=list(dict.fromkeys(point for log in every for point in wording.cautions(log))),
-        comparable=[Table("replay", "Replayed tokens per step", columns("Setting", _RATE), rates)],
+        comparable=[Table("replay", "Replayed tokens per step", [Column("setting", "Setting"), _RATE], rates)],
         data={
-            "is_projection": True,
             **by_log[traffic.name],
             "by_log": by_log,
             "stand_ins": [*map(_of_stand_in, compared)],
@@ -175,17 +176,21 @@ def findings(run: Run) -> Findings:
     )
 
 
-def for_terminal(run: Run) -> list[Element]:
-    """The answer first, and the flags last, where they are easy to copy."""
+def for_terminal(run: Run, general: Sequence[Point]) -> list[Element]:
+    """The answer first, and the flags last, where they are easy to copy. `general` are the whole run's warnings."""
     found, data = findings(run), findings(run).data
     chosen = {entry["name"] for entry in data["best"] if entry["speedup"]}
     is_short = len(data["rules"]) <= 12
     rules = [e | {"name": _label(e, True)} for e in data["rules"] if is_short or e["is_default"] or e["name"] in chosen]
     last = "speedup" if any(entry["speedup"] for entry in rules) else "break_even_share"
-    wanted = {"name": Column("Setting"), "tokens_per_step": Column("Tok/step", words.RATE), last: _FIGURES[last]}
+    wanted = {
+        "name": Column("setting", "Setting"),
+        "tokens_per_step": Column("tok_step", "Tok/step", words.RATE),
+        last: _FIGURES[last],
+    }
     plain = [entry | {"tokens_per_step": entry["tokens_per_step"].value} for entry in rules]
     title = f"On all of {data['log']}" + ("" if is_short else f" (the report has all {len(data['rules'])} settings)")
-    cautions = [*conditions.cautions(run), *found.cautions]
+    cautions = [*general, *found.cautions]
     return [
         Heading("Speculative decoding, replayed"),
         *found.verdict,

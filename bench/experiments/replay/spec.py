@@ -2,10 +2,9 @@
 
 from typing import Annotated, Any
 
-from bench.runs.plan import Request
-from bench.runs.records import NOT_EMPTY, Amount, Block, Count, Record, Seconds, Size, Study
-
-LONGEST_DRAFT = 1024  # llama-server's own bound
+from bench.costs import StepCosts
+from bench.fields import NOT_EMPTY, Amount, Count, Record, Size
+from bench.runs.records import Block, Study
 
 
 class Setting(Record, kw_only=True):
@@ -22,24 +21,6 @@ class Setting(Record, kw_only=True):
     @property
     def engine(self) -> str:
         return self.rule.partition("/")[0]
-
-
-class Price(Record, kw_only=True):
-    """What one engine's steps were taken to cost."""
-
-    source: str  # for display
-    load: Size | None  # None where the user didn't say
-    step_seconds: Seconds  # of one token
-    sampler_seconds: Amount
-    extra_token_seconds: Amount | None = None  # where the cost is a straight line
-    widest: Size | None = None  # where it is a measured curve
-    build: str | None = None  # the release that was timed, where the engine's releases draft differently
-    is_low: bool = False  # wide steps are known to cost more than was measured
-    is_unsure: bool = False  # its run was cut short
-
-    @property
-    def prices_drafts(self) -> bool:
-        return self.extra_token_seconds is not None or self.widest is not None
 
 
 class Counts(Record, kw_only=True, omit_defaults=True):
@@ -84,16 +65,8 @@ class Replay(Study[Requests], kw_only=True, tag="replayed"):
     least_pairs: Size = 1
     most_pairs: Size = 1
     settings: Annotated[tuple[Setting, ...], NOT_EMPTY]
-    prices: dict[str, Price] = {}  # by engine
+    prices: dict[str, StepCosts] = {}  # by engine
     for_predict: bool = False  # then that command reports it
 
     def allows(self, block: Requests) -> bool:
         return block.set in self.sets and list(block.arms) == [setting.name for setting in self.settings]
-
-
-STUDIES = (Replay,)
-
-
-def plan(request: Request) -> list[Replay]:
-    """A whole run has no log."""
-    return []

@@ -3,28 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from bench.engines import engine_named
 from bench.experiments.replay.analyse import Replayed
-from bench.experiments.replay.choice import ALIKE, Choice, StandIn, miscount
+from bench.experiments.replay.choice import Choice, StandIn, miscount
 from bench.render import words
-from bench.render.document import Code, Column, Element, Point, Table, columns
+from bench.render.document import Code, Column, Element, Point, Table
 from bench.runs.run import grouped
 from bench.stats.bootstrap import Estimate, show_estimate
+from bench.stats.stand_in import TOLERANCE
 
 _MOST_NAMED = 20
 _MEASURE = "`decoder-bench server BASELINE_URL CANDIDATE_URL` measures it"
-_HOW_TO_MEASURE: tuple[Element, ...] = (
-    Point(
-        "Measure your costs.",
-        "Start llama-server with --spec-type ngram-simple --spec-ngram-simple-size-m 64, at your usual load, and run:",
-    ),
-    Code("decoder-bench server URL --concurrency LOAD --name costs\ndecoder-bench replay LOG --costs results/costs"),
-    Point(
-        "On vLLM,",
-        "run `decoder-bench server URL --temperatures 1.5 --prompts prose` with no drafter, and again with ngram and 5 "
-        "speculative tokens, which pads every step. The first time per token is --step-ms, and a fifth of the "
-        "difference is --extra-token-ms, if few drafts were accepted.",
-    ),
-)
 
 
 def _requests(count: int) -> str:
@@ -52,7 +41,11 @@ def _by_cost(number: int, choice: Choice) -> Table:
         else [f"{own.least:.0%} or more", "off", None]
         for own in choice.by_cost
     ]
-    names = columns("Extra token", "Best setting", Column("Projected, mid-range", words.TIMES))
+    names = [
+        Column("extra_token", "Extra token"),
+        Column("best_setting", "Best setting"),
+        Column("projected_mid_range", "Projected, mid-range", words.TIMES),
+    ]
     return Table(f"replay-by-cost-{number}", f"{choice.release}, by what an extra token costs of a step", names, rows)
 
 
@@ -66,7 +59,8 @@ def answers(found: Sequence[Choice]) -> list[Element]:
 def what_to_run(found: Sequence[Choice]) -> list[Element]:
     """With each engine's newest release last, where the eye ends."""
     if any(choice.line for choice in found):
-        return [*_HOW_TO_MEASURE]
+        engines = [engine_named(choice.setting.engine) for choice in found]
+        return [Point(f"Measure your costs on {own.label}.", own.how_to_time_steps) for own in engines]
     elements: list[Element] = [f"This is projected, not measured: {_MEASURE}."]
     for choice in sorted(_joined(found), key=lambda choice: choice.is_newest):
         lead, advice = f"{choice.release}:", choice.advice
@@ -83,10 +77,10 @@ def what_to_run(found: Sequence[Choice]) -> list[Element]:
 def stand_in(found: StandIn) -> Point:
     name, traffic = found.promised.part.log.name, found.traffic.part.log.name
     lead = {
-        "flatters": f"{name} flatters {traffic}.",
+        "overstates": f"{name} overstates the gain on {traffic}.",
         "understates": f"{name} understates the gain on {traffic}.",
         "picks a slower setting": f"{name} picks a slower setting than {traffic} would.",
-        "stands in": f"{name} stands in for {traffic}, to within {ALIKE - 1:.0%}.",
+        "fair": f"{name} stands in for {traffic}, to within {TOLERANCE - 1:.0%}.",
         "unresolved": f"Too few requests to tell whether {name} stands in for {traffic}.",
     }[found.verdict]
     text = (
@@ -102,7 +96,8 @@ def holds_for(log: Replayed, found: Sequence[Choice]) -> Point:
     text = f"the {_requests(log.whole.requests)} of {log.name}, in their order, on one server slot."
     if held_out := next((choice.part for choice in found if choice.part is not log.sound), None):
         text += f" Settings were chosen on half of them, and are reported on the other {held_out.requests:,}."
-    for price in dict.fromkeys((p.source, p.load) for p in log.study.prices.values() if p.prices_drafts):
+    priced = {setting.engine for setting in log.study.settings if log.is_priced(setting)}
+    for price in dict.fromkeys((p.source, p.load) for p in log.study.prices.values() if p.engine in priced):
         source, load = price
         at = f"with {_requests(load)} decoded together" if load else "at the load under which you timed them"
         text += f" The costs are {source}, {at}."
@@ -137,10 +132,8 @@ def cautions(log: Replayed) -> list[Point]:
     points += [Point("Another model's tokenizer.", text)] if (text := miscount(log)) else []
     for price in prices.values():
         if price.is_low:
-            text = (
-                "Wide steps were timed as added prompt tokens, which are too cheap. Time real drafts, on a "
-                "llama-server started with --spec-type ngram-simple --spec-ngram-simple-size-m 64."
-            )
+            text = "Wide steps were timed as added prompt tokens, which are too cheap. Time real drafts. "
+            text += engine_named(price.engine).how_to_time_steps
             points.append(Point("The costs are low.", text))
         if price.is_unsure:
             points.append(Point("The costs are from a partial run.", "Resume it, or give it more --minutes."))
@@ -148,8 +141,8 @@ def cautions(log: Replayed) -> list[Point]:
         unpriced = sum(s.engine == engine and not log.is_priced(s) for s in log.study.settings)
         if prices and engine not in prices:
             points.append(Point(f"No speed-up for {engine}.", "The run given to --costs didn't time that engine."))
-        elif unpriced and prices and prices[engine].widest:
-            text = f"Their drafts on {log.name} pass the {prices[engine].widest} tokens a step that were timed."
+        elif unpriced and prices and prices[engine].model:
+            text = f"Their drafts on {log.name} pass the widest step that was timed."
             points.append(Point(f"No speed-up for {words.counted(unpriced, 'setting')} of {engine}.", text))
     if sum(price.extra_token_seconds is not None for price in prices.values()) > 1:
         text = "Engines' costs differ widely, so only the one that you timed counts. Name it with --engine."

@@ -1,20 +1,21 @@
 """Whether to serve with each candidate. An engine has one setting for all requests, so there is one answer."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from msgspec.structs import replace
-
+from bench.engines.records import Server
 from bench.experiments.server.paired import per_token, speedup_samples
-from bench.experiments.server.race import Cell, is_repeat, tried_cells
-from bench.experiments.server.spec import Race, Server
+from bench.experiments.server.race import RaceCell, is_repeat, tried_cells
+from bench.experiments.server.spec import Race
+from bench.runs.resampler import Resampler
 from bench.runs.run import Run
-from bench.stats.bootstrap import Estimate, Resampler
+from bench.stats.bootstrap import Estimate
 from bench.stats.verdict import Advice, Gain, decide
 
 _ONLY_SYNTHETIC = "It met only synthetic prompts, which say little of real ones. Give it yours with --prompts."
 
 
-def _doubts(study: Race, server: Server, own: Sequence[Cell], sets: Sequence[str]) -> Iterator[str]:
+def _doubts(study: Race, server: Server, own: Sequence[RaceCell], sets: Sequence[str]) -> Iterator[str]:
     yield from (
         f"It {flaw.text} {cell.where}. More pairs would show whether that is chance."
         for cell in own
@@ -34,7 +35,7 @@ def _doubts(study: Race, server: Server, own: Sequence[Cell], sets: Sequence[str
         )
 
 
-def _flattery(own: Sequence[Cell]) -> list[str]:
+def _flattery(own: Sequence[RaceCell]) -> list[str]:
     """Where prompts came again, the gain must be clear on the others alone."""
     if not any(cell.is_flattered for cell in own):
         return []

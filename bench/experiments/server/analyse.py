@@ -1,18 +1,18 @@
 """One server's costs: of each sampling filter, and of a step by its width. `race` has two servers' speed-ups."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import astuple, dataclass
-from statistics import median
+from statistics import mean
 from typing import Literal
 
-import numpy as np
-
-from bench.experiments.replay.costs import CostCurve
+from bench.costs import StepCosts, Width
+from bench.engines.filters import GIVEN_SETTINGS
 from bench.experiments.server.paired import Match, matches, speedup_samples
 from bench.experiments.server.spec import CONTROL, GREEDY, Filters, WidthBlock, Widths
-from bench.experiments.share.spec import GIVEN_SETTINGS
+from bench.runs.resampler import Resampler
 from bench.runs.run import Run, grouped, once
-from bench.stats.bootstrap import Estimate, Resampler
+from bench.stats.bootstrap import Estimate
 from bench.stats.verdict import Gain, noise_floor
 
 
@@ -63,59 +63,37 @@ def sampler_seconds(run: Run, load: int) -> float:
     return own[0].extra_microseconds.value / 1e6 if own and own[0].verdict == "measured" else 0.0
 
 
-@dataclass(frozen=True)
-class StepCost:
-    concurrency: int
-    width: int
-    milliseconds: float
-    relative: Estimate  # to a step of one token, in the same blocks
-    context_tokens: float
-    pairs: int
-
-
-def _step_costs(resampler: Resampler, blocks: list[WidthBlock]) -> list[StepCost]:
+def _widths(resampler: Resampler, blocks: list[WidthBlock]) -> Iterator[Width]:
     """Each width is paired with width 1, so that one that is missing from a slow block doesn't look cheap."""
-    narrowest_ms, costs = 1e3 * float(np.mean([block.arms["1"].seconds for block in blocks])), []
     for width in sorted({step.width for block in blocks for step in block.arms.values()}):
         own, arm = [block for block in blocks if str(width) in block.arms], str(width)
         ratio = resampler.ratio(own, lambda b: b.arms[arm].seconds, lambda b: b.arms["1"].seconds)  # noqa: B023
-        context = median(block.context_tokens for block in own)
-        costs.append(
-            StepCost(own[0].concurrency, width, narrowest_ms * ratio[0], Estimate.of(ratio), context, len(own))
-        )
-    return costs
+        yield Width.of(width, Estimate.of(ratio), len(own))
 
 
 @once
-def step_costs(run: Run) -> dict[int, list[StepCost]]:
-    """By load, where some step wider than one token could be timed."""
-    found = {}
+def step_costs(run: Run) -> list[StepCosts]:
+    """At each load where some step wider than one token could be timed."""
+    found = []
     for study in run.measured(Widths):
         usable = [block for block in run.blocks_of(study) if "1" in block.arms and len(block.arms) > 1]
         for load, blocks in grouped(usable, lambda block: block.concurrency).items():
-            found[load] = _step_costs(Resampler(blocks, study.name), blocks)
+            costs = StepCosts(
+                step_seconds=mean(block.arms["1"].seconds for block in blocks),
+                sampler_seconds=sampler_seconds(run, load),
+                widths=tuple(_widths(Resampler(blocks, study.name), blocks)),
+                load=load,
+                engine=study.baseline.engine,
+                model=study.baseline.model,
+                build=study.baseline.version,
+                is_low=study.method == "prompt",
+            )
+            found.append(costs)
     return found
 
 
-def extra_token_ms(costs: list[StepCost]) -> float:
+def extra_token_ms(costs: StepCosts) -> float:
     """The slope of the line through width 1 that fits the widths up to 17 best."""
-    near = [cost for cost in costs[1:] if cost.width <= 17] or costs[1:]
-    rises = sum((cost.width - 1) * (cost.milliseconds - costs[0].milliseconds) for cost in near)
-    return max(0.0, rises / sum((cost.width - 1) ** 2 for cost in near))
-
-
-def cost_curves(run: Run) -> list[CostCurve]:
-    return [
-        CostCurve(
-            engine=study.baseline.engine,
-            model=study.baseline.model,
-            load=load,
-            step_seconds={cost.width: float(cost.milliseconds) / 1e3 for cost in costs},
-            sampler_seconds=sampler_seconds(run, load),
-            build=study.baseline.version or "",
-            rounds=min(cost.pairs for cost in costs),
-            is_low=study.method == "prompt",
-        )
-        for study in run.measured(Widths)
-        for load, costs in step_costs(run).items()
-    ]
+    near = [own for own in costs.widths[1:] if own.tokens <= 17] or costs.widths[1:]
+    slope = sum((own.tokens - 1) * (own.times - 1) for own in near) / sum((own.tokens - 1) ** 2 for own in near)
+    return max(0.0, 1e3 * costs.step_seconds * slope)

@@ -3,21 +3,23 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from bench.engine_defaults import ORDERS
-from bench.experiments.records import LOOPS_ABOVE
+from bench.engines import engine_named
+from bench.engines.records import REMEDIES, Reply, Server, Turn
+from bench.engines.settings import ORDERS
 from bench.experiments.server.paired import Match, speedup_samples
-from bench.experiments.server.race import Cell, cells, is_repeat
-from bench.experiments.server.spec import CONTROL, PROMPTS_SENT, REMEDIES, Filters, Race, Reply, Server, Turn
+from bench.experiments.server.race import RaceCell, cells, is_repeat
+from bench.experiments.server.spec import CONTROL, PROMPTS_SENT, Filters, Race
+from bench.lab.records import LOOPS_ABOVE
 from bench.render import words
 from bench.render.document import Point
+from bench.runs.resampler import Resampler
 from bench.runs.run import Run, grouped
-from bench.stats.bootstrap import Estimate, Resampler
+from bench.stats.bootstrap import Estimate
 
 _BUSY_CLIENT = 0.5  # of one core. Tokens come in bursts, so they wait on a client well before it is always busy
 _CLOCKS_DIFFER = 0.1
 _FEW_AT_ONCE = 0.55  # of the concurrency. One of two at a time is below it
 _LOOPING_SHARE = 0.25
-_HOW_TO_COUNT = {"vllm": " Start it with --per-request-spec-decode-metrics summary."}
 
 
 def turns_of(run: Run, server: Server) -> list[Turn]:
@@ -71,8 +73,10 @@ def _drafting(run: Run, study: Race, server: Server) -> Iterator[Point]:
     elif not any(counts) and (counts or server.drafter == "none"):
         yield Point(f"{server.name} never drafted,", "so no difference here is speculation's. Check its flags.")
     elif not counts:
-        remedy = _HOW_TO_COUNT.get(server.engine, "")
-        yield Point(f"{server.name} gives no draft counts,", f"so nothing shows that it drafts at all.{remedy}")
+        remedy = engine_named(server.engine).how_to_count_drafts
+        yield Point(
+            f"{server.name} gives no draft counts,", f"so nothing shows that it drafts at all. {remedy}".strip()
+        )
 
 
 def _unlike_baseline(run: Run, study: Race, server: Server) -> Iterator[Point]:
@@ -95,7 +99,7 @@ def _unlike_baseline(run: Run, study: Race, server: Server) -> Iterator[Point]:
         )
 
 
-def _memory(server: Server, own: list[Cell]) -> Iterator[Point]:
+def _memory(server: Server, own: list[RaceCell]) -> Iterator[Point]:
     found = [match for cell in own for match in cell.matches]
     repeats = [match for match in found if is_repeat(match)]
     if server.may_remember:
@@ -113,7 +117,7 @@ def _memory(server: Server, own: list[Cell]) -> Iterator[Point]:
     effect = "are flattered" if server.remembers else "are flattered if its drafter remembers, as suffix does"
     against = f" They give {speedup(repeats)}, and the others {speedup(fresh)}." if fresh else ""
     text = f"Of {server.name}'s {len(found)} pairs, {len(repeats)} may have had a prompt again, and {effect}.{against}"
-    counts_its_work = server.engine in ("llama.cpp", "vllm")
+    counts_its_work = engine_named(server.engine).counts_its_work
     restart = "restart it" + ("" if counts_its_work else f" and delete results/{PROMPTS_SENT}")
     yield Point("Prompts were repeated.", f"{text} Give it more prompts, or if it met them before this run, {restart}.")
 
@@ -123,7 +127,7 @@ def _caches(run: Run, study: Race) -> Iterator[Point]:
     effect = "That flatters its time to the first token and its throughput."
     if hits:
         yield Point("A prompt cache was used", f"by {words.listed(hits)}. {effect} Start it with the cache off.")
-    if unknown := [server.name for server in study.servers if not server.can_skip_cache and server.name not in hits]:
+    if unknown := [s.name for s in study.servers if not engine_named(s.engine).can_skip_cache and s.name not in hits]:
         text = (
             f"at {words.listed(unknown)}, as no request can turn it off. A prompt that comes again may be read from it."
         )
@@ -132,7 +136,7 @@ def _caches(run: Run, study: Race) -> Iterator[Point]:
 
 def _settings(server: Server) -> Iterator[Point]:
     if unset := [name.replace("_", "-") for name in server.cannot_set if name not in ORDERS]:
-        where = "its Modelfile" if server.engine == "ollama" else "its own configuration"
+        where = engine_named(server.engine).settings_come_from
         yield Point(f"{server.name} takes no {words.listed(unset)}", f"from a request, so {where} sets them.")
 
 

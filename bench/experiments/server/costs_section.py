@@ -3,18 +3,19 @@
 import math
 import shlex
 from dataclasses import asdict
+from statistics import median
 
+from bench.engines import engine_named
+from bench.engines.filters import GIVEN_SETTINGS
 from bench.experiments.server import plots, tables
 from bench.experiments.server.analyse import FilterCost, extra_token_ms, filter_costs, sampler_seconds, step_costs
-from bench.experiments.server.race import Cell, cells
+from bench.experiments.server.race import RaceCell, cells
 from bench.experiments.server.spec import CONTROL, Filters, Race, Widths
-from bench.experiments.share.spec import GIVEN_SETTINGS
-from bench.render import words
-from bench.render.document import Code, Column, Element, Findings, Heading, Point, Table, columns
+from bench.render import as_json, words
+from bench.render.document import Code, Column, Element, Findings, Heading, Point, Table
 from bench.runs.run import Run, grouped
 from bench.stats.bootstrap import show_estimate
 
-_LONG_DRAFTS = "--spec-type ngram-simple --spec-ngram-simple-size-m 64"
 _METHOD = (
     "No server reports its sampler's time, so each filter is timed against greedy, on short answers in turns of a "
     "random order. Greedy's own cost is not in the difference, and a cost that the server hides behind its step "
@@ -24,14 +25,13 @@ _HOW_WIDTHS = {
     "drafts": "Steps were timed by the server's own clock, on drafts that it made and verified.",
     "prompt": "Steps were timed by the server's own clock, on a cached prompt with so many tokens added.",
 }
-_BY_PROMPT = Point(
-    "Wide steps may cost more than shown.",
+_BY_PROMPT = (
     "They were timed as added prompt tokens, of which only the last is scored, where a draft's all are. So `replay` "
-    f"can rule a drafter out with them, but advises none. To time real drafts, start it with {_LONG_DRAFTS}.",
+    "can rule a drafter out with them, but advises none. Time real drafts."
 )
 
 
-def _speed(own: list[Cell]) -> Point:
+def _speed(own: list[RaceCell]) -> Point:
     first = own[0]
     parts = [
         f"{cell.ours.token_ms[0]:.1f} ms ({cell.ours.tokens_per_second[0]:,.0f} tokens a second in all) at "
@@ -65,7 +65,12 @@ def _sampler(study: Filters, costs: list[FilterCost]) -> list[Point]:
 
 
 def _filters(costs: list[FilterCost]) -> Table:
-    names = columns("Filter", "At once", Column("Beyond greedy, µs", "{:,.0f}"), Column("Share", words.PERCENT))
+    names = [
+        words.FILTER,
+        Column("at_once", "At once"),
+        Column("beyond_greedy_microseconds", "Beyond greedy, µs", "{:,.0f}"),
+        Column("share", "Share", words.PERCENT),
+    ]
     rows = [
         [c.name, c.concurrency, c.extra_microseconds, c.share.value if c.verdict == "measured" else c.verdict]
         for c in costs
@@ -75,10 +80,11 @@ def _filters(costs: list[FilterCost]) -> Table:
 
 def _next_steps(run: Run, study: Race) -> list[Element]:
     load = min(study.concurrency)
-    costs, steps = [cost for cost in filter_costs(run) if cost.concurrency == load], step_costs(run).get(load)
+    costs = [cost for cost in filter_costs(run) if cost.concurrency == load]
+    steps = next((own for own in step_costs(run) if own.load == load), None)
     if not costs:
         return []
-    flags = f"--step-ms {steps[0].milliseconds if steps else costs[0].greedy_ms:.3g}"
+    flags = f"--step-ms {1e3 * steps.step_seconds if steps else costs[0].greedy_ms:.3g}"
     flags += f" --sampler-ms {sampler_ms:.3g}" if (sampler_ms := 1e3 * sampler_seconds(run, load)) else ""
     if steps:
         text = "replay a log of your traffic, or one from --save-log:"
@@ -96,22 +102,34 @@ def _widths(run: Run) -> Findings:
     by_load = step_costs(run)
     if not by_load:
         return Findings(data={"steps": []})
-    (study,), costs = run.measured(Widths), [cost for own in by_load.values() for cost in own]
+    (study,) = run.measured(Widths)
+    context = median(block.context_tokens for block in run.blocks_of(study))
     parts = [
-        f"{extra_token_ms(own):.2f} ms to a step of {own[0].milliseconds:.1f} ms at concurrency {load}"
-        for load, own in by_load.items()
+        f"{extra_token_ms(own):.2f} ms to a step of {1e3 * own.step_seconds:.1f} ms at concurrency {own.load}"
+        for own in by_load
     ]
-    names = columns("Concurrency", "Width", Column("Step, ms", "{:.1f}"), Column("In steps of one", words.RATE))
-    rows = [[cost.concurrency, cost.width, cost.milliseconds, cost.relative, cost.pairs] for cost in costs]
+    remedy = engine_named(study.baseline.engine).how_to_time_steps
+    names = [
+        Column("concurrency", "Concurrency"),
+        Column("width", "Width"),
+        Column("milliseconds", "Step, ms", "{:.1f}"),
+        Column("relative", "In steps of one", words.RATE),
+    ]
+    rows = [
+        [own.load, w.tokens, 1e3 * own.step_seconds * w.times, w.estimate, w.rounds]
+        for own in by_load
+        for w in own.widths
+    ]
+    table = Table("server-steps", "A step's time by its width", [*names, words.PAIRS], rows)
     return Findings(
         verdict=[Point("Each drafted token", f"adds about {words.listed(parts)}.")],
         details=[
             plots.steps(by_load),
-            f"{_HOW_WIDTHS[study.method]} The context was about {costs[0].context_tokens:,.0f} tokens.",
-            Table("server-steps", "A step's time by its width", [*names, words.PAIRS], rows),
+            f"{_HOW_WIDTHS[study.method]} The context was about {context:,.0f} tokens.",
+            table,
         ],
-        cautions=[_BY_PROMPT] if study.method == "prompt" else [],
-        data={"steps": [*map(asdict, costs)]},
+        cautions=[Point("Wide steps may cost more than shown.", f"{_BY_PROMPT} {remedy}")] * (study.method == "prompt"),
+        data={"steps": as_json.records(table)},
     )
 
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from statistics import mean
 from typing import Literal
 
-from bench.experiments.records import LOOPS_ABOVE
 from bench.experiments.server.paired import Match
 from bench.experiments.server.spec import CONTROL, RaceBlock
-from bench.stats.bootstrap import Estimate, Resampler, show_estimate
+from bench.lab.records import LOOPS_ABOVE
+from bench.runs.resampler import Resampler
+from bench.stats.bootstrap import Estimate, show_estimate
 from bench.stats.verdict import is_clearly_commoner
 
 _LOOKS = 10  # each test is made in every cell, and a run has about this many

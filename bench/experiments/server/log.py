@@ -7,16 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from bench.experiments.server.dialects import Question
-from bench.experiments.server.endpoint import Endpoint
-from bench.experiments.server.llama import token_ids
-from bench.experiments.server.stream import Answer
+from bench.engines.records import Question, Streamed
+from bench.engines.serving.endpoint import Endpoint
 from bench.render.words import counted
-from bench.runs.records import Header
-from bench.runs.store import write_atomically
+from bench.runs.store import Store, write_atomically
 
 
-def _response(question: Question, answer: Answer) -> dict[str, Any]:
+def _response(question: Question, answer: Streamed) -> dict[str, Any]:
     optional = {"reasoning_content": answer.reasoning, "tool_calls": list(answer.tool_calls.values())}
     message = {"role": "assistant", "content": answer.text} | {name: own for name, own in optional.items() if own}
     choice = {"message": message} if "messages" in question.content else {"text": answer.text}
@@ -35,16 +32,16 @@ def check_log_path(path: Path, may_exist: bool) -> None:
         raise ValueError(f"{path} can't be written: give --save-log another file")
 
 
-class Log:
+class SavedLog:
     """A file that is there already stays as it is until there is an answer to replace it."""
 
-    def __init__(self, path: Path, endpoint: Endpoint, header: Header[Any], is_resuming: bool) -> None:
+    def __init__(self, path: Path, endpoint: Endpoint, store: Store) -> None:
         self._path, self._endpoint, self._ids = path.resolve(), endpoint, set[str]()
         self._recounted = 0  # answers whose text, tokenised again, has another length than the server counted
         self._run = hashlib.sha256(
-            json.dumps([header.name, header.started, endpoint.server.name]).encode()
+            json.dumps([store.folder.name, store.started, endpoint.server.name]).encode()
         ).hexdigest()[:12]
-        if is_resuming and path.exists():
+        if store.is_resuming and path.exists():
             self._resume()
 
     def _resume(self) -> None:
@@ -66,17 +63,18 @@ class Log:
         if self._recounted:
             yield f"Tokenised again, {self._recounted} came to another length than the server counted."
 
-    def add(self, identity: str, question: Question, answer: Answer, category: str) -> None:
+    def add(self, identity: str, question: Question, answer: Streamed, category: str) -> None:
         if answer.reply.fault or identity in self._ids:
             return
         request = {**question.content, **question.settings, "seed": question.seed, "max_tokens": question.max_tokens}
         line: dict[str, Any] = {"run": self._run, "id": identity, "category": category}
         line |= {"request": request, "response": _response(question, answer)}
-        ids: tuple[list[int], list[int]] | None = answer.prompt_token_ids, answer.token_ids
-        if self._endpoint.server.engine == "llama.cpp" and (ids := token_ids(self._endpoint.client, question, answer)):
+        ids = answer.prompt_token_ids, answer.token_ids
+        if again := self._endpoint.engine.tokenise_again(self._endpoint.client.ask, question, answer):
+            ids = again
             self._recounted += len(ids[1]) != answer.reply.tokens
             line["retokenised"] = True
-        if ids and all(ids):
+        if all(ids):
             line |= {"prompt_token_ids": ids[0], "token_ids": ids[1], "max_tokens": question.max_tokens}
         if self._ids:
             with self._path.open("a", encoding="utf-8") as file:

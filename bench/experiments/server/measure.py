@@ -8,13 +8,12 @@ from itertools import islice, product
 from statistics import mean, median
 from typing import Any
 
-from bench.experiments.server import llama
-from bench.experiments.server.dialects import Question
-from bench.experiments.server.endpoint import Endpoint
-from bench.experiments.server.log import Log
+from bench.engines import engine_named
+from bench.engines.records import Question, Streamed, Turn
+from bench.engines.serving.endpoint import Endpoint
+from bench.experiments.server.log import SavedLog
 from bench.experiments.server.memory import Memory
-from bench.experiments.server.spec import CONTROL, Filters, Race, RaceBlock, Step, Turn, Turns, WidthBlock, Widths
-from bench.experiments.server.stream import Answer
+from bench.experiments.server.spec import CONTROL, Filters, Race, RaceBlock, Step, Turns, WidthBlock, Widths
 from bench.experiments.server.workload import Workload
 from bench.runs.run import Run
 from bench.runs.schedule import Task
@@ -31,7 +30,7 @@ class Site:
     run: Run
     endpoints: Mapping[str, Endpoint]  # by name
     workloads: Mapping[str, Workload]
-    logs: Mapping[str, Log] = field(default_factory=dict)
+    logs: Mapping[str, SavedLog] = field(default_factory=dict)
     memories: Mapping[str, Memory] = field(default_factory=dict)  # of the servers that may remember
 
     def questions(
@@ -50,7 +49,7 @@ class Site:
         return questions
 
 
-def tasks(site: Site, study: Race | Filters | Widths, pair: int) -> Iterator[Task]:
+def tasks(site: Site, study: Any, pair: int) -> Iterator[Task]:
     if isinstance(study, Race):
         yield from _race_tasks(site, study, pair)
         return
@@ -73,7 +72,7 @@ def _order(study: Race, key: str) -> list[str]:
     arms = random.Random(key).sample([*study.servers_by_arm], len(study.servers_by_arm))
     baseline = study.baseline
     # Like each candidate, the baseline must meet a prompt that it hasn't just answered.
-    if CONTROL in arms and (baseline.may_remember or not baseline.can_skip_cache):
+    if CONTROL in arms and (baseline.may_remember or not engine_named(baseline.engine).can_skip_cache):
         first, second = sorted((arms.index(baseline.name), arms.index(CONTROL)))
         arms[first], arms[second] = baseline.name, CONTROL
     return arms
@@ -99,7 +98,7 @@ def _race(site: Site, study: Race, name: str, temperature: float, planned: range
     settings: dict[Any, Any] = {"temperature": temperature, **study.sampling}
     questions, load = site.questions(name, positions, settings, study.max_new_tokens), len(positions)
     turns: dict[str, Turn] = {}
-    answers: dict[str, Sequence[Answer]] = {}
+    answers: dict[str, Sequence[Streamed]] = {}
     for arm in _order(study, request_id(name, temperature, load, pair, 0)):
         server = study.servers_by_arm[arm].name
         try:
@@ -142,9 +141,9 @@ def _usual_context(run: Run) -> int:
 
 
 def _widths(site: Site, study: Widths, load: int, pair: int) -> WidthBlock:
-    client, workload = site.endpoints[study.baseline.name].client, site.workloads[study.sets[0]]
+    endpoint, workload = site.endpoints[study.baseline.name], site.workloads[study.sets[0]]
     texts = [workload.at(pair + index).prompt.whole_text() for index in range(_TEXTS_IN_A_CONTEXT)]
-    stepper = llama.stepper_for(client, study.method, load, texts, _usual_context(site.run))
+    stepper = endpoint.engine.stepper(endpoint.client.ask, study.method, load, texts, _usual_context(site.run))
     widths = [width for width in study.widths(load) for _ in range(max(1, _TOKENS_A_WIDTH // width))]
     times: dict[int, list[float]] = {}
     stepper.fill_cache()

@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
-from bench.experiments.server.endpoint import Endpoint
+from bench.engines.serving.endpoint import Endpoint
 from bench.experiments.server.spec import PROMPTS_SENT
-from bench.runs.records import Record
+from bench.fields import Record
 from bench.runs.store import write_atomically
 
 _SOME_TRAFFIC = 256  # tokens: more than a try by hand or a few warm-ups

@@ -7,25 +7,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bench.experiments.server.spec import Reply, Turn, Turns
-from bench.runs.records import Block
-from bench.stats.bootstrap import Resampler, Samples
+from bench.engines.records import Reply, Turn
+from bench.experiments.server.spec import Turns
+from bench.runs.resampler import Resampler
+from bench.stats.bootstrap import Samples
 
 
-class Timed(NamedTuple):
+class Clocked(NamedTuple):
     reply: Reply
     seconds: float
     tokens: int
 
 
-class Match(Block, kw_only=True):
-    """What is left of one block for comparing two of its arms. It is never stored."""
+@dataclass(frozen=True)
+class Match:
+    """What is left of one block for comparing two of its arms."""
 
+    study: str
+    pair: int
     source: Turns
     turns: tuple[Turn, Turn]  # ours, then theirs
     indexes: list[int]
-    ours: list[Timed]
-    theirs: list[Timed]
+    ours: list[Clocked]
+    theirs: list[Clocked]
 
     @property
     def our_seconds(self) -> float:
@@ -37,10 +41,10 @@ class Match(Block, kw_only=True):
         return sum(a.tokens * b.seconds / b.tokens for a, b in zip(self.ours, self.theirs, strict=True))
 
 
-def _timed(reply: Reply, from_sending: bool) -> Timed:
+def _timed(reply: Reply, from_sending: bool) -> Clocked:
     if from_sending:
-        return Timed(reply, reply.first_seconds + reply.seconds, reply.tokens)
-    return Timed(reply, reply.seconds, reply.timed_tokens)
+        return Clocked(reply, reply.first_seconds + reply.seconds, reply.tokens)
+    return Clocked(reply, reply.seconds, reply.timed_tokens)
 
 
 def _match(block: Turns, ours: str, theirs: str) -> Match | None:
@@ -89,7 +93,7 @@ def throughput(match: Match) -> tuple[float, float]:
     return match.turns[1].seconds * our_tokens / their_tokens, match.turns[0].seconds
 
 
-def _miscount(timed: Sequence[Timed], end: int) -> float:
+def _miscount(timed: Sequence[Clocked], end: int) -> float:
     """The fewest (0) or the most (1) tokens that may have been timed, over the number that they are taken to be."""
     counts = [
         own.reply.timed_range[end] if own.reply.timed_range and own.tokens < own.reply.tokens else own.tokens
@@ -108,7 +112,7 @@ def speedup_samples(resampler: Resampler, found: Sequence[Match], measure: Measu
     return samples
 
 
-def _streams_at_once(timed: Sequence[Timed]) -> float:
+def _streams_at_once(timed: Sequence[Clocked]) -> float:
     """The mean number of answers being written, while any is."""
     spans = sorted((own.reply.first_seconds, own.reply.first_seconds + own.reply.seconds) for own in timed)
     covered = reached = 0.0
@@ -134,10 +138,10 @@ class Figures:
 def figures(resampler: Resampler, found: Sequence[Match], side: int) -> Figures:
     """`side` is 0 for ours, and 1 for theirs."""
 
-    def of(match: Match) -> list[Timed]:
+    def of(match: Match) -> list[Clocked]:
         return (match.ours, match.theirs)[side]
 
-    def total(measure: Callable[[Timed], float]) -> Callable[[Match], float]:
+    def total(measure: Callable[[Clocked], float]) -> Callable[[Match], float]:
         return lambda match: sum(map(measure, of(match)))
 
     timed = [own for match in found for own in of(match)]

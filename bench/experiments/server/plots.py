@@ -3,8 +3,8 @@ from collections.abc import Sequence
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter, NullLocator
 
-from bench.experiments.server.analyse import StepCost
-from bench.experiments.server.race import Cell, lines
+from bench.costs import StepCosts
+from bench.experiments.server.race import RaceCell, lines
 from bench.render import style
 from bench.render.document import Plot
 from bench.runs.run import grouped
@@ -18,7 +18,7 @@ def _look(load: int, loads: Sequence[int]) -> tuple[str, str, str]:
     return _LOAD_COLOURS[index], style.MARKERS[index], f"concurrency {load}"
 
 
-def speedups(cells: Sequence[Cell]) -> Plot:
+def speedups(cells: Sequence[RaceCell]) -> Plot:
     names, sets = (list(grouped(cells, key)) for key in (lambda cell: cell.server.name, lambda cell: cell.prompt_set))
     loads = sorted({cell.concurrency for cell in cells})
 
@@ -45,13 +45,14 @@ def speedups(cells: Sequence[Cell]) -> Plot:
     return Plot("server-speedups", "Where does each server beat the baseline?", draw, inches)
 
 
-def steps(by_load: dict[int, list[StepCost]]) -> Plot:
+def steps(by_load: Sequence[StepCosts]) -> Plot:
     def draw(figure: Figure) -> None:
         axes = figure.subplots()
-        for load, costs in by_load.items():
-            colour, marker, label = _look(load, sorted(by_load))
-            style.band(axes, [c.width for c in costs], [c.relative for c in costs], colour, marker=marker, label=label)
-        widths = sorted({cost.width for costs in by_load.values() for cost in costs})
+        for costs in by_load:
+            colour, marker, label = _look(costs.load or 1, sorted(own.load or 1 for own in by_load))
+            times = [width.estimate for width in costs.widths]
+            style.band(axes, [width.tokens for width in costs.widths], times, colour, marker=marker, label=label)
+        widths = sorted({width.tokens for costs in by_load for width in costs.widths})
         axes.plot(widths, widths, ":", color=style.GUIDE, label="as many steps of one token")
         axes.set(
             xscale="log", yscale="log", xlabel="Tokens of each request in the step", ylabel="Time, in steps of one"

@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from bench.engines.records import Server
 from bench.experiments.server.flaws import Flaw, flaws_of
 from bench.experiments.server.paired import (
     Figures,
@@ -21,17 +22,17 @@ from bench.experiments.server.paired import (
     throughput,
     whole_request,
 )
-from bench.experiments.server.spec import CONTROL, Race, RaceBlock, Server
+from bench.experiments.server.spec import CONTROL, Race, RaceBlock
+from bench.runs.resampler import Resampler
 from bench.runs.run import Run, grouped, once
-from bench.stats.bootstrap import Estimate, Resampler, Samples
+from bench.stats.bootstrap import Estimate, Samples
 from bench.stats.crossover import find_crossover
-from bench.stats.verdict import Gain, Verdict, noise_floor
+from bench.stats.stand_in import Judgement, judge, overall
+from bench.stats.verdict import Gain, Verdict, last_win, lasting_loss, noise_floor
 
-SET_TOLERANCE = 1.1  # of one set's speed-up over another's
 _FELT_SECONDS, _FELT_SHARE = 0.1, 0.1  # a first token that is later by less than either goes unnoticed
 
 Axis = Literal["temperature", "concurrency"]
-Judgement = Literal["fair", "overstates", "understates", "mixed", "unresolved"]
 
 
 def is_repeat(match: Match) -> bool:
@@ -39,7 +40,7 @@ def is_repeat(match: Match) -> bool:
 
 
 @dataclass(frozen=True)
-class Cell:
+class RaceCell:
     server: Server
     prompt_set: str
     temperature: float
@@ -121,7 +122,7 @@ class Cell:
         return bool(self.server.may_remember and self.repeats)
 
 
-def _cells(run: Run, study: Race) -> list[Cell]:
+def _cells(run: Run, study: Race) -> list[RaceCell]:
     """One server alone is set against itself, which gives its own figures."""
     blocks, baseline, found = run.blocks_of(study), study.baseline.name, []
     by_cell = grouped(blocks, lambda block: (block.set, block.temperature, block.concurrency))
@@ -131,40 +132,41 @@ def _cells(run: Run, study: Race) -> list[Cell]:
     for server, (name, temperature, load) in product(study.candidates or study.servers, places):
         if own := by_cell.get((name, temperature, load)):
             kept = matches(own, server.name, baseline)
-            found.append(Cell(server, name, temperature, load, own, kept, controls.get(load, []), resamplers[name]))
+            found.append(RaceCell(server, name, temperature, load, own, kept, controls.get(load, []), resamplers[name]))
     return found
 
 
 @once
-def tried_cells(run: Run) -> list[Cell]:
+def tried_cells(run: Run) -> list[RaceCell]:
     return [cell for study in run.measured(Race) for cell in _cells(run, study)]
 
 
-def cells(run: Run) -> list[Cell]:
+def cells(run: Run) -> list[RaceCell]:
     """Those with something to time."""
     return [cell for cell in tried_cells(run) if cell.matches]
 
 
 @dataclass(frozen=True)
-class Line:
+class Series:
     """Cells that differ only along one axis, and where the gain ends on it."""
 
     axis: Axis
-    cells: Sequence[Cell]
+    cells: Sequence[RaceCell]
 
     def places(self, verdict: Verdict | None = None) -> list[float]:
         return [getattr(cell, self.axis) for cell in self.cells if verdict in (None, cell.verdict)]
 
     @property
+    def _verdicts(self) -> dict[float, Verdict]:
+        return {getattr(cell, self.axis): cell.verdict for cell in self.cells}
+
+    @property
     def pays_up_to(self) -> float | None:
-        """The last place that pays, short of any that loses."""
-        first_loss = min(self.places("loses"), default=float("inf"))
-        return max((place for place in self.places("pays") if place < first_loss), default=None)
+        return last_win(self._verdicts)
 
     @property
     def loses_from(self) -> float | None:
-        last_win = max(self.places("pays"), default=-1.0)
-        return min((place for place in self.places("loses") if place > last_win), default=None)
+        return lasting_loss(self._verdicts)
 
     @cached_property
     def crossing(self) -> Estimate | None:
@@ -175,48 +177,37 @@ class Line:
         return found.temperature if found.outcome == "crosses" else None
 
 
-def lines(own: Sequence[Cell], axis: Axis) -> list[Line]:
+def lines(own: Sequence[RaceCell], axis: Axis) -> list[Series]:
     other = "concurrency" if axis == "temperature" else "temperature"
     groups = grouped(own, lambda cell: (cell.server.name, cell.prompt_set, getattr(cell, other)))
-    return [Line(axis, group) for group in groups.values()]
+    return [Series(axis, group) for group in groups.values()]
 
 
 @dataclass(frozen=True)
-class Gap:
-    ours: Cell
-    real: Cell
+class SetGap:
+    ours: RaceCell
+    real: RaceCell
     ratio: Estimate  # of their speed-ups
     judgement: Judgement
 
 
 @dataclass(frozen=True)
-class Comparison:
+class SetComparison:
     """Does one set stand in fairly for the last?"""
 
-    gaps: list[Gap]
+    gaps: list[SetGap]
 
     @property
     def judgement(self) -> Judgement:
-        found = {gap.judgement for gap in self.gaps}
-        biases = found - {"fair", "unresolved"}
-        if biases:
-            return "mixed" if len(biases) > 1 else biases.pop()
-        return "fair" if found == {"fair"} else "unresolved"
+        return overall(gap.judgement for gap in self.gaps)
 
 
-def _gap(ours: Cell, real: Cell, looks: int) -> Gap:
+def _gap(ours: RaceCell, real: RaceCell, looks: int) -> SetGap:
     ratio = Estimate.of(ours.samples / real.samples)
-    # Any one of many looks could call a set biased, so each must be that much surer.
-    sure = ratio.among(looks, min(len(ours.matches), len(real.matches)))
-    if ratio.value > SET_TOLERANCE and sure.low > 1:
-        return Gap(ours, real, ratio, "overstates")
-    if ratio.value < 1 / SET_TOLERANCE and sure.high < 1:
-        return Gap(ours, real, ratio, "understates")
-    is_fair = ratio.low >= 1 / SET_TOLERANCE and ratio.high <= SET_TOLERANCE
-    return Gap(ours, real, ratio, "fair" if is_fair else "unresolved")
+    return SetGap(ours, real, ratio, judge(ratio, min(len(ours.matches), len(real.matches)), looks))
 
 
-def comparisons(run: Run, study: Race) -> list[Comparison]:
+def comparisons(run: Run, study: Race) -> list[SetComparison]:
     """Against the last set that isn't synthetic."""
     real_set = next((name for name in reversed(study.sets) if run.is_realistic(name)), study.sets[-1])
     real = {(c.server.name, c.temperature, c.concurrency): c for c in cells(run) if c.prompt_set == real_set}
@@ -226,4 +217,4 @@ def comparisons(run: Run, study: Race) -> list[Comparison]:
         if cell.prompt_set != real_set and (other := real.get((cell.server.name, cell.temperature, cell.concurrency)))
     ]
     groups = grouped(looks, lambda look: (look[0].server.name, look[0].prompt_set)).values()
-    return [Comparison([_gap(*look, len(group)) for look in group]) for group in groups]
+    return [SetComparison([_gap(*look, len(group)) for look in group]) for group in groups]

@@ -7,11 +7,10 @@ from typing import Any
 from bench.experiments.server import plots, tables
 from bench.experiments.server.advice import advice_on
 from bench.experiments.server.race import (
-    SET_TOLERANCE,
     Axis,
-    Cell,
-    Comparison,
-    Line,
+    RaceCell,
+    Series,
+    SetComparison,
     cells,
     comparisons,
     lines,
@@ -19,9 +18,10 @@ from bench.experiments.server.race import (
 )
 from bench.experiments.server.spec import Race
 from bench.render import words
-from bench.render.document import Code, Column, Element, Findings, Heading, Point, Table, columns
+from bench.render.document import Code, Column, Element, Findings, Heading, Point, Table
 from bench.runs.run import Run, grouped
 from bench.stats.bootstrap import show_estimate
+from bench.stats.stand_in import TOLERANCE
 from bench.stats.verdict import Advice
 
 _AXES: tuple[Axis, ...] = ("temperature", "concurrency")
@@ -41,11 +41,11 @@ def _at(axis: Axis, place: float) -> str:
     return f"T = {place:g}" if axis == "temperature" else f"concurrency {place:g}"
 
 
-def _where(cell: Cell) -> str:
+def _where(cell: RaceCell) -> str:
     return f"T = {cell.temperature:g} and concurrency {cell.concurrency}"
 
 
-def _ending(line: Line) -> str:
+def _ending(line: Series) -> str:
     last, loss = line.pays_up_to, line.loses_from
     if last is None:
         return f"pays only at {words.listed([_at(line.axis, place) for place in line.places('pays')])}"
@@ -58,13 +58,13 @@ def _ending(line: Line) -> str:
     return f"it pays up to {_at(line.axis, last)}, and is unresolved above"
 
 
-def _endings(own: Sequence[Cell]) -> Iterator[str]:
+def _endings(own: Sequence[RaceCell]) -> Iterator[str]:
     for axis, other in zip(_AXES, reversed(_AXES), strict=True):
         if line := next((one for one in lines(own, axis) if len(one.cells) > 1 and one.places("pays")), None):
             yield f"At {_at(other, getattr(line.cells[0], other))}, {_ending(line)}."
 
 
-def _verdict(own: Sequence[Cell]) -> Point:
+def _verdict(own: Sequence[RaceCell]) -> Point:
     """For one candidate on one set."""
     best = max(own, key=lambda cell: (cell.verdict == "pays", cell.speedup.value))
     worst = min(own, key=lambda cell: (cell.verdict != "loses", cell.speedup.value))
@@ -89,7 +89,7 @@ def _verdict(own: Sequence[Cell]) -> Point:
     return Point(f"{best.server.name} on {best.prompt_set}.", " ".join(sentences))
 
 
-def _set_verdict(run: Run, comparison: Comparison) -> Point:
+def _set_verdict(run: Run, comparison: SetComparison) -> Point:
     judged = [gap for gap in comparison.gaps if gap.judgement == comparison.judgement] or comparison.gaps
     gap = max(judged, key=lambda gap: max(gap.ratio.value, 1 / gap.ratio.value))
     ours, real = gap.ours.prompt_set, gap.real.prompt_set
@@ -109,23 +109,27 @@ def _advice(advised: Mapping[str, Advice]) -> list[Element]:
     return ["To look for better flags, replay a log of your traffic, or one from --save-log:", Code(command), *points]
 
 
-def _gaps(found: Sequence[Comparison]) -> Table:
+def _gaps(found: Sequence[SetComparison]) -> Table:
     gaps = [gap for comparison in found for gap in comparison.gaps]
     rows = [[g.ours.server.name, *tables.place(g.ours), g.real.prompt_set, g.ratio, g.judgement] for g in gaps]
-    names = columns("Candidate", *tables.PLACE, "Against", Column("Ratio", words.TIMES), "Judgement")
-    return Table(
-        "server-gaps", f"One set's speed-up over another's: within {SET_TOLERANCE - 1:.0%} is fair", names, rows
-    )
+    names = [
+        Column("candidate", "Candidate"),
+        *tables.PLACE,
+        Column("against", "Against"),
+        Column("ratio", "Ratio", words.TIMES),
+        Column("judgement", "Judgement"),
+    ]
+    return Table("server-gaps", f"One set's speed-up over another's: within {TOLERANCE - 1:.0%} is fair", names, rows)
 
 
-def _line_as_data(line: Line) -> dict[str, Any]:
+def _line_as_data(line: Series) -> dict[str, Any]:
     first, other = line.cells[0], _AXES[1 - _AXES.index(line.axis)]
     where = {"candidate": first.server.name, "prompt_set": first.prompt_set, other: getattr(first, other)}
     ends = {"pays_up_to": line.pays_up_to, "loses_from": line.loses_from, "crossover": line.crossing}
     return where | {"along": line.axis} | ends
 
 
-def _comparison_as_data(comparison: Comparison) -> dict[str, Any]:
+def _comparison_as_data(comparison: SetComparison) -> dict[str, Any]:
     ours, real = comparison.gaps[0].ours, comparison.gaps[0].real
     names = {"candidate": ours.server.name, "stand_in": ours.prompt_set, "real": real.prompt_set}
     return names | {"verdict": comparison.judgement}
@@ -156,7 +160,12 @@ def findings(run: Run, study: Race) -> Findings:
             _gaps(compared),
         ],
         comparable=[
-            Table("server-speedups", "Servers' speed-ups", columns("Candidate", *tables.PLACE, words.SPEEDUP), rows)
+            Table(
+                "server-speedups",
+                "Servers' speed-ups",
+                [Column("candidate", "Candidate"), *tables.PLACE, words.SPEEDUP],
+                rows,
+            )
         ],
         data={
             "advice": [{"candidate": name} | asdict(own) for name, own in advised.items()],

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from bench.engines import engine_named
 from bench.experiments.server import costs_section, race_section, tables
 from bench.experiments.server.cautions import cautions, client_share
 from bench.experiments.server.race import cells
@@ -12,7 +13,7 @@ from bench.runs.run import Run
 
 
 def _holds_for(study: Race) -> Point:
-    served = words.listed([*dict.fromkeys(f"{own.model} on {tables.ENGINES[own.engine]}" for own in study.servers)])
+    served = words.listed([*dict.fromkeys(f"{own.model} on {engine_named(own.engine).label}" for own in study.servers)])
     loads = words.listed([*map(str, study.concurrency)])
     answers = f"answers of up to {study.max_new_tokens} tokens ({words.filters(study.sampling)})"
     return Point("This holds for", f"{served}, with {answers}, at concurrency {loads}, as measured by a client.")

@@ -1,110 +1,32 @@
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from msgspec.structs import replace
 
-from bench.experiments.share.spec import DEFAULTS_LABELS, FILTERS, GIVEN_SETTINGS
-from bench.runs.plan import Presets, Request
-from bench.runs.records import NOT_EMPTY, Amount, B, Block, Count, Record, Seconds, Share, Size, Study
+from bench.engines.filters import DEFAULTS_LABELS, FILTERS, GIVEN_SETTINGS
+from bench.engines.records import Server, Turn, WidthMethod
+from bench.fields import NOT_EMPTY, Amount, Count, Record, Seconds, Size
+from bench.runs.plan import Choices, Preset, Presets
+from bench.runs.records import B, Block, Study
 
-_PRESETS = Presets("""
-study   | preset  | seconds | tokens | sets | temperatures
-race    | quick   | 60      | 64     | chat | 0, 0.7
-race    | default | 300     | 256    | chat | 0, 0.7, 1
-race    | full    | 1200    | 256    | chat | 0, 0.3, 0.7, 1
-answers | quick   | 25      | 64     | chat | 0.7
-answers | default | 120     | 256    | chat | 0.7
-answers | full    | 480     | 256    | chat | 0, 0.7, 1
-""")
+_PRESETS: Presets = {
+    "race": {
+        "quick": Preset(60, 64, sets=("chat",), temperatures=(0.0, 0.7)),
+        "default": Preset(300, 256, sets=("chat",), temperatures=(0.0, 0.7, 1.0)),
+        "full": Preset(1200, 256, sets=("chat",), temperatures=(0.0, 0.3, 0.7, 1.0)),
+    },
+    "answers": {
+        "quick": Preset(25, 64, sets=("chat",), temperatures=(0.7,)),
+        "default": Preset(120, 256, sets=("chat",), temperatures=(0.7,)),
+        "full": Preset(480, 256, sets=("chat",), temperatures=(0.0, 0.7, 1.0)),
+    },
+}
 
 CONTROL, GREEDY = "control", "greedy"
 PROMPTS_SENT = ".prompts-sent"  # a folder beside the runs, since a server outlives them
 _FILTER_TOKENS = 16  # short turns, so that the machine drifts little between them
 _WIDTHS = (1, 2, 3, 4, 5, 7, 9, 13, 17, 25, 33, 49, 65)  # llama-server's longest default draft is 64
 _MOST_TOKENS_IN_A_STEP = 512  # llama-server splits a larger step
-
-Engine = Literal["llama.cpp", "vllm", "sglang", "ollama", "other"]
-Fault = Literal[
-    "no connection",
-    "rate limit",
-    "server error",
-    "stall",
-    "endless answer",
-    "cut short",
-    "prompt too long",
-    "refused",
-    "no usage",
-    "empty answer",
-    "bad stream",
-]
-REMEDIES: dict[Fault, str] = {
-    "no connection": "Check that it is running, and how many connections it allows.",
-    "rate limit": "Lower --concurrency, or raise its limit.",
-    "server error": "Its log should say why.",
-    "stall": "Check that it is alive, or raise --timeout.",
-    "endless answer": "It must stop at a request's max_tokens.",
-    "cut short": "Check its log, and the time limit of any proxy before it.",
-    "prompt too long": "Give it a larger context, or use shorter prompts or a lower --max-new-tokens.",
-    "refused": "Its log should say why.",
-    "no usage": "A chunk may hold several tokens, so it must count them, by stream_options.include_usage.",
-    "empty answer": "Fewer than two tokens can't be timed. Check its chat template, or try --chat or --raw.",
-    "bad stream": "It must stream as OpenAI's API does.",
-}
-# A width is timed on the server's own drafts, or on a cached prompt with so many tokens added.
-WidthMethod = Literal["drafts", "prompt"]
-
-
-class Server(Record, kw_only=True):
-    """What a server says of itself. None stands for what it doesn't say."""
-
-    name: str  # its URL, with no user, password or query
-    engine: Engine
-    model: str
-    model_size: str | None = None
-    version: str | None = None
-    configuration: str | None = None  # a hash of the speculation settings that it shows
-    drafter: str | None = None  # "none" where it is known to have none
-    remembers: bool | None = None  # whether it drafts from earlier requests
-    slots: Size | None = None
-    cannot_set: tuple[str, ...] = ()  # sampling settings that a request has no field for
-
-    @property
-    def may_remember(self) -> bool:
-        """A drafter that can't be identified is taken to."""
-        return self.remembers is not False
-
-    @property
-    def can_skip_cache(self) -> bool:
-        return self.engine in ("llama.cpp", "vllm", "sglang")
-
-
-class Reply(Record, kw_only=True, omit_defaults=True):
-    """One request. With a fault, nothing else is set."""
-
-    fault: Fault | None = None
-    tokens: Count = 0
-    first_seconds: Amount = 0.0  # from sending to the first token
-    seconds: Amount = 0.0  # from the first token to the last
-    timed_tokens: Count = 0  # those that came in `seconds`
-    timed_range: tuple[Count, Count] | None = None  # the fewest and the most, where `timed_tokens` is an estimate
-    held_back: bool = False  # it came in one piece, so `seconds` says nothing
-    server_seconds: Amount | None = None  # `seconds` by the server's own clock
-    prompt_tokens: Count = 0
-    cached_tokens: Count = 0
-    drafted: Count | None = None
-    accepted: Count | None = None
-    cut_off: bool = False
-    repetition: Share = 0.0
-    differs: bool = False  # from the baseline's text
-
-
-class Turn(Record, kw_only=True, omit_defaults=True):
-    """Requests that were sent to one server together."""
-
-    replies: Annotated[list[Reply], NOT_EMPTY]
-    seconds: Seconds
-    client_seconds: Amount  # of this program's own processor time
-    retries: list[Fault] = []
 
 
 class Turns(Block, kw_only=True):
@@ -212,11 +134,8 @@ class Widths(ServerStudy[WidthBlock], kw_only=True, tag="server-widths"):
         return block.concurrency in self.concurrency
 
 
-STUDIES = Race, Filters, Widths
-
-
-def sets_of(request: Request) -> tuple[str, ...]:
-    sets: tuple[str, ...] = _PRESETS.cells("race", request)["sets"]
+def sets_of(request: Choices) -> tuple[str, ...]:
+    sets: tuple[str, ...] = _PRESETS["race"][request.preset].cells(request)["sets"]
     return sets
 
 
@@ -228,11 +147,11 @@ def _filters_for(server: Server) -> dict[str, dict[str, Any]]:
 
 
 def for_servers(
-    request: Request, servers: Sequence[Server], concurrency: Sequence[int], prompts: int, widths: WidthMethod | None
+    request: Choices, servers: Sequence[Server], concurrency: Sequence[int], prompts: int, widths: WidthMethod | None
 ) -> list[Study[Any]]:
     """`prompts` is the size of the smallest set that isn't synthetic."""
     is_alone = len(servers) == 1
-    cells = _PRESETS.cells("answers" if is_alone else "race", request)
+    cells = _PRESETS["answers" if is_alone else "race"][request.preset].cells(request)
     cells |= {"servers": tuple(servers), "concurrency": tuple(concurrency)}
     # One server's answers are for `replay`, where a prompt's second answer would flatter a drafter that remembers.
     fresh = is_alone or any(server.may_remember for server in servers)

@@ -4,40 +4,44 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from bench.engines import engine_named
 from bench.experiments.server.paired import Figures
-from bench.experiments.server.race import Cell
+from bench.experiments.server.race import RaceCell
 from bench.experiments.server.spec import Race
 from bench.render import words
-from bench.render.document import Column, Table, columns
+from bench.render.document import Column, Table
 from bench.runs.run import grouped
 from bench.stats.bootstrap import Estimate
 
-ENGINES = {
-    "llama.cpp": "llama-server",
-    "vllm": "vLLM",
-    "sglang": "SGLang",
-    "ollama": "Ollama",
-    "other": "an unknown engine",
-}
 _FLAWS = {"fails": "some failed", "loops": "it loops", "length": "other lengths"}
-PLACE = columns("Prompt set", words.TEMPERATURE, "Concurrency")
+PLACE = [words.PROMPT_SET, words.TEMPERATURE, Column("concurrency", "Concurrency")]
 TIMINGS_KEY = (
     "p95 is the 95th percentile of requests' time per token. First is the median time to the first token. Tokens/s is "
     "for all streams together, with reading the prompts. Accepted is the server's own count, of the tokens drafted."
 )
 
 
-def place(cell: Cell) -> list[Any]:
+def place(cell: RaceCell) -> list[Any]:
     return [cell.prompt_set, cell.temperature, cell.concurrency]
 
 
 def servers(study: Race) -> Table:
-    rows = [[s.name, ENGINES[s.engine], s.version, s.model, s.drafter or "not known", s.slots] for s in study.servers]
-    names = columns("Server", "Engine", "Version", "Model", "Drafter", "Slots")
+    rows = [
+        [s.name, engine_named(s.engine).label, s.version, s.model, s.drafter or "not known", s.slots]
+        for s in study.servers
+    ]
+    names = [
+        Column("server", "Server"),
+        Column("engine", "Engine"),
+        Column("version", "Version"),
+        words.MODEL,
+        Column("drafter", "Drafter"),
+        Column("slots", "Slots"),
+    ]
     return Table("servers", "The servers, as they describe themselves", names, rows)
 
 
-def _in_brief(cell: Cell) -> str:
+def _in_brief(cell: RaceCell) -> str:
     if cell.outcome == "failed":
         return "failed"
     notes = [*(_FLAWS[flaw.kind] for flaw in cell.flaws), *["flattered"] * cell.is_flattered]
@@ -46,17 +50,17 @@ def _in_brief(cell: Cell) -> str:
     return f"{words.times(cell.speedup)} {', '.join([cell.verdict, *notes])}"
 
 
-def verdicts(number: int, own: Sequence[Cell]) -> Table:
+def verdicts(number: int, own: Sequence[RaceCell]) -> Table:
     """Temperature by concurrency, for one candidate on one set."""
     loads, rows = sorted({cell.concurrency for cell in own}), []
     for temperature, row in grouped(own, lambda cell: cell.temperature).items():
         said = {cell.concurrency: _in_brief(cell) for cell in row}
         rows.append([temperature, *map(said.get, loads)])
-    names = columns(words.TEMPERATURE, *(f"Concurrency {load}" for load in loads))
+    names = [words.TEMPERATURE, *(Column(f"concurrency_{load}", f"Concurrency {load}") for load in loads)]
     return Table(f"server-verdicts-{number}", f"{own[0].server.name} on {own[0].prompt_set}", names, rows)
 
 
-def timings(number: int, title: str, own: Sequence[Cell], of_baseline: bool = False) -> Table:
+def timings(number: int, title: str, own: Sequence[RaceCell], of_baseline: bool = False) -> Table:
     rows = []
     for cell in own:
         its = cell.baseline if of_baseline else cell.ours
@@ -64,14 +68,35 @@ def timings(number: int, title: str, own: Sequence[Cell], of_baseline: bool = Fa
         rows.append(
             [*place(cell), its.token_ms[0], its.slow_token_ms, its.first_token_ms, its.tokens_per_second[0], drafts]
         )
-    names = columns("Set", words.TEMPERATURE, "At once", Column("ms/token", "{:.1f}"), Column("p95", "{:.1f}"))
-    names += columns(Column("First, ms", "{:,.0f}"), Column("Tokens/s", "{:,.1f}"), "Accepted")
+    names = [
+        Column("set", "Set"),
+        words.TEMPERATURE,
+        Column("at_once", "At once"),
+        Column("ms_token", "ms/token", "{:.1f}"),
+        Column("p95", "p95", "{:.1f}"),
+    ]
+    names += [
+        Column("first_ms", "First, ms", "{:,.0f}"),
+        Column("tokens_s", "Tokens/s", "{:,.1f}"),
+        Column("accepted", "Accepted"),
+    ]
     return Table(f"server-timings-{number}", title, names, rows)
 
 
-def details(cells: Sequence[Cell]) -> Table:
-    names = columns("Candidate", *PLACE, words.SPEEDUP, Column("Throughput ratio", words.TIMES), words.PAIRS)
-    names += columns("Dropped", "Repeated", Column("Noise floor", "±{:.1%}"), Column("Streams at once", "{:.1f}"))
+def details(cells: Sequence[RaceCell]) -> Table:
+    names = [
+        Column("candidate", "Candidate"),
+        *PLACE,
+        words.SPEEDUP,
+        Column("throughput_ratio", "Throughput ratio", words.TIMES),
+        words.PAIRS,
+    ]
+    names += [
+        Column("dropped", "Dropped"),
+        Column("repeated", "Repeated"),
+        Column("noise_floor", "Noise floor", "±{:.1%}"),
+        Column("streams_at_once", "Streams at once", "{:.1f}"),
+    ]
     rows = [
         [
             *(c.server.name, *place(c), c.speedup, c.throughput_speedup, len(c.matches)),
@@ -95,7 +120,7 @@ def figures_as_data(figures: Figures) -> dict[str, Any]:
     }
 
 
-def cell_as_data(cell: Cell, compared: bool) -> dict[str, Any]:
+def cell_as_data(cell: RaceCell, compared: bool) -> dict[str, Any]:
     where = {"prompt_set": cell.prompt_set, "temperature": cell.temperature, "concurrency": cell.concurrency}
     own = {"pairs": len(cell.matches), "dropped": cell.dropped, "repeats": cell.repeats}
     if not cell.matches:

@@ -2,8 +2,9 @@ from dataclasses import dataclass
 from statistics import mean
 
 from bench.experiments.share.spec import InPlace, Isolated, ShareBlock
+from bench.runs.resampler import Resampler
 from bench.runs.run import Run, grouped, once
-from bench.stats.bootstrap import Resampler, Samples
+from bench.stats.bootstrap import Samples
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,12 @@ from itertools import cycle
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, PercentFormatter
 
+from bench.engines.filters import GIVEN_SETTINGS
 from bench.experiments.share import legend
 from bench.experiments.share.analyse import SamplerCost, costs_by_batch
-from bench.experiments.share.spec import GIVEN_SETTINGS, InPlace
+from bench.experiments.share.spec import InPlace
 from bench.render import as_json, style, words
-from bench.render.document import Column, Element, Findings, Heading, Plot, Point, Table, columns
+from bench.render.document import Column, Element, Findings, Heading, Plot, Point, Table
 from bench.runs.run import Run, grouped
 from bench.stats.bootstrap import Estimate, show_estimate
 
@@ -55,11 +56,18 @@ def _draw(costs: list[SamplerCost], figure: Figure) -> None:
 
 
 def _table(costs: list[SamplerCost]) -> Table:
-    names = columns("Model", Column("Vocabulary", "{:,}"), "Sampler", "Filter", "Batch", Column("Share", words.PERCENT))
+    names = [
+        words.MODEL,
+        Column("vocabulary", "Vocabulary", "{:,}"),
+        words.SAMPLER,
+        words.FILTER,
+        Column("batch", "Batch"),
+        Column("share", "Share", words.PERCENT),
+    ]
     names += [
-        Column("Microseconds a call", "{:,.0f}"),
-        Column("Step, ms", "{:.1f}"),
-        Column("Tokens a second", "{:,.1f}"),
+        Column("microseconds_a_call", "Microseconds a call", "{:,.0f}"),
+        Column("step_ms", "Step, ms", "{:.1f}"),
+        Column("tokens_a_second", "Tokens a second", "{:,.1f}"),
     ]
     rows = [
         [

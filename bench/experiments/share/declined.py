@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 import decoder
+from bench.engines.local.samplers import resolve
 from bench.experiments.share.spec import InPlace, Isolated
-from bench.samplers import resolve
 from decoder.sampling.custom import SamplerError, reason_for
 
 

@@ -1,9 +1,6 @@
 """Whether one sampler is slower than another by more than is allowed, in any cell."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import geometric_mean
 from typing import Literal
 
 import numpy as np
@@ -11,13 +8,15 @@ import numpy as np
 from bench.experiments.share.analyse import cells_of
 from bench.experiments.share.spec import InPlace, ShareBlock
 from bench.runs.run import Run, once
-from bench.stats.bootstrap import Estimate, student_factor
+from bench.stats.bootstrap import Estimate, geometric_mean
+from bench.stats.verdict import Verdict, side_of
 
-Outcome = Literal["slower", "within", "unresolved"]
+GateOutcome = Literal["slower", "within", "unresolved"]
+_BY_SIDE: dict[Verdict, GateOutcome] = {"pays": "slower", "loses": "within", "unresolved": "unresolved"}
 
 
 @dataclass(frozen=True)
-class Cell:
+class GateCell:
     model: str
     vocabulary: int
     batch: int
@@ -33,16 +32,13 @@ class Gate:
     sampler: str
     against: str
     max_slowdown: float | None
-    cells: list[Cell]
+    cells: list[GateCell]
 
-    def outcome_of(self, cell: Cell) -> Outcome:
-        limit = 1 + (self.max_slowdown or 0.0)
-        if cell.time_ratio.low > limit:
-            return "slower"
-        return "within" if cell.time_ratio.high <= limit else "unresolved"
+    def outcome_of(self, cell: GateCell) -> GateOutcome:
+        return _BY_SIDE[side_of(cell.time_ratio, 1 + (self.max_slowdown or 0.0))]
 
     @property
-    def outcome(self) -> Outcome:
+    def outcome(self) -> GateOutcome:
         outcomes = {self.outcome_of(cell) for cell in self.cells}
         if "slower" in outcomes:
             return "slower"
@@ -51,19 +47,6 @@ class Gate:
     @property
     def exit_status(self) -> int:
         return 0 if self.max_slowdown is None else {"within": 0, "slower": 1, "unresolved": 3}[self.outcome]
-
-
-def paired_ratio(times: Sequence[float], against: Sequence[float], cells: int) -> Estimate:
-    """The geometric mean of the pairs' ratios, with bounds that hold for all of `cells` at once (Bonferroni).
-
-    Student's t on logarithms, since resampling a few pairs can't reach that far into the tail.
-    """
-    logs = np.log(times) - np.log(against)
-    if len(logs) < 2:
-        return Estimate(math.exp(logs.mean()), -math.inf, math.inf)
-    margin = student_factor(len(logs), cells) * logs.std(ddof=1) / math.sqrt(len(logs))
-    with np.errstate(over="ignore"):
-        return Estimate(*np.exp(logs.mean() + np.array([0, -margin, margin])).tolist())
 
 
 def _microseconds(blocks: list[ShareBlock], arm: str) -> list[float]:
@@ -82,15 +65,15 @@ def gate_of(run: Run) -> Gate | None:
             if both := [block for block in blocks if set(arms) <= set(block.arms)]:
                 timed.append((both[0], label, _microseconds(both, arms[0]), _microseconds(both, arms[1])))
     cells = [
-        Cell(
+        GateCell(
             model=first.model,
             vocabulary=first.vocabulary,
             batch=first.batch,
             filter=label,
             pairs=len(own),
-            microseconds=geometric_mean(own),
-            against_microseconds=geometric_mean(other),
-            time_ratio=paired_ratio(own, other, len(timed) * study.stretches),
+            microseconds=geometric_mean(own).value,
+            against_microseconds=geometric_mean(other).value,
+            time_ratio=geometric_mean(np.divide(own, other)).among(len(timed) * study.stretches, len(own)),
         )
         for first, label, own, other in timed
     ]

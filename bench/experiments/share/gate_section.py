@@ -3,13 +3,13 @@
 from dataclasses import asdict
 from typing import Any
 
-from bench.experiments.share.gate import Cell, Gate, gate_of
+from bench.experiments.share.gate import Gate, GateCell, gate_of
 from bench.render import words
-from bench.render.document import Column, Findings, Point, Table, columns
+from bench.render.document import Column, Findings, Point, Table
 from bench.runs.run import Run
 
 
-def _in_words(gate: Gate, cell: Cell) -> str:
+def _in_words(gate: Gate, cell: GateCell) -> str:
     model = f" on {words.short(cell.model)}" if len({own.model for own in gate.cells}) > 1 else ""
     batch = f" in a batch of {cell.batch}" if cell.batch > 1 else ""
     return f"{words.times(cell.time_ratio)} with {cell.filter} at a vocabulary of {cell.vocabulary:,}{batch}{model}"
@@ -39,13 +39,18 @@ def _verdict(gate: Gate) -> Point:
 def _table(gate: Gate) -> Table:
     """Without the columns that would say the same in every row, so that it fits a terminal."""
     keys: dict[Column, list[Any]] = {
-        Column("Model"): [words.short(cell.model) for cell in gate.cells],
-        Column("Vocabulary", "{:,}"): [cell.vocabulary for cell in gate.cells],
-        Column("Batch"): [cell.batch for cell in gate.cells],
+        Column("model", "Model"): [words.short(cell.model) for cell in gate.cells],
+        Column("vocabulary", "Vocabulary", "{:,}"): [cell.vocabulary for cell in gate.cells],
+        Column("batch", "Batch"): [cell.batch for cell in gate.cells],
     }
     keys = {column: values for column, values in keys.items() if len(set(values)) > 1}
-    names = columns(*keys, "Filter", Column("µs", "{:,.0f}"), Column("Against, µs", "{:,.0f}"))
-    names.append(Column("Time ratio", words.TIMES))
+    names = [
+        *keys,
+        words.FILTER,
+        Column("microseconds", "µs", "{:,.0f}"),
+        Column("against_microseconds", "Against, µs", "{:,.0f}"),
+    ]
+    names.append(Column("time_ratio", "Time ratio", words.TIMES))
     rows = [
         [*key, cell.filter, cell.microseconds, cell.against_microseconds, cell.time_ratio]
         for cell, *key in zip(gate.cells, *keys.values(), strict=True)

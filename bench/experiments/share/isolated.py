@@ -16,15 +16,16 @@ import numpy as np
 import pyperf
 
 import decoder
-from bench.experiments.lab import Lab
+from bench.engines.filters import FILTERS
+from bench.engines.local.samplers import BUILT_IN, resolve
 from bench.experiments.share.declined import refusal
-from bench.experiments.share.rows import ROWS, real_rows
-from bench.experiments.share.spec import FILTERS, Isolated, IsolatedBlock
+from bench.experiments.share.spec import Isolated, IsolatedBlock
+from bench.lab.lab import Lab
+from bench.lab.rows import ROWS, real_rows
 from bench.runs.children import child_environment
 from bench.runs.records import PYPERF_FILE
 from bench.runs.schedule import Task
 from bench.runs.store import write_atomically
-from bench.samplers import BUILT_IN, resolve
 
 _PROCESSES, _VALUES = 3, 4
 _VALUE_SECONDS = 0.05

@@ -16,7 +16,7 @@ def _set_up(job_text: str) -> tuple[Any, Any]:
     import numpy as np
 
     import decoder
-    from bench.samplers import resolve
+    from bench.engines.local.samplers import resolve
 
     job = json.loads(job_text)
     sampler = decoder.make_sampler(resolve(job["sampler"]), decoder.Sampling(**job["sampling"]))

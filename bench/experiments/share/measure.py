@@ -6,16 +6,16 @@ from dataclasses import asdict
 from functools import partial
 
 import decoder
-from bench.experiments.lab import Lab, seed_of
-from bench.experiments.pairing import alternate
-from bench.experiments.records import Timing
+from bench.engines.local.samplers import resolve
 from bench.experiments.share import isolated
 from bench.experiments.share.declined import declined_arms
-from bench.experiments.share.rows import prompt_for
 from bench.experiments.share.spec import InPlace, Isolated, ShareBlock
+from bench.lab.lab import Lab, seed_of
+from bench.lab.pairing import alternate
+from bench.lab.records import Timing
+from bench.lab.rows import prompt_for
 from bench.runs.run import grouped
 from bench.runs.schedule import Task
-from bench.samplers import resolve
 from decoder import _harness
 
 _SLICE_TOKENS = 8

@@ -6,11 +6,13 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter, NullLocator, PercentFormatter
 
-from bench.experiments.share import batch_section, gate_section, host, legend
+from bench.engines.filters import DEFAULTS_LABELS, GIVEN_SETTINGS
+from bench.experiments.share import batch_section, gate_section, legend
 from bench.experiments.share.analyse import SamplerCost, sampler_costs
-from bench.experiments.share.spec import DEFAULTS_LABELS, GIVEN_SETTINGS, InPlace
+from bench.experiments.share.spec import InPlace
+from bench.lab import host
 from bench.render import style, words
-from bench.render.document import Column, Element, Findings, Heading, Plot, Point, Table, columns
+from bench.render.document import Column, Element, Findings, Heading, Plot, Point, Table
 from bench.runs.run import Run, grouped
 from bench.stats.bootstrap import Estimate
 
@@ -83,8 +85,18 @@ def _draw(costs: list[SamplerCost], figure: Figure) -> None:
 
 
 def _table(name: str, title: str, costs: list[SamplerCost], shown: bool) -> Table:
-    names = columns("Model", Column("Vocabulary", "{:,}"), "Resized", "Sampler", "Filter")
-    names += [Column("In place, µs", "{:,.0f}"), Column("Isolated, µs", "{:,.0f}"), Column("Share", words.PERCENT)]
+    names = [
+        words.MODEL,
+        Column("vocabulary", "Vocabulary", "{:,}"),
+        Column("resized", "Resized"),
+        words.SAMPLER,
+        words.FILTER,
+    ]
+    names += [
+        Column("in_place_microseconds", "In place, µs", "{:,.0f}"),
+        Column("isolated_microseconds", "Isolated, µs", "{:,.0f}"),
+        Column("share", "Share", words.PERCENT),
+    ]
     rows = [
         [
             *(words.short(c.model), c.vocabulary, c.resized, c.sampler, c.filter),
@@ -92,7 +104,7 @@ def _table(name: str, title: str, costs: list[SamplerCost], shown: bool) -> Tabl
         ]
         for c in costs
     ]
-    return Table(name, title, [*names, Column("Step, ms", "{:.1f}")], rows, shown)
+    return Table(name, title, [*names, Column("step_ms", "Step, ms", "{:.1f}")], rows, shown)
 
 
 def findings(run: Run) -> Findings:
@@ -115,7 +127,13 @@ def findings(run: Run) -> Findings:
         _table("sampler-cost", "Every model, vocabulary, sampler and filter", costs, False),
     ]
     rows = [[run.role_of(c.model), c.vocabulary, c.sampler, c.filter, Estimate.of(c.microseconds)] for c in costs]
-    names = columns("Model", "Vocabulary", "Sampler", "Filter", Column("µs", "{:,.0f}"))
+    names = [
+        words.MODEL,
+        Column("vocabulary", "Vocabulary"),
+        words.SAMPLER,
+        words.FILTER,
+        Column("microseconds", "µs", "{:,.0f}"),
+    ]
     comparable = Table("sampler-cost", "Sampler time in place, µs", names, rows)
     study = run.measured(InPlace)[0]
     verdict = [_verdict(study, costs), *_declined(run, study), host.shares(run)]

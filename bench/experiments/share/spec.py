@@ -1,84 +1,38 @@
-from collections.abc import Sequence
 from typing import Annotated, Any
 
-from bench.engine_defaults import ENGINE_DEFAULTS
-from bench.experiments.records import Timing
-from bench.runs.plan import USUAL_SAMPLER, Presets, Request
-from bench.runs.records import NOT_EMPTY, Amount, B, Block, Seconds, Size, Study
+from bench.fields import NOT_EMPTY, Amount, Seconds, Size
+from bench.lab.records import Timing
+from bench.lab.sweep import Sweep, sweep_cells
+from bench.runs.plan import USUAL_SAMPLER, Choices, Preset, Presets
+from bench.runs.records import Block
 
-_PRESETS = Presets("""
-study    | preset  | seconds | tokens | sets  | filters                                                   | vocabularies
-in place | quick   | 8       | 4      | prose | temperature only, top-p 0.9                               | 151936
-in place | default | 80      | 8      | prose | greedy, temperature only, top-k 40, top-p 0.9, min-p 0.05 | 32064, 128256, 151936, 262144
-in place | full    | 250     | 8      | prose | greedy, temperature only, top-k 40, top-p 0.9, min-p 0.05 | 32064, 128256, 151936, 262144
-isolated | quick   | 4       | 4      | prose | top-p 0.9                                                 |
-isolated | default | 20      | 8      | prose | top-p 0.9                                                 |
-isolated | full    | 50      | 8      | prose | temperature only, top-p 0.9                               | 151936
-batches  | quick   | 20      | 8      | prose | temperature only, top-p 0.9                               |
-batches  | default | 120     | 8      | prose | temperature only, top-k 40, top-p 0.9                     |
-batches  | full    | 300     | 8      | prose | temperature only, top-k 40, top-p 0.9                     | 151936
-against  | quick   | 20      | 8      | prose | temperature only, top-p 0.9                               |
-against  | default | 90      | 8      | prose | greedy, temperature only, top-k 40, top-p 0.9, min-p 0.05 |
-against  | full    | 300     | 8      | prose | greedy, temperature only, top-k 40, top-p 0.9, min-p 0.05 | 151936
-""")  # noqa: E501
-
-_SERVED = 0.8  # a temperature that people serve
-_GATE_STRETCHES = 3
-_LEAST_CONTEST_PAIRS = 8  # with fewer, intervals that hold for every cell at once are too wide to show much
-GIVEN_SETTINGS = "your settings"
-DEFAULTS_LABELS = {engine: f"{engine} defaults" for engine in ENGINE_DEFAULTS}
-FILTERS: dict[str, dict[str, Any]] = {
-    "greedy": {"temperature": 0.0},
-    "temperature only": {"temperature": _SERVED},
-    "top-k 40": {"temperature": _SERVED, "top_k": 40},
-    "top-p 0.9": {"temperature": _SERVED, "top_p": 0.9},
-    "min-p 0.05": {"temperature": _SERVED, "min_p": 0.05},
-    "all three filters": {"temperature": _SERVED, "top_k": 40, "top_p": 0.95, "min_p": 0.05},
-    **{DEFAULTS_LABELS[engine]: settings for engine, settings in ENGINE_DEFAULTS.items()},
+_PROSE, _TWO = ("prose",), ("temperature only", "top-p 0.9")
+_EVERY = "greedy", "temperature only", "top-k 40", "top-p 0.9", "min-p 0.05"
+_PRESETS: Presets = {
+    "in place": {
+        "quick": Preset(8, 4, _PROSE, filters=_TWO, vocabularies=(151936,)),
+        "default": Preset(80, 8, _PROSE, filters=_EVERY, vocabularies=(32064, 128256, 151936, 262144)),
+        "full": Preset(250, 8, _PROSE, filters=_EVERY, vocabularies=(32064, 128256, 151936, 262144)),
+    },
+    "isolated": {
+        "quick": Preset(4, 4, _PROSE, filters=("top-p 0.9",)),
+        "default": Preset(20, 8, _PROSE, filters=("top-p 0.9",)),
+        "full": Preset(50, 8, _PROSE, filters=_TWO, vocabularies=(151936,)),
+    },
+    "batches": {
+        "quick": Preset(20, 8, _PROSE, filters=_TWO),
+        "default": Preset(120, 8, _PROSE, filters=("temperature only", "top-k 40", "top-p 0.9")),
+        "full": Preset(300, 8, _PROSE, filters=("temperature only", "top-k 40", "top-p 0.9"), vocabularies=(151936,)),
+    },
+    "against": {
+        "quick": Preset(20, 8, _PROSE, filters=_TWO),
+        "default": Preset(90, 8, _PROSE, filters=_EVERY),
+        "full": Preset(300, 8, _PROSE, filters=_EVERY, vocabularies=(151936,)),
+    },
 }
 
-
-class Sweep(Study[B], kw_only=True):
-    """A study of samplers, by filter and vocabulary. Each model's own vocabulary is always added."""
-
-    models: Annotated[tuple[str, ...], NOT_EMPTY]
-    sets: Annotated[tuple[str, ...], NOT_EMPTY]
-    filters: tuple[str, ...] = ()
-    vocabularies: tuple[Size, ...] = ()
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if unknown := set(self.filters) - {*FILTERS, GIVEN_SETTINGS}:
-            raise ValueError(f"unknown filter {unknown.pop()!r}")
-
-    def settings(self, label: str) -> dict[str, Any]:
-        """The arguments of `Sampling` for one of `filters`."""
-        given: dict[Any, Any] = self.sampling
-        return FILTERS.get(label) or given | {"temperature": self.temperatures[0] if self.temperatures else _SERVED}
-
-    def columns(self, sampler: str, label: str) -> dict[str, Any]:
-        temperature = self.settings(label)["temperature"]
-        return {"strategy": "plain", "sampler": sampler, "filters": label, "temperature": temperature}
-
-
-def sweep_cells(
-    presets: Presets, row: str, request: Request, with_given: bool = True, priced: Sequence[str] = ()
-) -> dict[str, Any]:
-    """One prompt set, and the user's own settings as one more filter.
-
-    The settings that an engine really runs with come first: those of `--defaults`, or of each peer that is `priced`.
-    """
-    cells = presets.cells(row, request)
-    cells |= {"sets": cells["sets"][-1:], "temperatures": request.temperatures[-1:]}
-    is_given = bool(request.sampling or request.temperatures)
-    engines = [name for name in priced if name in ENGINE_DEFAULTS]
-    if request.defaults and priced:
-        engines, own = [request.defaults], ENGINE_DEFAULTS[request.defaults]
-        cells["temperatures"] = cells["temperatures"] or (own["temperature"],)
-        is_given = request.sampling | {"temperature": cells["temperatures"][0]} != own
-    given = [GIVEN_SETTINGS] if with_given and is_given else []
-    cells["filters"] = (*(DEFAULTS_LABELS[name] for name in dict.fromkeys(engines)), *cells["filters"], *given)
-    return cells
+_GATE_STRETCHES = 3
+_LEAST_CONTEST_PAIRS = 8  # with fewer, intervals that hold for every cell at once are too wide to show much
 
 
 class ShareBlock(Block, kw_only=True):
@@ -146,22 +100,19 @@ class Isolated(Sweep[IsolatedBlock], kw_only=True, tag="isolated"):
         return self.columns(block.sampler, block.filter) | {"seconds": mean, "values": block.seconds}
 
 
-STUDIES = InPlace, Isolated
-
-
-def _beside_ours(request: Request) -> tuple[str, ...]:
+def _beside_ours(request: Choices) -> tuple[str, ...]:
     return tuple(dict.fromkeys((request.sampler or USUAL_SAMPLER, "fused")))
 
 
-def _batches(request: Request) -> tuple[int, ...]:
+def _batches(request: Choices) -> tuple[int, ...]:
     """One sequence is always measured, since the others are read against it."""
     return tuple(sorted({1, *request.batches}))
 
 
-def plan(request: Request) -> tuple[InPlace, Isolated]:
+def plan(request: Choices) -> tuple[InPlace, Isolated]:
     samplers = _beside_ours(request)
-    in_place = sweep_cells(_PRESETS, "in place", request, priced=samplers)
-    alone = sweep_cells(_PRESETS, "isolated", request, with_given=False, priced=samplers)
+    in_place = sweep_cells(_PRESETS["in place"][request.preset], request, priced=samplers)
+    alone = sweep_cells(_PRESETS["isolated"][request.preset], request, with_given=False, priced=samplers)
     alone |= {"least_pairs": 1, "most_pairs": 1}
     return (
         InPlace(name="share", stage="sampler in place", models=request.sizes, samplers=samplers, **in_place),
@@ -169,15 +120,15 @@ def plan(request: Request) -> tuple[InPlace, Isolated]:
     )
 
 
-def by_batch(request: Request) -> InPlace:
+def by_batch(request: Choices) -> InPlace:
     samplers, models = _beside_ours(request), request.models or (request.model,)
-    cells = sweep_cells(_PRESETS, "batches", request, priced=samplers)
+    cells = sweep_cells(_PRESETS["batches"][request.preset], request, priced=samplers)
     return InPlace(
         name="share", stage="sampler in a batch", models=models, samplers=samplers, batches=_batches(request), **cells
     )
 
 
-def contest(request: Request, against: str, max_slowdown: float | None) -> InPlace:
+def contest(request: Choices, against: str, max_slowdown: float | None) -> InPlace:
     """Without pyperf, which would time all of one sampler and then all of the other."""
     samplers = (request.sampler or USUAL_SAMPLER, against)
     return InPlace(
@@ -191,5 +142,5 @@ def contest(request: Request, against: str, max_slowdown: float | None) -> InPla
         least_pairs=_LEAST_CONTEST_PAIRS,
         most_pairs=100_000,
         stretches=_GATE_STRETCHES if max_slowdown is not None and not (request.minutes or request.pairs) else 1,
-        **sweep_cells(_PRESETS, "against", request, priced=samplers),
+        **sweep_cells(_PRESETS["against"][request.preset], request, priced=samplers),
     )

@@ -3,9 +3,9 @@ from collections.abc import Iterator
 from functools import partial
 
 import decoder
-from bench.experiments.lab import Lab, timings
-from bench.experiments.pairing import alternate
-from bench.experiments.threads.spec import Threads, ThreadsBlock
+from bench.lab.lab import Lab, timings
+from bench.lab.pairing import alternate
+from bench.lab.threads import Threads, ThreadsBlock
 from bench.runs.schedule import Task
 from decoder import _harness
 

@@ -1,4 +1,4 @@
-from bench.experiments.threads.analyse import best_threads
+from bench.lab.threads import best_threads
 from bench.render import words
 from bench.render.document import Findings
 from bench.runs.run import Run

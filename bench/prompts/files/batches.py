@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Generator, Iterable
 from contextlib import closing
 
-from bench.prompts.files.reading import Reading, Record
+from bench.prompts.files.reading import Located, Reading
 
 
 def is_output(record: object) -> bool:
@@ -14,8 +14,8 @@ def is_output(record: object) -> bool:
 
 
 def with_answers(
-    records: Iterable[Record], outputs: Iterable[Record], reading: Reading
-) -> Generator[Record, None, None]:
+    records: Iterable[Located], outputs: Iterable[Located], reading: Reading
+) -> Generator[Located, None, None]:
     """Outputs come in any order, so they wait in a temporary database on disk. Only a batch reads them."""
     with closing(sqlite3.connect("")) as waiting:
         waiting.execute("CREATE TABLE outputs (id PRIMARY KEY, json)")

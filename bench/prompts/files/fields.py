@@ -8,15 +8,12 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
-import msgspec
-
 from bench.prompts.files.reading import MAX_DEPTH, TOO_DEEP, BadInput
 
 TEXT_FIELDS = ("prompt", "text", "question", "instruction", "input", "content")
 LIST_FIELDS = ("messages", "conversations", "conversation", "turns")
 PROMPT_FIELDS = frozenset(TEXT_FIELDS + LIST_FIELDS)
 MAX_NAMES_LISTED = 20
-BROKEN = "\ufffe"  # a noncharacter, standing for half of a surrogate pair
 _BRACKETS = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|([\[\]{}])')  # those outside strings
 
 
@@ -32,7 +29,7 @@ def is_broken(text: str) -> bool:
         text.encode()
     except UnicodeEncodeError:
         return True
-    return BROKEN in text
+    return False
 
 
 def root(path: str) -> str:
@@ -71,15 +68,16 @@ class Fields:
         return self.get(*names, kind=kind, take=True)
 
 
-def loads(text: str, where: str = "") -> Any:
+def check_depth(text: str, where: str) -> None:
     if text.count("[") + text.count("{") > MAX_DEPTH:
         steps = (1 if bracket in "[{" else -1 for bracket in _BRACKETS.findall(text) if bracket)
         if any(depth > MAX_DEPTH for depth in accumulate(steps)):
             raise BadInput(TOO_DEEP, where)
-    try:
-        return msgspec.json.decode(text)
-    except (msgspec.MsgspecError, UnicodeError):
-        pass  # Python's slower parser also takes NaN and half of a surrogate pair, which Python programs write
+
+
+def loads(text: str, where: str = "") -> Any:
+    """Python's parser also takes NaN and half of a surrogate pair, which Python programs write."""
+    check_depth(text, where)
     try:
         return json.loads(text)
     except ValueError as error:

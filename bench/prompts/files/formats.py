@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bench.prompts.files.fields import is_prompt_name
 from bench.prompts.files.json_files import json_records
-from bench.prompts.files.reading import BadInput, Reading, Record, Split
+from bench.prompts.files.reading import BadInput, Located, Reading, Split
 from bench.prompts.files.source import open_bytes, text_chunks, text_lines
 from bench.prompts.files.tables import delimited_records
 from bench.prompts.files.text import folder_records, text_records
@@ -21,7 +21,7 @@ _FOREIGN: dict[bytes | tuple[bytes, ...], str] = {
 _JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*"[^"\n]*"\s*:|\s*\[\s*"(?:[^"\\\n]|\\.)*+"\s*,')
 
 
-def open_records(path: Path, field: str | None, split: Split | None, reading: Reading) -> Iterator[Record]:
+def open_records(path: Path, field: str | None, split: Split | None, reading: Reading) -> Iterator[Located]:
     """`field` tells a table's header from the other rows, and may begin with a sheet's name."""
     if path.is_dir():
         reading.container = f"folder, one prompt a {split or 'file'}"

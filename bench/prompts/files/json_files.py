@@ -4,114 +4,156 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from decimal import Decimal
-from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
-import ijson
-
 from bench.prompts.files.conversations import is_conversation
-from bench.prompts.files.fields import BROKEN, invalid_json, is_prompt_name, listed, loads, plain
-from bench.prompts.files.reading import MAX_DEPTH, MAX_RECORD_CHARS, TOO_DEEP, TOO_LARGE, BadInput, Reading, Record
+from bench.prompts.files.fields import check_depth, invalid_json, is_prompt_name, listed, loads, plain
+from bench.prompts.files.reading import MAX_RECORD_CHARS, TOO_DEEP, TOO_LARGE, BadInput, Located, Reading
 from bench.prompts.files.source import text_chunks, text_lines
 from bench.prompts.files.unused import prose_paths
 
 WRAPPERS = ("prompts", "data", "questions", "requests", "examples", "records", "rows", "items")
-# ijson refuses two words that Python writes. They pass as numbers too large for a float, and strings get them back.
-_NAN, _INFINITY = "1e990071", "1e990072"
-# People leave a last comma. No string holds a line feed, so these lie outside one.
-_LAST_COMMA = re.compile(r",(?= *\n\s*[\]}]| *\][ }]*\n)")
-# ijson would turn half of a surrogate pair into "?". The first two branches only step over what is sound.
-_HALF_PAIR = re.compile(r"\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f]..))", re.IGNORECASE)
+_PARSER, _SPACE = json.JSONDecoder(), re.compile(r"[\s\ufeff]*")
+_LONGEST_WORD = len("-Infinity")  # a fault this near the end of what was read may be only a cut
 
 
-def json_records(path: Path, field: str | None, reading: Reading) -> Iterator[Record]:
+class _Cursor:
+    """Hands a file's values to the parser one at a time, so that memory holds only one."""
+
+    def __init__(self, path: Path, reading: Reading) -> None:
+        self._chunks, self._text, self._at, self._line = text_chunks(path, reading), "", 0, 1
+
+    @property
+    def where(self) -> str:
+        return f"line {self._line}"
+
+    def _read_more(self) -> bool:
+        rest, more = self._text[self._at :], ""
+        while len(more) <= len(rest) and (chunk := next(self._chunks, "")):
+            more += chunk
+        self._text, self._at = rest + more, 0
+        return bool(more)
+
+    def _move_to(self, end: int) -> None:
+        self._line, self._at = self._line + self._text.count("\n", self._at, end), end
+
+    def peek(self) -> str:
+        while True:
+            self._move_to(space.end() if (space := _SPACE.match(self._text, self._at)) else self._at)
+            if self._at < len(self._text) or not self._read_more():
+                return self._text[self._at : self._at + 1]
+
+    def take(self, marks: str) -> str:
+        if not (found := self.peek()) or found not in marks:
+            raise invalid_json(f"expecting {' or '.join(map(repr, marks))}" if found else "it ends early", self.where)
+        self._at += 1
+        return found
+
+    def value(self) -> Any:
+        if self.peek() in ("]", "}"):
+            raise invalid_json("a comma with nothing after it", self.where)
+        while True:
+            size = len(self._text) - self._at
+            try:
+                value, end = _PARSER.raw_decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                line = self._line + self._text.count("\n", self._at, error.pos)
+                may_be_cut = error.msg.startswith("Unterminated") or len(self._text) - error.pos <= _LONGEST_WORD
+                if may_be_cut and size > MAX_RECORD_CHARS:
+                    raise BadInput(TOO_LARGE, self.where) from None
+                if not (may_be_cut and self._read_more()):
+                    raise invalid_json(error.msg.removesuffix(" at"), f"line {line}") from None
+            except RecursionError:
+                raise BadInput(TOO_DEEP, self.where) from None
+            except ValueError:
+                raise invalid_json("too many digits", self.where) from None
+            else:
+                text = self._text[self._at : end]
+                if len(text) > MAX_RECORD_CHARS:
+                    raise BadInput(TOO_LARGE, self.where)
+                if size - len(text) > _LONGEST_WORD or not self._read_more():  # a number may go on
+                    check_depth(text, self.where)
+                    self._move_to(self._at + len(text))
+                    return value
+
+    def members(self, brackets: str) -> Iterator[str]:
+        """Stops before each item of an array, or each value of an object with its name. The caller reads it."""
+        self.take(brackets[0])
+        mark = self.take(brackets[1]) if self.peek() == brackets[1] else ","
+        while mark == ",":
+            name = ""
+            if brackets == "{}":
+                name = str(self.value())
+                self.take(":")
+            self.peek()
+            yield name
+            mark = self.take("," + brackets[1])
+
+    def end(self) -> None:
+        if self.peek():
+            raise invalid_json("more text after its end", self.where)
+
+
+def json_records(path: Path, field: str | None, reading: Reading) -> Iterator[Located]:
     """The shape is judged by content, since .json and .jsonl are often given to each other's files."""
     chunks, head = text_chunks(path, Reading()), ""
     while "\n" not in head.strip() and len(head) <= MAX_RECORD_CHARS and (chunk := next(chunks, "")):
         head += chunk
     head, first, end = head.lstrip(), None, 0
     with suppress(ValueError, RecursionError):  # the head may stop short, and a real fault is met again below
-        first, end = json.JSONDecoder().raw_decode(head)
+        first, end = _PARSER.raw_decode(head)
     following = head[end:].lstrip()[:1] if end else ""
     if head.startswith("[") and following != "[" and not is_conversation(first):
         reading.container = "JSON array"
-        return _streamed(path, 1, None, reading)
+        return _array(_Cursor(path, reading))
     if isinstance(first, dict) and not following and not any(is_prompt_name(name, field) for name in first):
         wrappers = [name for name, value in first.items() if plain(name) in WRAPPERS and isinstance(value, list)]
     else:
-        wrappers = [] if end else _first_wrapper(path)
+        wrappers = [] if end or not head.startswith("{") else _first_wrapper(_Cursor(path, Reading()))
     if len(wrappers) > 1:
         raise BadInput(f"{listed(wrappers)} could each hold the prompts. Keep one.")
     reading.container = f"JSON array under {wrappers[0]!r}" if wrappers else "JSON Lines"
     if wrappers:
-        return _streamed(path, 2, wrappers[0], reading)
+        return _wrapped(_Cursor(path, reading), wrappers[0], reading)
     if end != len(head.partition("\n")[0].rstrip()):  # records of several lines, or several on a line
-        return _streamed(path, 0, None, reading)
+        return _values(_Cursor(path, reading))
     lines = (line.strip(" \t\ufeff") for line in text_lines(path, reading))  # `cat` leaves byte-order marks inside
     return ((f"line {number}", loads(line, f"line {number}")) for number, line in enumerate(lines, start=1) if line)
 
 
-def _first_wrapper(path: Path) -> list[str]:
+def _first_wrapper(cursor: _Cursor) -> list[str]:
     """For an object that is too long to look at whole."""
-    depth = 0
-    for (_, event, key), (_, following, _) in pairwise(_events(path, Reading(), several=True)):
-        depth += event.startswith("start") - event.startswith("end")
-        if (depth, event, following) == (1, "map_key", "start_array") and plain(key) in WRAPPERS:
-            return [key]
-        if not 0 < depth <= MAX_DEPTH:
-            break
+    for name in cursor.members("{}"):
+        if plain(name) in WRAPPERS and cursor.peek() == "[":
+            return [name]
+        cursor.value()
     return []
 
 
-def _streamed(path: Path, level: int, wrapper: str | None, reading: Reading) -> Iterator[Record]:
-    """The values that lie `level` brackets deep, and under the key `wrapper` if there is one."""
-    outside = builder = ijson.ObjectBuilder()
-    depth, key, start, size, shared = 0, None, "line 1", 0, None
-    for line, event, value in _events(path, reading, several=level == 0):
-        depth -= event.startswith("end")
-        key = value if wrapper and depth == 1 and event == "map_key" else key
-        if builder is outside and depth == level and key == wrapper:
-            builder, start, size = ijson.ObjectBuilder(), f"line {line}", 0
-        value = value.replace(_NAN, "NaN").replace(_INFINITY, "Infinity") if isinstance(value, str) else value
-        builder.event(event, float(value) if isinstance(value, Decimal) else value)
-        depth += event.startswith("start")
-        size += len(value) if isinstance(value, str) else 2
-        if size > MAX_RECORD_CHARS or depth - level > MAX_DEPTH:
-            raise BadInput(TOO_LARGE if size > MAX_RECORD_CHARS else TOO_DEEP, start)
-        if builder is not outside and depth == level:
-            record, builder = builder.value, outside
-            if shared is None:  # text that stands before the array belongs to every record
-                before = outside.value if wrapper and isinstance(record, dict) else {}
-                shared = {name: own for name, own in before.items() if any(prose_paths({name: own}))}
-            yield start, {"file": shared} | record if shared and isinstance(record, dict) else record
-    if wrapper and (names := dict.fromkeys(prose_paths(outside.value | dict.fromkeys(shared or ())))):
+def _values(cursor: _Cursor) -> Iterator[Located]:
+    while cursor.peek():
+        yield cursor.where, cursor.value()
+
+
+def _array(cursor: _Cursor) -> Iterator[Located]:
+    yield from ((cursor.where, cursor.value()) for _ in cursor.members("[]"))
+    cursor.end()
+
+
+def _wrapped(cursor: _Cursor, wrapper: str, reading: Reading) -> Iterator[Located]:
+    beside: dict[str, Any] = {}
+    for name in cursor.members("{}"):
+        if name != wrapper:
+            beside[name] = cursor.value()
+            continue
+        # Text that stands before the array belongs to every record.
+        shared = {key: own for key, own in beside.items() if any(prose_paths({key: own}))}
+        for _ in cursor.members("[]"):
+            where, record = cursor.where, cursor.value()
+            if shared and isinstance(record, dict):
+                record, beside = {"file": shared} | record, beside | dict.fromkeys(shared)
+            yield where, record
+    cursor.end()
+    if names := dict.fromkeys(prose_paths(beside)):
         reading.notes.add(f"Text in {listed(names)} was not used. To use it, move it into the records.")
-
-
-def _events(path: Path, reading: Reading, several: bool) -> Iterator[tuple[int, str, Any]]:
-    """The parser is fed a line at a time, which tells each event's line."""
-    events = ijson.sendable_list()
-    parser = ijson.basic_parse_coro(events, multiple_values=several)
-    line, held, waiting = 1, "", 0
-    try:
-        for chunk in chain(text_chunks(path, reading), [""]):
-            text = held + (chunk or "\n")
-            # The end waits for the next chunk, so that no pattern is cut in two.
-            cut = max(0, *map(text.rfind, ",[{")) if chunk else len(text)
-            text, held = _LAST_COMMA.sub("", text[:cut].replace("NaN", _NAN).replace("Infinity", _INFINITY)), text[cut:]
-            text = _HALF_PAIR.sub(lambda found: BROKEN if found[1] else found[0], text)
-            for piece in text.encode().splitlines(keepends=True):
-                parser.send(piece)
-                waiting = 0 if events else waiting + len(piece)
-                yield from ((line, event, value) for event, value in events)
-                events.clear()
-                line += piece.endswith(b"\n")
-            if waiting > 4 * MAX_RECORD_CHARS or len(held) > MAX_RECORD_CHARS:
-                raise BadInput(TOO_LARGE, "line " + str(line + held.count("\n")))
-        line -= 1
-        parser.close()
-    except (ijson.JSONError, ArithmeticError, SystemError) as error:  # the last two for a number out of all range
-        problem = str(error).partition("\n")[0].rpartition("error: ")[2] if isinstance(error, ijson.JSONError) else ""
-        raise invalid_json(problem or "too many digits", f"line {line}") from error

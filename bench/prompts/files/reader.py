@@ -14,7 +14,7 @@ from bench.prompts.files.batches import is_output, with_answers
 from bench.prompts.files.fields import TEXT_FIELDS, is_broken, plain, quoted
 from bench.prompts.files.formats import open_records
 from bench.prompts.files.paths import paths_in
-from bench.prompts.files.reading import MAX_RECORD_CHARS, TOO_LARGE, BadInput, Reading, ReadOptions, Record, Skip
+from bench.prompts.files.reading import MAX_RECORD_CHARS, TOO_LARGE, BadInput, Located, Reading, ReadOptions, Skip
 from bench.prompts.files.records import Extraction
 from bench.prompts.files.unused import Unused
 from bench.prompts.prompt import Message, Prompt
@@ -54,7 +54,7 @@ class PromptStream:
                 raise BadInput(f"no prompts were found{counts and f' (skipped {counts})'}. Add some, or check --field.")
         self.kind = f"{reading.container} ({self.style})" if self.style else reading.container
 
-    def _prompts(self, records: Iterable[Record], paths: set[str], reading: Reading) -> Iterator[Prompt]:
+    def _prompts(self, records: Iterable[Located], paths: set[str], reading: Reading) -> Iterator[Prompt]:
         field, template = self._options.field, self._options.template
         field = field and field.rpartition("!")[2] if reading.container == "xlsx" else field
         unused, found, count = Unused(), set[str](), 0
@@ -102,7 +102,7 @@ def stream_logs(paths: Sequence[Path], options: ReadOptions = _DEFAULTS) -> list
     return [PromptStream(path, options) for path in [path for path in paths if path not in outputs] or paths]
 
 
-def _records(paths: Iterable[Path], options: ReadOptions = _DEFAULTS) -> Iterator[Record]:
+def _records(paths: Iterable[Path], options: ReadOptions = _DEFAULTS) -> Iterator[Located]:
     for path in paths:
         with _explained(path):
             yield from open_records(path, options.field, options.split, Reading())

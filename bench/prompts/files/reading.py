@@ -12,7 +12,7 @@ TOO_LARGE = f"the record is over the limit of {MAX_RECORD_CHARS:,} characters. S
 TOO_DEEP = f"the record nests past the limit of {MAX_DEPTH} levels. Flatten or remove it."
 
 Split = Literal["line", "paragraph", "file"]
-Record = tuple[str, Any]  # where it is, such as "line 3", and its value
+Located = tuple[str, Any]  # where it is, such as "line 3", and its value
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple
 
 from bench.prompts.files.fields import is_prompt_name, missing, plain, quoted
-from bench.prompts.files.reading import MAX_RECORD_CHARS, TOO_LARGE, BadInput, Reading, Record
+from bench.prompts.files.reading import MAX_RECORD_CHARS, TOO_LARGE, BadInput, Located, Reading
 
 HEADER_ROWS = 30  # how far down the header is looked for
 _DELIMITERS = {",": "CSV", "\t": "TSV", ";": "CSV with semicolons", "|": "CSV with bars"}
@@ -22,7 +22,7 @@ class Row(NamedTuple):
         return [cell for cell in self.cells if cell.strip()]
 
 
-def delimited_records(lines: Iterator[str], head: str, field: str | None, reading: Reading) -> Iterator[Record]:
+def delimited_records(lines: Iterator[str], head: str, field: str | None, reading: Reading) -> Iterator[Located]:
     """The delimiter is the one under which a header names the prompt."""
     csv.field_size_limit(MAX_RECORD_CHARS)
     starts = {own: _rows(head.split("\n"), 0, delimiter=own, skipinitialspace=own != "\t") for own in _DELIMITERS}
@@ -76,7 +76,9 @@ def find_headers(tables: Mapping[str, Iterable[Row]], field: str | None, unit: s
     return headers
 
 
-def table_records(rows: Iterable[Row], header: Row, field: str | None, reading: Reading, unit: str) -> Iterator[Record]:
+def table_records(
+    rows: Iterable[Row], header: Row, field: str | None, reading: Reading, unit: str
+) -> Iterator[Located]:
     names = [cell.strip() for cell in header.cells]
     if twice := [name for name in names if is_prompt_name(name, field) and names.count(name) > 1]:
         raise BadInput(f"more than one column is named {quoted(twice[0])}. Rename one.", f"{unit} {header.number}")

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
-from bench.prompts.files.reading import MAX_RECORD_CHARS, TOO_LARGE, BadInput, Reading, Record, Split
+from bench.prompts.files.reading import MAX_RECORD_CHARS, TOO_LARGE, BadInput, Located, Reading, Split
 from bench.prompts.files.source import NOT_TEXT, text_lines
 
 
-def text_records(path: Path, split: Split, reading: Reading) -> Iterator[Record]:
+def text_records(path: Path, split: Split, reading: Reading) -> Iterator[Located]:
     lines = enumerate(text_lines(path, reading), start=1)
     if split == "file":
         yield _joined(lines)
@@ -19,7 +19,7 @@ def text_records(path: Path, split: Split, reading: Reading) -> Iterator[Record]
         yield from ((f"line {number}", line.rstrip()) for number, line in lines if line.strip())
 
 
-def _joined(lines: Iterator[tuple[int, str]]) -> Record:
+def _joined(lines: Iterator[tuple[int, str]]) -> Located:
     text, where = "", ""
     for number, line in lines:
         text += line + "\n"
@@ -29,7 +29,7 @@ def _joined(lines: Iterator[tuple[int, str]]) -> Record:
     return where, text.strip("\n")  # editors add final line ends unasked
 
 
-def folder_records(folder: Path, split: Split, reading: Reading, within: str = "") -> Iterator[Record]:
+def folder_records(folder: Path, split: Split, reading: Reading, within: str = "") -> Iterator[Located]:
     """Files before folders and in name order, so that a seed picks the same ones on every machine."""
     for path in sorted(folder.iterdir(), key=lambda path: (path.is_dir(), path.name)):
         is_hidden = path.name.startswith(".") or path.name in ("desktop.ini", "Thumbs.db", "__MACOSX")

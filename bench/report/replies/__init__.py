@@ -1,6 +1,6 @@
 """A report's first screen: the three questions, each answered from whichever experiments the run holds."""
 
-from bench.render.document import Code, Element, Point, Reply
+from bench.render.document import Code, Element, Headline, Point
 from bench.report.replies import prompts, sampler, speculation
 from bench.runs.run import Run, once
 
@@ -8,7 +8,7 @@ QUESTIONS = sampler, speculation, prompts
 
 
 @once
-def replies(run: Run) -> list[Reply]:
+def replies(run: Run) -> list[Headline]:
     return [reply for question in QUESTIONS if (reply := question.reply(run))]
 
 

@@ -5,10 +5,10 @@ from functools import partial
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from bench.experiments.predictability.analyse import texts_by_model
-from bench.experiments.predictability.compare import Comparison, Gap, comparisons, was_asked_to_compare
+from bench.experiments.speculation.counted.analyse import texts_by_model
+from bench.experiments.speculation.counted.compare import Comparison, Gap, comparisons, was_asked_to_compare
 from bench.render import style, words
-from bench.render.document import Plot, Point, Reply
+from bench.render.document import Headline, Plot, Point
 from bench.runs.run import Run, grouped
 from bench.stats.bootstrap import Estimate, show_estimate
 
@@ -81,7 +81,7 @@ def _draw(run: Run, found: list[Comparison], figure: Figure) -> None:
     style.legend_below(figure, 2)
 
 
-def reply(run: Run) -> Reply | None:
+def reply(run: Run) -> Headline | None:
     """For the first stand-in that is biased on any model, or else for the first."""
     if not (groups := list(grouped(comparisons(run), lambda found: found.stand_in).values())):
         return None
@@ -97,4 +97,4 @@ def reply(run: Run) -> Reply | None:
     elif len({own.judgement for own in found}) > 1:
         action += " No model here speaks for yours: pass it with --model."
     plot = Plot("answer-prompts", _QUESTION, partial(_draw, run, found), style.SMALL_INCHES)
-    return Reply(_QUESTION, _answer(found), action, plot)
+    return Headline(_QUESTION, _answer(found), action, plot)

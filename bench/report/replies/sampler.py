@@ -6,10 +6,11 @@ from functools import partial
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from bench.engines.filters import DEFAULTS_LABELS, GIVEN_SETTINGS
 from bench.experiments.share.analyse import SamplerCost, sampler_costs
-from bench.experiments.share.spec import DEFAULTS_LABELS, GIVEN_SETTINGS, InPlace
+from bench.experiments.share.spec import InPlace
 from bench.render import style, words
-from bench.render.document import Plot, Point, Reply
+from bench.render.document import Headline, Plot, Point
 from bench.runs.run import Run, grouped
 from bench.stats.bootstrap import Estimate, show_estimate
 
@@ -56,7 +57,7 @@ def _action(main: SamplerCost, fused: SamplerCost | None) -> str:
     return "That share is the most that a faster sampler could save. Give it more --minutes to narrow the range."
 
 
-def reply(run: Run) -> Reply | None:
+def reply(run: Run) -> Headline | None:
     own = [cost for cost in sampler_costs(run) if not cost.resized and cost.filter in _SHOWN]
     if not own or run.measured(InPlace)[0].against:  # a gate's own verdict leads
         return None
@@ -70,4 +71,4 @@ def reply(run: Run) -> Reply | None:
     alike = [c for c in own if (c.filter, c.sampler) == (main.filter, main.sampler) and c.model != main.model]
     text += f" On {words.short(alike[-1].model)} it is {alike[-1].share[0]:.1%}." if alike else ""
     plot = Plot("answer-sampler", _QUESTION, partial(_draw, own), style.SMALL_INCHES)
-    return Reply(_QUESTION, Point(_percent(main), text), _action(main, next(iter(twins), None)), plot)
+    return Headline(_QUESTION, Point(_percent(main), text), _action(main, next(iter(twins), None)), plot)

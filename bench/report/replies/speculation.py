@@ -5,13 +5,13 @@ from functools import partial
 
 from matplotlib.figure import Figure
 
-from bench.experiments.predictability.compare import was_asked_to_compare
-from bench.experiments.records import often_loops
-from bench.experiments.speedup import batches, wording
-from bench.experiments.speedup.advice import fastest_arm
-from bench.experiments.speedup.analyse import Curve, Rung, all_curves, drafting, panels
+from bench.experiments.speculation import batches, wording
+from bench.experiments.speculation.advice import fastest_arm
+from bench.experiments.speculation.analyse import Curve, Rung, all_curves, drafting, panels
+from bench.experiments.speculation.counted.compare import was_asked_to_compare
+from bench.lab.records import often_loops
 from bench.render import style, words
-from bench.render.document import Plot, Point, Reply
+from bench.render.document import Headline, Plot, Point
 from bench.runs.run import Run
 
 _QUESTION = "Does speculative decoding pay at my temperature?"
@@ -91,16 +91,16 @@ def _action(curve: Curve) -> str:
     return f"If you decode with this library, switch {name} on up to temperature {curve.gate:g}.{rest}"
 
 
-def _by_temperature(run: Run, curves: Sequence[Curve]) -> Reply | None:
+def _by_temperature(run: Run, curves: Sequence[Curve]) -> Headline | None:
     if not (chosen := _preferred(run, curves)):
         return None
     curve = chosen[0]
     beside = [c for c in curves if c.study is curve.study and c.candidate == curve.candidate]
     plot = Plot("answer-speculation", _QUESTION, partial(_draw, run, curve, beside), style.SMALL_INCHES)
-    return Reply(_QUESTION, _sentence(curve, _usual(curve)), _action(curve), plot)
+    return Headline(_QUESTION, _sentence(curve, _usual(curve)), _action(curve), plot)
 
 
-def _served(run: Run, curves: Sequence[Curve]) -> Reply | None:
+def _served(run: Run, curves: Sequence[Curve]) -> Headline | None:
     """`advise` quotes its fastest clear win, since that is what it was asked for."""
     own = _preferred(run, curves) or [curve for curve in curves if curve.prompt_set == curves[0].prompt_set]
     if not (speculating := [curve for curve in own if not curve.swaps_sampler]):
@@ -115,10 +115,10 @@ def _served(run: Run, curves: Sequence[Curve]) -> Reply | None:
         )
     else:
         action = f"Switch on {fastest.arm.way.label}, with {words.sampler(fastest.arm.sampler)}."
-    return Reply(_QUESTION, _sentence(curve, curve.rungs[0]), action)
+    return Headline(_QUESTION, _sentence(curve, curve.rungs[0]), action)
 
 
-def _by_batch(run: Run) -> Reply | None:
+def _by_batch(run: Run) -> Headline | None:
     lines = [line for line in batches.lines(run) if not line[0][0].swaps_sampler]
     chosen = _preferred(run, [line[0][0] for line in lines])
     if not (own := [line for line in lines if line[0][0] in chosen and line[0][1] is _usual(line[0][0])]):
@@ -127,10 +127,10 @@ def _by_batch(run: Run) -> Reply | None:
     beside = [line for line in lines if line[0][0].candidate == curve.candidate]
     plot = Plot("answer-speculation", _QUESTION, partial(batches.draw, run, [beside]), style.SMALL_INCHES)
     action = f"Go by your load: {curve.arm.way.label} {batches.where_it_ends(own[0])}."
-    return Reply(_QUESTION, _sentence(curve, rung), action, plot)
+    return Headline(_QUESTION, _sentence(curve, rung), action, plot)
 
 
-def reply(run: Run) -> Reply | None:
+def reply(run: Run) -> Headline | None:
     if served := [curve for curve in all_curves(run) if curve.study.purpose == "advice"]:
         return _served(run, served)
     if was_asked_to_compare(run):

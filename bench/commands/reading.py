@@ -1,0 +1,42 @@
+"""The options of every command that reads prompts."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+from bench.commands.flags import Options, flag, template_options
+from bench.prompts.files import ReadOptions
+from bench.prompts.files.paths import paths_in
+from bench.prompts.files.reading import Split
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileLayout(Options):
+    """Reading prompts"""
+
+    field: str | None = flag(None, "the field or column that holds the prompt, or a path such as a.b[0]", "NAME")
+    template: str | None = flag(None, r"build the prompt from fields: '{context}\n\n{question}'", "TEXT")
+    answers: tuple[Path, ...] = flag((), "a batch's output, joined by custom_id", "FILE", "file", type=Path)
+    split: Split | None = flag(
+        None, "what one prompt is in plain text (default: a line; in a folder, a file)", choices=get_args(Split)
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Templating(Options):
+    """Reading prompts"""
+
+    chat: bool | None = flag(None, "put prompts in the chat template, or with --raw continue them as they are")
+    template_option: tuple[str, ...] = flag((), "for the chat template, such as enable_thinking=false", "NAME=VALUE")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PromptReading(FileLayout, Templating):
+    def read_options(self) -> ReadOptions:
+        if self.field is not None and not self.field.strip():
+            raise ValueError("--field is empty. Give the name of the field that holds the prompt.")
+        if self.template is not None and not paths_in(self.template):
+            raise ValueError(r"--template names no field. Write it as '{context}\n\n{question}'.")
+        if self.template and self.field and not self.field.endswith("!"):  # 'Sheet2!' only picks a sheet
+            raise ValueError("--field and --template both say where the prompt is. Give one of them.")
+        return ReadOptions(self.field, self.split, self.template, self.answers, template_options(self.template_option))

@@ -1,0 +1,124 @@
+"""llama-server."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from bench.engines.base import Ask, Engine, Stepper, at, speculation_hash
+from bench.engines.llama_cpp.flags import BUILDS, LONG_DRAFTS
+from bench.engines.llama_cpp.steps import LlamaTimings, stepper_for, tokenize
+from bench.engines.records import Question, Reported, Server, Streamed, WidthMethod
+from bench.engines.settings import SETTINGS
+
+if TYPE_CHECKING:
+    from bench.engines.drafting.rule import Rule
+
+_PENALTY_WINDOW = 2**15  # tokens. Other engines look at the whole context, which newer llama-servers have no value for
+_REMEMBERING = ("ngram-mod", "ngram-cache")
+
+
+class _Chunk(msgspec.Struct):
+    timings: LlamaTimings | None = None
+
+
+class LlamaCpp(Engine):
+    name, label, owner = "llama.cpp", "llama-server", "llamacpp"
+    defaults = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "temperature_last": True}
+    can_skip_cache = counts_its_work = True
+    how_to_time_steps = (
+        f"Start it with {LONG_DRAFTS}, and run `decoder-bench server URL --concurrency LOAD --name costs` at your "
+        "usual load. Then give `replay` --costs results/costs."
+    )
+
+    def fields(self, question: Question, settings: Mapping[str, Any], server: Server) -> dict[str, Any]:
+        filters = ["min_p", "top_k", "top_p"] if settings["min_p_first"] else ["top_k", "top_p", "min_p"]
+        order = [*filters, "temperature"] if settings["temperature_last"] else ["temperature", *filters]
+        has_penalty = any(settings[name] != off for name, off in SETTINGS.items() if name.endswith("penalty"))
+        return {
+            "top_k": settings["top_k"],
+            "min_p": settings["min_p"],
+            "repeat_penalty": settings["repetition_penalty"],
+            "repeat_last_n": _PENALTY_WINDOW if has_penalty else 0,
+            "samplers": ["penalties", *order],  # which leaves out DRY, XTC and the like
+            "mirostat": 0,
+            "dynatemp_range": 0.0,
+            "cache_prompt": question.is_exercise,
+            "ignore_eos": question.is_exercise,
+            "timings_per_token": True,
+        }
+
+    def reported(self, chunk: str) -> Reported | None:
+        if not (own := msgspec.json.decode(chunk, type=_Chunk).timings):
+            return None
+        drafts = None if own.predicted_n is None else (own.draft_n, own.draft_n_accepted)
+        return Reported(own.predicted_n, own.predicted_ms, drafts, own.cache_n)
+
+    def wrote(self, answer: Streamed) -> bool:
+        return any(name == self.name and own.tokens_so_far for name, own in answer.reports)
+
+    def describe(self, server: Server, ask: Ask, listed: Mapping[str, Any]) -> None:
+        slots = ask("/slots")  # only a slot that has been used shows its settings
+        shown = [
+            own for slot in (slots if isinstance(slots, list) else ()) if isinstance(own := at(slot, "params"), dict)
+        ]
+        if types := next(filter(None, (own.get("speculative.types") for own in shown)), None):
+            server.drafter = ",".join(name for name in str(types).split(",") if name != "none") or "none"
+        elif at(slots, 0, "speculative") is False:
+            server.drafter = "none"
+        if server.drafter:
+            server.remembers = any(kind in server.drafter for kind in _REMEMBERING)
+        server.configuration = next(map(speculation_hash, filter(None, shown)), None)
+        if isinstance(count := at(ask("/props"), "total_slots"), int) and count > 0:
+            server.slots = count
+        parameters, size = at(listed, "meta", "n_params"), at(listed, "meta", "size")
+        if isinstance(parameters, int) and isinstance(size, int):
+            server.model_size = f"{parameters:,} parameters in {size:,} bytes"
+
+    def work(self, ask: Ask) -> int | None:
+        if not isinstance(slots := ask("/slots"), list):
+            return None
+        return max((task + 1 for slot in slots if isinstance(task := at(slot, "id_task"), int)), default=0)
+
+    def tokenise_again(self, ask: Ask, question: Question, answer: Streamed) -> tuple[list[int], list[int]] | None:
+        if answer.reasoning or answer.tool_calls:  # they have lost their marks
+            return None
+        prompt = question.content.get("prompt") or at(ask("/apply-template", {**question.content}), "prompt")
+        end = at(ask("/props"), "eos_token") if answer.finish_reason == "stop" else ""
+        if prompt is None or not isinstance(end, str):
+            return None
+        return tokenize(ask, prompt, add_special=True) or [], tokenize(ask, answer.text + end) or []
+
+    def width_method(self, ask: Ask, server: Server) -> WidthMethod | None:
+        if "draft" in (server.drafter or "") or not tokenize(ask, "a"):  # a step would include the draft model's
+            return None
+        # It is the one drafter whose length doesn't depend on its past.
+        return "drafts" if server.drafter == "ngram-simple" else "prompt"
+
+    def stepper(self, ask: Ask, method: WidthMethod, copies: int, texts: Sequence[str], context: int) -> Stepper:
+        return stepper_for(ask, method, copies, texts, context)
+
+    def sweep(self) -> Sequence["Rule"]:
+        from bench.engines.llama_cpp.ngram_map import NgramMapK, NgramMapK4v, OldNgramMapK
+        from bench.engines.llama_cpp.ngram_mod import NgramMod, OldNgramMod
+        from bench.engines.llama_cpp.ngram_simple import NgramSimple
+
+        return (
+            NgramSimple(),
+            *(NgramSimple(n, m) for n, m in ((1, 2), (2, 2), (2, 4), (2, 8), (3, 3), (3, 6), (3, 16))),
+            *(NgramSimple(n, m) for n, m in ((4, 4), (4, 8), (4, 32), (6, 6), (8, 8), (8, 16))),
+            NgramMapK(),
+            *(NgramMapK(n, m) for n, m in ((2, 4), (3, 8), (6, 4), (6, 16))),
+            NgramMapK4v(),
+            *(NgramMapK4v(n, m, hits) for n, m, hits in ((2, 4, 1), (3, 8, 2), (6, 16, 1))),
+            NgramMod(),
+            *(NgramMod(key, 1, most) for key, most in ((3, 3), (4, 8), (6, 2), (8, 4), (8, 16), (16, 8), (16, 32))),
+            OldNgramMapK(),
+            *(OldNgramMapK(n, m) for n, m in ((3, 8), (6, 16))),
+            OldNgramMod(),
+            *(OldNgramMod(key, 1, most) for key, most in ((6, 2), (8, 4), (16, 16))),
+        )
+
+    def release_of(self, build: str) -> str:
+        known = (release for release, marks in BUILDS.items() if any(mark in f"{build}-" for mark in marks))
+        return next(known, f"llama-server {build or 'of an unknown build'}")

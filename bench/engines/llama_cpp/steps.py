@@ -1,0 +1,79 @@
+"""What only llama-server offers: its tokenizer, and one step of a chosen width."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle, islice
+from typing import Any
+
+import msgspec
+
+from bench.engines.base import Ask, at
+from bench.engines.records import WidthMethod
+from bench.fields import Amount, Count
+
+_KEY_TOKENS, _DRAFT_TOKENS = 16, 66  # enough for ngram-simple's default key, and for the widest step
+_WORD = " the"  # one token in any vocabulary
+_GREEDY = {"temperature": 0.0, "samplers": ["temperature"], "cache_prompt": True, "response_fields": ["timings"]}
+
+
+class LlamaTimings(msgspec.Struct):
+    cache_n: int = 0
+    prompt_n: int = 0
+    prompt_ms: float = 0.0
+    predicted_n: Count | None = None
+    predicted_ms: Amount | None = None
+    draft_n: Count = 0  # absent when nothing was drafted
+    draft_n_accepted: Count = 0
+
+
+def tokenize(ask: Ask, text: Any, add_special: bool = False) -> list[int] | None:
+    tokens = at(ask("/tokenize", {"content": text, "add_special": add_special}), "tokens")
+    return tokens if isinstance(tokens, list) else None
+
+
+@dataclass(frozen=True)
+class LlamaStepper:
+    """Makes the server take one step of a chosen width, for `copies` requests together.
+
+    The prompt is a key, a word, more text and the key again, and the model is made to say only that word. So the
+    drafter offers the text, cut to the tokens left. That is verified and rejected, and the word said twice is a stop.
+    """
+
+    ask: Ask
+    method: WidthMethod
+    copies: int
+    word: int
+    prompt: list[int]
+
+    def _complete(self, prompt: list[int], new_tokens: int) -> list[LlamaTimings]:
+        """The prompts of one request enter the same step, which separate requests wouldn't."""
+        forced = {"logit_bias": [[self.word, 1000.0]], "stop": [(2 * _WORD).strip()], "n_predict": new_tokens}
+        results = self.ask("/completion", _GREEDY | forced | {"prompt": [prompt] * self.copies})
+        try:
+            timings = [at(result, "timings") for result in (results if isinstance(results, list) else [results])]
+            return msgspec.convert(timings, list[LlamaTimings])
+        except msgspec.ValidationError:
+            return []
+
+    def fill_cache(self) -> None:
+        self._complete(self.prompt, 1)
+
+    def seconds(self, width: int) -> float | None:
+        """By the server's own clock. None if its counts show anything but one step of this width."""
+        if self.method == "drafts":
+            timings = self._complete(self.prompt, width + 1)  # the prompt's own step gives one token
+            is_one_step = {(own.predicted_n, own.draft_n) for own in timings} == {(2, width - 1)}
+            times = [own.predicted_ms or 0 for own in timings]
+        else:
+            self.fill_cache()  # so that it ends with the prompt
+            timings = self._complete(self.prompt + self.prompt[_KEY_TOKENS + 1 :][:width], 1)
+            is_one_step, times = {own.prompt_n for own in timings} == {width}, [own.prompt_ms for own in timings]
+        return max(times) / 1e3 if is_one_step and min(times) > 0 else None
+
+
+def stepper_for(ask: Ask, method: WidthMethod, copies: int, texts: Sequence[str], context_tokens: int) -> LlamaStepper:
+    word = (tokenize(ask, _WORD) or [0])[-1]
+    ids = [token for token in tokenize(ask, "\n\n".join(texts)) or () if token != word] or [word + 1]
+    text = list(islice(cycle(ids), max(context_tokens - _KEY_TOKENS - 1, _KEY_TOKENS + _DRAFT_TOKENS)))
+    key, rest = text[:_KEY_TOKENS], text[_KEY_TOKENS:]
+    return LlamaStepper(ask, method, copies, word, [*key, word, *rest, *key])

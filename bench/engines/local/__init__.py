@@ -1,0 +1,19 @@
+"""`decoder` itself, in this process: its strategies, its samplers, and its drafters as rules for `replay`."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from bench.engines.base import Engine
+
+if TYPE_CHECKING:
+    from bench.engines.drafting.rule import Rule
+
+
+class Local(Engine):
+    name = label = "decoder"
+    how_to_time_steps = "Run `decoder-bench peers --model MODEL --name costs`, and give `replay` --costs results/costs."
+
+    def sweep(self) -> Sequence["Rule"]:
+        from bench.engines.local.lookup import Lookup
+
+        return [Lookup(k) for k in (1, 2, 3, 4, 6, 8, 16)]

@@ -1,0 +1,62 @@
+"""The strategies that can be measured: how each is built, labelled and written as Python."""
+
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from typing import Any, Literal
+
+from bench.fields import Record, Share
+
+
+@dataclass(frozen=True)
+class Strategy:
+    label: str
+    target: str  # the class, as "module:name"
+    settings: dict[str, Any] = field(default_factory=dict)
+    guesses: bool = False  # behind a temperature gate, on a core of its own
+    drafts: bool = False  # so `crossover`, `advise` and `generate` offer it by name
+    needs_draft_model: bool = False
+
+    def _settings(self, gate: float) -> dict[str, Any]:
+        return ({"max_temperature": gate} if self.guesses else {}) | self.settings
+
+    def build(self, gate: float = float("inf"), draft_model: Any = None) -> Any:
+        models = [draft_model] if self.needs_draft_model else []
+        return resolve_name(self.target)(*models, **self._settings(gate))
+
+    def as_python(self, gate: float, draft_model: str | None = None) -> str:
+        arguments = [f"decoder.load({draft_model!r})"] if self.needs_draft_model else []
+        arguments += [f"{name}={value!r}" for name, value in self._settings(gate).items()]
+        return f"{self.target.replace(':', '.')}({', '.join(arguments)})"
+
+
+STRATEGIES = {
+    "plain": Strategy("plain decoding", "decoder:Plain"),
+    "wait": Strategy("optimistic forward", "decoder:Optimistic", {"on_miss": "wait"}, guesses=True),
+    "cancel": Strategy("optimistic forward", "decoder:Optimistic", {"on_miss": "cancel"}, guesses=True),
+    "lookup": Strategy("prompt lookup", "decoder:PromptLookup", drafts=True),
+    "draft": Strategy("the draft model", "decoder:DraftModel", drafts=True, needs_draft_model=True),
+}
+
+
+def drafters(has_draft_model: bool = True) -> list[str]:
+    return [name for name, row in STRATEGIES.items() if row.drafts and (has_draft_model or not row.needs_draft_model)]
+
+
+class Arm(Record):
+    """One way of decoding. Threads are "best" for plain decoding, "reserved" (one fewer than all) or "all"."""
+
+    name: str
+    strategy: str
+    sampler: str
+    threads: Literal["best", "reserved", "all"]
+    # Controls: guesses that are all "right" or all "wrong", and time added as a share of the arm's own.
+    guesses: Literal["right", "wrong"] | None = None
+    delay: Share = 0.0
+
+    def __post_init__(self) -> None:
+        if self.strategy not in STRATEGIES:
+            raise ValueError(f"unknown strategy {self.strategy!r}")
+
+    @property
+    def way(self) -> Strategy:
+        return STRATEGIES[self.strategy]

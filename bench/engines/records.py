@@ -1,0 +1,149 @@
+"""What is put to a server, and what is kept of it and of its answers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, NamedTuple
+
+from bench.engines.chunks import Chunk, ChunkChoice, Delta, Function
+from bench.fields import NOT_EMPTY, Amount, Count, Record, Seconds, Share, Size
+
+Fault = Literal[
+    "no connection",
+    "rate limit",
+    "server error",
+    "stall",
+    "endless answer",
+    "cut short",
+    "prompt too long",
+    "refused",
+    "no usage",
+    "empty answer",
+    "bad stream",
+]
+REMEDIES: dict[Fault, str] = {
+    "no connection": "Check that it is running, and how many connections it allows.",
+    "rate limit": "Lower --concurrency, or raise its limit.",
+    "server error": "Its log should say why.",
+    "stall": "Check that it is alive, or raise --timeout.",
+    "endless answer": "It must stop at a request's max_tokens.",
+    "cut short": "Check its log, and the time limit of any proxy before it.",
+    "prompt too long": "Give it a larger context, or use shorter prompts or a lower --max-new-tokens.",
+    "refused": "Its log should say why.",
+    "no usage": "A chunk may hold several tokens, so it must count them, by stream_options.include_usage.",
+    "empty answer": "Fewer than two tokens can't be timed. Check its chat template, or try --chat or --raw.",
+    "bad stream": "It must stream as OpenAI's API does.",
+}
+# A width is timed on the server's own drafts, or on a cached prompt with so many tokens added.
+WidthMethod = Literal["drafts", "prompt"]
+
+
+class Server(Record, kw_only=True):
+    """What a server says of itself. None stands for what it doesn't say."""
+
+    name: str  # its URL, with no user, password or query
+    engine: str
+    model: str
+    model_size: str | None = None
+    version: str | None = None
+    drafter: str | None = None  # "none" where it is known to have none
+    configuration: str | None = None  # a hash of the speculation settings that it shows
+    remembers: bool | None = None  # whether it drafts from earlier requests
+    slots: Size | None = None
+    cannot_set: tuple[str, ...] = ()  # sampling settings that a request has no field for
+
+    @property
+    def may_remember(self) -> bool:
+        """A drafter that can't be identified is taken to."""
+        return self.remembers is not False
+
+
+class Reply(Record, kw_only=True, omit_defaults=True):
+    """One request. With a fault, nothing else is set."""
+
+    fault: Fault | None = None
+    tokens: Count = 0
+    first_seconds: Amount = 0.0  # from sending to the first token
+    seconds: Amount = 0.0  # from the first token to the last
+    timed_tokens: Count = 0  # those that came in `seconds`
+    timed_range: tuple[Count, Count] | None = None  # the fewest and the most, where `timed_tokens` is an estimate
+    held_back: bool = False  # it came in one piece, so `seconds` says nothing
+    server_seconds: Amount | None = None  # `seconds` by the server's own clock
+    prompt_tokens: Count = 0
+    cached_tokens: Count = 0
+    drafted: Count | None = None
+    accepted: Count | None = None
+    cut_off: bool = False
+    repetition: Share = 0.0
+    differs: bool = False  # from the baseline's text
+
+
+class Turn(Record, kw_only=True, omit_defaults=True):
+    """Requests that were sent to one server together."""
+
+    replies: Annotated[list[Reply], NOT_EMPTY]
+    seconds: Seconds
+    client_seconds: Amount  # of this program's own processor time
+    retries: list[Fault] = []
+
+
+@dataclass(frozen=True)
+class Question:
+    content: Mapping[str, Any]  # `messages` with any `tools`, or `prompt`
+    settings: Mapping[str, Any]  # the temperature, and whatever else is switched on
+    seed: int
+    max_tokens: int
+    is_exercise: bool = False  # only its steps matter, so it may use the prompt cache and run past an end token
+
+    @property
+    def path(self) -> str:
+        return "chat/completions" if "messages" in self.content else "completions"
+
+
+class Reported(NamedTuple):
+    """What an engine adds to a chunk of OpenAI's."""
+
+    tokens_so_far: int | None = None
+    milliseconds: float | None = None  # of decoding, by its own clock
+    drafts: tuple[int, int] | None = None  # the tokens drafted, and those accepted
+    cached_tokens: int = 0
+
+
+@dataclass
+class Streamed:
+    """Only `reply` is ever stored with the results."""
+
+    reply: Reply = field(default_factory=Reply)
+    detail: str = ""  # of a fault, in the server's words
+    text: str = ""
+    reasoning: str = ""
+    tool_calls: dict[int, dict[str, Any]] = field(default_factory=dict)
+    finish_reason: str | None = None
+    token_ids: list[int] = field(default_factory=list)
+    prompt_token_ids: list[int] = field(default_factory=list)
+    chunks: list[Chunk] = field(default_factory=list)
+    reports: list[tuple[str, Reported]] = field(default_factory=list)  # each with the engine whose form it has
+
+    @property
+    def fingerprint(self) -> str | None:
+        """vLLM gives it in the last chunk only."""
+        return next((chunk.system_fingerprint for chunk in self.chunks if chunk.system_fingerprint), None)
+
+    @property
+    def written(self) -> str:
+        calls = (own["function"]["name"] + own["function"]["arguments"] for own in self.tool_calls.values())
+        return "".join([self.reasoning, self.text, *calls])
+
+    def add(self, choice: ChunkChoice) -> bool:
+        """Whether it held a token."""
+        delta = choice.delta or Delta()
+        text, reasoning = choice.text or delta.content or "", delta.reasoning_content or delta.reasoning or ""
+        self.text += text
+        self.reasoning += reasoning
+        self.token_ids += choice.token_ids or ()
+        self.prompt_token_ids = self.prompt_token_ids or choice.prompt_token_ids or []
+        for call in delta.tool_calls or ():
+            empty = {"id": call.id, "type": "function", "function": {"name": "", "arguments": ""}}
+            function, more = self.tool_calls.setdefault(call.index, empty)["function"], call.function or Function()
+            function["name"] += more.name or ""
+            function["arguments"] += more.arguments or ""
+        return bool(text or reasoning or choice.token_ids or delta.tool_calls)

@@ -1,0 +1,188 @@
+"""HTTP. While answers stream, their bytes are only stamped and kept: parsing waits until the clock has stopped.
+
+No proxy is used and no redirect is followed, so nothing goes anywhere but to the address that was given.
+"""
+
+import asyncio
+import json
+import re
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import aiohttp
+
+from bench.engines.records import Fault, Streamed, Turn
+from bench.engines.serving.address import Address
+from bench.engines.serving.stream import Read, failed, message_of, read_answer
+
+RETRY_SECONDS = (0.5, 1.0, 2.0)
+_LONGEST_RETRY_SECONDS = 30  # whatever Retry-After says
+_LONGEST_GET_SECONDS = 5
+_MOST_BYTES, _MOST_BYTES_A_TOKEN = 2**23, 2**12
+_SHOWN_CHARACTERS = 300
+_SPARE_EVENTS = 8  # beyond one for each token: the role, the reason for finishing, the usage and so on
+_MOST_EVENTS_A_TOKEN = 8  # a proxy may send a token letter by letter
+_TOKEN = re.compile(rb'"(?:content|text|reasoning\w*|arguments)":\s*"[^"]')  # a keep-alive is not progress
+
+Body = dict[str, Any]
+Call = tuple[str, Body | None]  # a path, with a body to post there or None to get it
+
+
+class Unusable(OSError):
+    """Trying again wouldn't help."""
+
+
+@dataclass
+class _Exchange:
+    status: int = 0
+    reads: list[Read] = field(default_factory=list)
+    retry_after: float = 0.0
+    fault: Fault | None = "stall"  # until it ends some other way
+    detail: str = ""
+
+    @property
+    def text(self) -> str:
+        return b"".join(data for _, data in self.reads).decode(errors="replace")
+
+
+@dataclass(frozen=True)
+class Client:
+    address: Address
+    timeout_seconds: float  # with no token on any stream
+
+    async def _exchange(
+        self, session: aiohttp.ClientSession, path: str, body: Body | None, own: _Exchange, progress: Callable[[], None]
+    ) -> None:
+        max_tokens, events, tail = (body or {}).get("max_tokens", 0), 0, b""
+        room, enough_events = _MOST_BYTES + _MOST_BYTES_A_TOKEN * max_tokens, max_tokens + _SPARE_EVENTS
+        method, url, sent = "GET" if body is None else "POST", self.address.url(path), time.perf_counter()
+        try:
+            async with session.request(method, url, json=body, allow_redirects=False) as response:
+                own.status, wait = response.status, response.headers.get("Retry-After", "")
+                own.retry_after = float(wait) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", wait) else 0.0
+                async for data in response.content.iter_any():
+                    own.reads.append((time.perf_counter() - sent, data))
+                    if _TOKEN.search(data):
+                        events += max(1, data.count(b"data:"))
+                        if events > enough_events:  # more is no progress, so the timeout ends a slow one
+                            own.fault = "endless answer"
+                        else:
+                            progress()
+                    if (room := room - len(data)) < 0 or events > _MOST_EVENTS_A_TOKEN * enough_events:
+                        own.fault = "endless answer"
+                        return
+                    if (tail := (tail + data[-16:])[-16:]).rstrip().endswith((b"data: [DONE]", b"data:[DONE]")):
+                        break
+            own.fault = None
+        except aiohttp.ClientConnectorError as error:
+            is_refused = isinstance(error.os_error, ConnectionRefusedError)
+            own.fault, own.detail = "no connection", "connection refused" if is_refused else str(error.os_error)
+        except aiohttp.InvalidURL:
+            own.fault, own.detail = "no connection", "its host's name is not valid"
+        except (aiohttp.ClientError, OSError):
+            own.fault = "cut short"
+
+    async def _together(self, calls: Sequence[Call]) -> list[_Exchange]:
+        exchanges, loop = [_Exchange() for _ in calls], asyncio.get_running_loop()
+        # A connection each: a server may close an idle one while another has its turn.
+        connector, unlimited = aiohttp.TCPConnector(limit=0, force_close=True), aiohttp.ClientTimeout()
+        headers = self.address.headers | {"Accept-Encoding": "identity"}  # compression holds tokens back
+        async with aiohttp.ClientSession(connector=connector, headers=headers, timeout=unlimited) as session:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self.timeout_seconds) as deadline, asyncio.TaskGroup() as group:
+
+                    def progress() -> None:
+                        if not deadline.expired():
+                            deadline.reschedule(loop.time() + self.timeout_seconds)
+
+                    for (path, body), own in zip(calls, exchanges, strict=True):
+                        group.create_task(self._exchange(session, path, body, own, progress))
+        return exchanges
+
+    def _said(self, exchange: _Exchange) -> str:
+        try:
+            return f"{exchange.status}: {message_of(json.loads(exchange.text))}"
+        except (ValueError, RecursionError):
+            return f"{exchange.status}: {exchange.text}"
+
+    def _check(self, path: str, exchange: _Exchange) -> None:
+        name, status = self.address.shown, exchange.status
+        if status in (401, 403):  # its words are left out, since they may quote a part of the key
+            sent = self.address.headers.get("Authorization", "").partition(" ")[0]
+            variable = self.address.key_name
+            remedies = {"Bearer": f"check the key in {variable}", "Basic": "check the URL's user and password"}
+            no_key = f"set {variable} to its key" if variable else "name its key's variable with --api-key-env"
+            raise Unusable(f"{name} answered {status}: {remedies.get(sent, no_key)}")
+        if 300 <= status < 400:
+            raise Unusable(f"{name} answered {status}, a redirect, which is never followed: give the URL it leads to")
+        if status in (404, 405):
+            mode = "--raw sends prompts to /completions" if "chat" in path else "--chat sends prompts as chat"
+            raise Unusable(
+                f"{name} has no /{path}, or no such model ({self.shorten(self._said(exchange))}). "
+                f"Check --model and the URL, which usually ends in /v1. {mode}"
+            )
+
+    def _answer(self, exchange: _Exchange) -> Streamed:
+        if exchange.status == 429:
+            return failed("rate limit", self._said(exchange))
+        if exchange.status >= 500 or exchange.status == 408:
+            return failed("server error", self._said(exchange))
+        if exchange.status >= 400:
+            return failed("prompt too long" if exchange.status == 413 else "refused", self._said(exchange))
+        if exchange.fault == "stall":
+            return failed("stall", f"no token for {self.timeout_seconds:g} s, which --timeout sets")
+        if exchange.fault:
+            return failed(exchange.fault, exchange.detail)
+        if exchange.text.lstrip().startswith(("{", "<")):
+            return failed("bad stream", "it answered in one piece, and not as a stream of events")
+        return read_answer(exchange.reads)
+
+    def shorten(self, detail: str) -> str:
+        return " ".join(self.address.hide(detail).split())[:_SHOWN_CHARACTERS]
+
+    def _unreachable(self, exchange: _Exchange) -> Unusable:
+        reason = self.shorten(exchange.detail)
+        return Unusable(f"can't connect to {self.address.shown} ({reason}): check that it is running, and its port")
+
+    def turn(self, calls: Sequence[Call]) -> tuple[Turn, list[Streamed]]:
+        """Make `calls` at once. If one is turned away, all are sent again, so that the load is the one asked for."""
+        retries: list[Fault] = []
+        while True:
+            started, worked = time.perf_counter(), time.thread_time()
+            exchanges = asyncio.run(self._together(calls))
+            seconds, worked = time.perf_counter() - started, time.thread_time() - worked
+            for (path, _), exchange in zip(calls, exchanges, strict=True):
+                self._check(path, exchange)
+            answers = [*map(self._answer, exchanges)]
+            turned_away: list[Fault] = [
+                fault
+                for exchange, answer in zip(exchanges, answers, strict=True)
+                if (fault := answer.reply.fault) in ("no connection", "rate limit", "server error")
+                and fault
+                and exchange.status != 200
+            ]
+            if not turned_away or len(retries) == len(RETRY_SECONDS):
+                break
+            asked = min(max(exchange.retry_after for exchange in exchanges), _LONGEST_RETRY_SECONDS)
+            time.sleep(max(asked, RETRY_SECONDS[len(retries)]))
+            retries.append(turned_away[0])
+        if all(answer.reply.fault == "no connection" for answer in answers):
+            raise self._unreachable(exchanges[0])
+        replies = [answer.reply for answer in answers]
+        return Turn(replies=replies, seconds=seconds, client_seconds=worked, retries=retries), answers
+
+    def ask(self, path: str, body: Body | None = None) -> Any:
+        """The JSON or the text at a path that a server need not have, or None."""
+        client = self if body else replace(self, timeout_seconds=min(self.timeout_seconds, _LONGEST_GET_SECONDS))
+        (exchange,) = asyncio.run(client._together([(path, body)]))
+        if body and exchange.fault == "no connection":
+            raise self._unreachable(exchange)
+        if exchange.status != 200 or exchange.fault:
+            return None
+        try:
+            return json.loads(exchange.text)
+        except (ValueError, RecursionError):
+            return exchange.text

@@ -1,0 +1,136 @@
+"""From the bytes of one streamed answer, each read with its time, to its text and its figures."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from bench.engines import ENGINES
+from bench.engines.chunks import Chunk, Usage, UsageDetails
+from bench.engines.records import Fault, Reply, Streamed
+from bench.prompts import texture
+
+Read = tuple[float, bytes]  # with the seconds since the request was sent
+
+_FASTEST_TOKEN_SECONDS = 1e-4  # no engine writes one stream faster, so such tokens were waiting in a buffer
+_ESTIMATE_MARGIN = 0.5  # how far an estimate of one chunk's tokens may be off, as a share of it
+_TOO_LONG = re.compile(r"context[ _](length|size|window)|too long|longer than|max_model_len|maximum.*length", re.I)
+_DECODER = msgspec.json.Decoder(Chunk)
+
+
+def failed(fault: Fault, detail: str = "") -> Streamed:
+    """Servers give any status for a prompt that is too long, so their words decide."""
+    is_too_long = fault in ("refused", "server error") and _TOO_LONG.search(detail)
+    return Streamed(Reply(fault="prompt too long" if is_too_long else fault), detail)
+
+
+def message_of(error: Any) -> str:
+    while isinstance(error, dict) and (inner := error.get("error") or error.get("message") or error.get("detail")):
+        error = inner
+    return str(error)
+
+
+def _events(reads: Sequence[Read]) -> Iterator[tuple[float, bytes]]:
+    """Each line of data, at the time of the read that completed it."""
+    rest = b""
+    for seconds, data in reads:
+        *lines, rest = (rest + data).split(b"\n")
+        for line in lines:
+            name, _, value = line.partition(b":")
+            if name == b"data" and value.strip():
+                yield seconds, value.strip()
+            elif name == b"error":  # older llama-servers
+                yield seconds, b'{"error":' + value + b"}"
+    if rest.strip().endswith(b"[DONE]"):
+        yield reads[-1][0], b"[DONE]"
+
+
+@dataclass(frozen=True)
+class _Opening:
+    """What came in the first read that held a token. No clock saw it being made."""
+
+    chunks: int
+    characters: int
+    tokens: int | None  # where the server keeps a running count
+
+    def tokens_among(self, tokens: int, chunks: int, characters: int) -> tuple[int, int, int]:
+        """The fewest that it can have held, the likeliest number and the most, given the whole answer's totals."""
+        if self.tokens is not None:
+            return (max(self.tokens, self.chunks),) * 3
+        most = max(self.chunks, tokens - (chunks - self.chunks))  # each later chunk held at least one
+        by_text, by_chunks = tokens * self.characters / characters, tokens * self.chunks / chunks
+        low, high = min(by_text, by_chunks) * (1 - _ESTIMATE_MARGIN), max(by_text, by_chunks) * (1 + _ESTIMATE_MARGIN)
+        fewest, likeliest, most = (min(max(round(own), self.chunks), most) for own in (low, by_text, high))
+        return fewest, likeliest, most
+
+
+def read_answer(reads: Sequence[Read]) -> Streamed:
+    answer, is_done, arrivals = Streamed(), False, list[float]()
+    ended = opening = tokens = None
+    for seconds, data in _events(reads):
+        if is_done := data == b"[DONE]":
+            break
+        try:
+            chunk = _DECODER.decode(text := data.decode(errors="replace"))
+            reports = [(name, own) for name, engine in ENGINES.items() if (own := engine.reported(text))]
+        except (msgspec.DecodeError, RecursionError) as error:
+            return failed("bad stream", str(error))
+        if chunk.error:
+            return failed("server error", message_of(chunk.error))
+        answer.chunks.append(chunk)
+        answer.reports += reports
+        counts = chunk.usage and chunk.usage.completion_tokens, *(own.tokens_so_far for _, own in reports)
+        so_far = next((count for count in counts if count is not None), None)
+        tokens = tokens if so_far is None else so_far
+        answer.prompt_token_ids = answer.prompt_token_ids or chunk.prompt_token_ids or []
+        for choice in (chunk.choices or [])[:1]:
+            if answer.add(choice):
+                arrivals.append(seconds)
+                if seconds == arrivals[0]:
+                    counted = max(len(answer.token_ids), so_far or 0) or None
+                    opening = _Opening(len(arrivals), len(answer.written), counted)
+            if choice.finish_reason and ended is None:
+                answer.finish_reason, ended = choice.finish_reason, seconds
+    tokens = len(answer.token_ids) if tokens is None else tokens
+    has_usage = any(chunk.usage and (ended or not chunk.choices) for chunk in answer.chunks[-1:])
+    if not (is_done or (ended and has_usage)) or not (ended or has_usage) or answer.finish_reason in ("abort", "error"):
+        return failed("cut short")
+    if opening is None or not answer.written.strip():
+        return failed("empty answer")
+    if not tokens:
+        return failed("no usage")
+    # An end token has no text, and shows only as the reason for finishing.
+    last = arrivals[-1] if answer.finish_reason == "length" else max(arrivals[-1], ended or 0)
+    return _measured(answer, tokens, opening, arrivals, last)
+
+
+def _measured(answer: Streamed, tokens: int, opening: _Opening, arrivals: Sequence[float], last: float) -> Streamed:
+    usage = next((chunk.usage for chunk in reversed(answer.chunks) if chunk.usage), Usage())
+    reports = [own for _, own in reversed(answer.reports)]
+    drafts = next((own.drafts for own in reports if own.drafts), (None, None))
+    server_ms = next((own.milliseconds for own in reports if own.milliseconds), None)
+    cached = [own.cached_tokens for own in reports]
+    unseen = 0 if answer.reasoning else (usage.completion_tokens_details or UsageDetails()).reasoning_tokens or 0
+    if tokens - unseen < 2:
+        return failed("empty answer")
+    with_text = tokens - unseen - (answer.finish_reason == "stop")  # an end token has none
+    early = opening.tokens_among(with_text, len(arrivals), len(answer.written))
+    (most, timed, fewest), first = (max(0, tokens - unseen - own) for own in early), arrivals[0]
+    answer.reply = Reply(
+        tokens=tokens,
+        first_seconds=first,
+        seconds=last - first,
+        timed_tokens=timed,
+        timed_range=(fewest, most) if fewest < most else None,
+        held_back=timed < early[1] or last - first < timed * _FASTEST_TOKEN_SECONDS,
+        server_seconds=server_ms / 1e3 if server_ms else None,
+        prompt_tokens=usage.prompt_tokens or 0,
+        cached_tokens=max([(usage.prompt_tokens_details or UsageDetails()).cached_tokens or 0, *cached]),
+        drafted=drafts[0],
+        accepted=drafts[1],
+        cut_off=answer.finish_reason == "length",
+        repetition=round(texture.text_repetition(answer.written), 3),
+    )
+    return answer

@@ -1,0 +1,49 @@
+"""SGLang."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct, json
+
+from bench.engines.base import Ask, Engine, speculation_hash
+from bench.engines.records import Question, Reported, Server
+from bench.engines.vllm import request_fields
+from bench.fields import Count
+
+
+class _Drafts(Struct):
+    spec_num_proposed_drafts: Count | None = None
+    spec_num_correct_drafts: Count | None = None
+    spec_proposed_drafts: Count | None = None  # the older names
+    spec_accepted_drafts: Count | None = None
+
+
+class _Extras(Struct):
+    spec_tokens_details: _Drafts | list[_Drafts] | None = None
+
+
+class _Chunk(Struct):
+    sglext: _Extras | None = None
+
+
+class Sglang(Engine):
+    name, label, owner = "sglang", "SGLang", "sglang"
+    can_skip_cache = True
+
+    def fields(self, question: Question, settings: Mapping[str, Any], server: Server) -> dict[str, Any]:
+        own = request_fields(question) | {"return_spec_tokens_details": True}
+        return super().fields(question, settings, server) | own
+
+    def reported(self, chunk: str) -> Reported | None:
+        extras = json.decode(chunk, type=_Chunk).sglext
+        if not (extras and (details := extras.spec_tokens_details)):
+            return None
+        own = details[0] if isinstance(details, list) else details
+        accepted = own.spec_num_correct_drafts or own.spec_accepted_drafts or 0
+        return Reported(drafts=(max(own.spec_num_proposed_drafts or own.spec_proposed_drafts or 0, accepted), accepted))
+
+    def describe(self, server: Server, ask: Ask, listed: Mapping[str, Any]) -> None:
+        super().describe(server, ask, listed)
+        if isinstance(info := ask("/server_info"), dict) and "speculative_algorithm" in info:
+            server.drafter, server.configuration = str(info["speculative_algorithm"] or "none"), speculation_hash(info)
+            server.remembers = server.drafter in ("NGRAM", "SUFFIX")

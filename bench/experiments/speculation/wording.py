@@ -1,0 +1,65 @@
+"""One way to say each thing about a curve."""
+
+from bench.experiments.speculation.analyse import Curve
+from bench.experiments.speculation.projected import Projected
+from bench.render import words
+from bench.stats.crossover import Crossover
+
+
+def model(curve: Curve) -> str:
+    resized = f" with its head resized to {curve.study.vocabulary:,}" if curve.study.vocabulary else ""
+    return words.short(curve.study.model) + resized
+
+
+def configuration(curve: Curve) -> str:
+    return f"{model(curve)}, {curve.against.sampler}, {words.filters(curve.study.sampling)}"
+
+
+def contest(curve: Curve) -> str:
+    """An arm that only changes the sampler is named for it, and would read as a strategy."""
+    names = (f"plain {arm.name}" if arm.name == arm.sampler else arm.name for arm in (curve.arm, curve.against))
+    return " against ".join(names)
+
+
+def _temperature(curve: Curve, found: Crossover) -> str:
+    text = words.crossing(found.temperature, [curve.ladder[0].temperature, curve.ladder[-1].temperature])
+    return f"T = {text}" if found.outcome == "crosses" else text
+
+
+def crossover(curve: Curve) -> str:
+    if len(curve.rungs) == 1 and curve.rungs[0].verdict != "unresolved":
+        return f"{curve.rungs[0].verdict} at {words.rungs(curve.temperatures)}"
+    found = curve.crossover
+    return found.outcome if found.outcome in ("never pays", "pays throughout") else _temperature(curve, found)
+
+
+def fades(curve: Curve) -> str:
+    """Where the gain falls under 3%."""
+    first, last = curve.temperatures[0], curve.temperatures[-1]
+    known = {"never pays": f"already at T = {first:g}", "pays throughout": f"not by T = {last:g}"}
+    return known.get(curve.fades.outcome) or _temperature(curve, curve.fades)
+
+
+def projection(found: Projected | None) -> str | None:
+    return words.crossing(found.crossover, found.temperatures) if found else None
+
+
+def outcome_sentence(curve: Curve) -> str:
+    """Follows "On prose it "."""
+    if len(curve.rungs) == 1 and curve.rungs[0].verdict != "unresolved":
+        return crossover(curve)
+    span = f"T = {curve.ladder[0].temperature:g} to {curve.ladder[-1].temperature:g}"
+    return {
+        "crosses": f"stops paying at {crossover(curve)}",
+        "bounded": f"stops paying at a temperature {crossover(curve).replace('about', 'of about')}",
+        "never pays": f"never pays over {span}",
+        "pays throughout": f"pays throughout {span}",
+        "unresolved": "shows no clear crossover",
+    }[curve.crossover.outcome]
+
+
+def design(curve: Curve) -> str:
+    """The arms, for a reader who hasn't met their names."""
+    on_miss = "waiting out wrong guesses" if curve.arm.strategy == "wait" else "cancelling wrong guesses"
+    against = "with a spare core for the sampler" if curve.against.threads == "reserved" else "on the same cores"
+    return f"{on_miss}, {against}"

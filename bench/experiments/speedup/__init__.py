@@ -1,1 +1,0 @@
-"""Strategies timed against plain decoding, by temperature."""

@@ -1,0 +1,1 @@
+"""What the experiments on a model in this process share: its prompts, its arms, and how they take turns."""

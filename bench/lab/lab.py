@@ -1,0 +1,141 @@
+"""What the experiments of one run share: its models, its encoded prompts, and what is stored so far."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from typing import Any
+
+import decoder
+from bench.engines.local import samplers
+from bench.engines.local.strategies import Arm
+from bench.lab.records import Timing
+from bench.lab.threads import best_threads
+from bench.prompts.encoded import PromptSet, Source, encode_set
+from bench.runs.conditions import conditions_here
+from bench.runs.records import Conditions, ModelFacts, SetFacts, Study
+from bench.runs.store import Store
+from decoder import _harness
+
+# `seed + step` makes neighbouring seeds overlap, and torch keeps 32 bits of one.
+_SEED_SPACING, _SEEDS = 1_000_003, 2**32
+
+
+def seed_of(pair: int) -> int:
+    return (pair + 1) * _SEED_SPACING % _SEEDS
+
+
+def sampling_of(study: Study[Any], temperature: float, pair: int = 0) -> decoder.Sampling:
+    settings: dict[Any, Any] = study.sampling
+    return decoder.Sampling(**settings, temperature=temperature, seed=seed_of(pair))
+
+
+def _timing(run: _harness.Generation | _harness.Batch, seconds: float) -> Timing:
+    states, stats = (run.states, run.stats) if isinstance(run, _harness.Batch) else ([run.state], run.state.stats)
+    counts = {name: value for name, value in asdict(stats).items() if name not in ("prefill_seconds", "decode_seconds")}
+    checked = [step for state in states for step in state.verifications if step.drafted]
+    return Timing(
+        seconds=seconds,
+        tokens=sum(state.new_tokens for state in states),
+        threads=states[0].cache.threads,
+        cut_off=states[0].stop_reason != "eos",
+        drafts=[(step.position, step.drafted, step.accepted) for step in checked],
+        **counts,
+    )
+
+
+def timings(
+    runs: Mapping[str, _harness.Generation | _harness.Batch], seconds: Mapping[str, float]
+) -> dict[str, Timing]:
+    return {name: _timing(run, seconds[name]) for name, run in runs.items()}
+
+
+@dataclass
+class Lab:
+    store: Store
+    models: dict[str, decoder.Model]
+    locations: Mapping[str, str] = field(default_factory=dict)  # of local models and samplers, by their names
+    sets: dict[tuple[str, str], PromptSet] = field(default_factory=dict)  # by model and name
+    kept: dict[tuple[str, str], Any] = field(default_factory=dict)  # what an experiment loads once, by kind and model
+    _prefills: dict[decoder.Model, tuple[object, list[_harness.Prefill]]] = field(default_factory=dict)
+
+    def located(self, name: str) -> str:
+        return self.locations.get(name, name)
+
+    def possible(self, studies: Sequence[Study[Any]]) -> list[Study[Any]]:
+        """Without the arms that a model can't run."""
+        limited = {name for name, model in self.models.items() if _harness.no_rollback(model)}
+        left = [own.without_rollback() if limited & {*own.models, own.draft_model} else own for own in studies]
+        names = {study.name for study in left if study}
+        kept = [study for study in left if study and (study.builds_on or study.name) in names]
+        if not any(study.sets for study in kept):
+            name = min(limited)
+            raise ValueError(f"{name} allows only plain decoding, since {_harness.no_rollback(self.models[name])}")
+        return kept
+
+    def prepare(self, studies: Sequence[Study[Any]], sources: Mapping[str, Source]) -> None:
+        """Encode the prompts, and refuse now whatever a later study would."""
+        day = datetime.fromisoformat(self.store.started).astimezone().date()  # so that it can resume tomorrow
+        for owner, name in dict.fromkeys((m, s) for study in studies for m in study.models for s in study.sets):
+            new_tokens = max(study.max_new_tokens for study in studies if owner in study.models and name in study.sets)
+            self.sets[owner, name] = encode_set(sources[name], self.models[owner], new_tokens, day)
+        for study in studies:
+            if getattr(study, "batch", 1) > 1 and not _harness.truly_batches(model := self.models[study.model]):
+                raise ValueError(
+                    f"--batch needs the native backend: {model.backend} decodes one sequence after another"
+                )
+            drafting = [Arm("", "draft", "fused", "all")] if study.draft_model else []
+            for temperature in study.temperatures:
+                for arm in (*getattr(study, "arms", ()), *drafting):
+                    self.generation(study, arm, [0], sampling := sampling_of(study, temperature))
+                    samplers.require_repeatable(
+                        self.located(arm.sampler), sampling, self.models[study.model].vocab_size or 2
+                    )
+
+    def conditions(self) -> Conditions:
+        sets: dict[str, SetFacts] = {}
+        for (_, name), prompt_set in self.sets.items():
+            sets.setdefault(name, prompt_set.facts)  # as the first model that uses it encodes it
+        models = {
+            name: ModelFacts(**_harness.facts(model), no_rollback=_harness.no_rollback(model))
+            for name, model in self.models.items()
+        }
+        return conditions_here(models, sets)
+
+    def prompt(self, model: str, name: str, pair: int) -> tuple[list[int], str | None]:
+        prompt_set = self.sets[model, name]
+        index = pair % len(prompt_set.prompts)
+        return prompt_set.prompts[index], prompt_set.categories[index]
+
+    def prefills(self, model: decoder.Model, prompts: list[list[int]], new_tokens: int) -> list[_harness.Prefill]:
+        """The last are kept, since a pair's rungs follow one another."""
+        if self._prefills.get(model, ((), []))[0] != (prompts, new_tokens):
+            self._prefills[model] = (
+                (prompts, new_tokens),
+                [_harness.shared_prefill(model, p, new_tokens) for p in prompts],
+            )
+        return self._prefills[model][1]
+
+    def heads(self, name: str, vocabularies: Sequence[int]) -> dict[int, decoder.Model]:
+        """The model at its own vocabulary and at each of these. Only its own, where a head can't be resized."""
+        model = self.models[name]
+        known = self.kept.setdefault(("heads", name), {model.vocab_size: model})
+        if missing := [size for size in vocabularies if size not in known]:
+            known |= zip(missing, _harness.with_head_sizes(model, missing), strict=False)
+        return {size: known[size] for size in sorted(known) if size in vocabularies or known[size] is model}
+
+    def threads(self, model: str, choice: str) -> int:
+        threads = self.models[model].threads
+        if choice == "best":
+            return best_threads(self.store.run, model) or threads
+        return threads - 1 if choice == "reserved" else threads
+
+    def generation(
+        self, study: Study[Any], arm: Arm, prompt: list[int], sampling: decoder.Sampling, model: Any = None
+    ) -> _harness.Generation:
+        """With any gate forced open. `model` stands in for the study's own, such as with a resized head."""
+        model, strategy = (
+            model or self.models[study.model],
+            arm.way.build(draft_model=self.models.get(study.draft_model or "")),
+        )
+        sampler = samplers.resolve(self.located(arm.sampler))
+        return _harness.Generation(model, prompt, sampling, study.max_new_tokens, None, sampler, strategy)

@@ -1,0 +1,73 @@
+"""Parts of a block that several experiments store."""
+
+import math
+from collections.abc import Sequence
+from typing import TypeVar
+
+from bench.fields import Amount, Count, Record, Seconds, Share, Size
+from bench.runs.records import Block
+from bench.runs.run import grouped
+
+_LOOPING_SHARE = 0.25  # of a cell's answers
+LOOPS_ABOVE = 0.5  # an answer loops when more than this share of it is repetition
+
+
+class Timing(Record, kw_only=True, omit_defaults=True):
+    """One arm's generation. Most fields are those of `decoder.Stats`."""
+
+    seconds: Seconds
+    tokens: Size
+    threads: Size
+    step_seconds: Amount
+    sampler_seconds: Amount
+    steps: Count
+    guesses: Count
+    hits: Count
+    drafted: Count
+    accepted: Count
+    cut_off: bool
+    drafts: list[tuple[Count, Count, Count]] = []  # each one's place in the answer, length, and tokens accepted
+
+
+class Text(Record, kw_only=True, omit_defaults=True):
+    """What is stored of an answer. None of it needs a clock, and none of it gives the text away."""
+
+    tokens: Size
+    repetition: Share
+    copied: Share
+    hit_rate: Share = math.nan
+    hit_rate_so_far: list[tuple[Size, Share]] = []  # over the first so many tokens, which may pass `tokens`
+    entropy_bits: float = math.nan
+    cut_off: bool | None = None
+    cut_off_thinking: bool = False
+    lookup_runs: list[int] = []  # at each place, how many looked-up tokens would be accepted; -1 for no match
+    draft_acceptance: list[Share] = []  # at each place, the chance that a draft model's token would be
+
+    def __post_init__(self) -> None:
+        if not {len(self.lookup_runs), len(self.draft_acceptance)} <= {0, self.tokens}:
+            raise ValueError("a list has not one entry for each token")
+
+    def hit_rate_within(self, length: int) -> tuple[int, float]:
+        """The tokens that count toward an answer of about this length, and their hit rate."""
+        marks = self.hit_rate_so_far or [(self.tokens, self.hit_rate)]
+        return next((mark for mark in marks if mark[0] >= length), marks[-1])
+
+
+class AnswerBlock(Block, kw_only=True):
+    """One prompt of a set, answered at one temperature."""
+
+    set: str
+    temperature: Amount
+    category: str | None
+    text: Text
+
+
+A = TypeVar("A", bound=AnswerBlock)
+
+
+def by_category(blocks: Sequence[A]) -> dict[str, list[A]]:
+    return dict(sorted(grouped((block for block in blocks if block.category), lambda block: block.category).items()))
+
+
+def often_loops(blocks: Sequence[AnswerBlock]) -> bool:
+    return sum(block.text.repetition > LOOPS_ABOVE for block in blocks) >= _LOOPING_SHARE * len(blocks)
