@@ -1,6 +1,7 @@
 """What an engine's steps cost, and so what drafts and guesses cost on it."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench.fields import Amount, Record, Seconds, Size
-from bench.stats.bootstrap import Estimate
+from bench.stats.bootstrap import Draws, Estimate, Unit
 
 LONGEST_DRAFT = 1024  # llama-server's own bound
 # What a miss costs beyond the wasted step, in plain tokens: the mean of two engines, and the range over their models.
@@ -32,6 +33,16 @@ class Width(Record):
     @property
     def estimate(self) -> Estimate:
         return Estimate(self.times, -math.inf if self.low is None else self.low, self.high or math.inf)
+
+
+def widths_of(rounds: Mapping[Unit, Mapping[int, float]], key: str) -> tuple[Width, ...]:
+    """From seconds by width. Each is paired with width 1, so that one that a slow round lacks doesn't look cheap."""
+    draws, found = Draws(rounds, key), []
+    for width in sorted({width for own in rounds.values() for width in own}):
+        units = [unit for unit, own in rounds.items() if width in own]
+        times = draws.ratio(units, [rounds[unit][width] for unit in units], [rounds[unit][1] for unit in units])
+        found.append(Width.of(width, Estimate.of(times), len(units)))
+    return tuple(found)
 
 
 @dataclass(frozen=True)

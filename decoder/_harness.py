@@ -3,19 +3,19 @@
 import datetime
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from decoder import _state
+from decoder import FunctionModel, _state
 from decoder._batch import Batch
 from decoder._cores import torch_threads, usable_cores
 from decoder._generation import Generation, shared_prefill
 from decoder._llamacpp import library as llama_cpp_library
-from decoder._state import Prefill
+from decoder._state import Prefill, State
 from decoder.models import load_tokenizer
-from decoder.models.base import Model
-from decoder.models.batching import truly_batches
+from decoder.models.base import Cache, Model
+from decoder.models.batching import BatchingModel, Step, truly_batches
 from decoder.models.chat import TODAY
 from decoder.models.text_stream import text_pieces
 from decoder.models.thinking import stops_inside_thinking
@@ -24,22 +24,26 @@ from decoder.sampling import make_sampler
 from decoder.sampling.base import History, Row
 from decoder.sampling.settings import Sampling
 from decoder.strategies.base import Strategy
-from decoder.strategies.costs import MAX_DRAFT
+from decoder.strategies.costs import MAX_DRAFT, best_length, fix_costs
 from decoder.strategies.draft import fitted_row, readable
 from decoder.strategies.lookup import NgramIndex
 from decoder.strategies.optimistic import require_two_cores
 
 __all__ = [
+    "MAX_DRAFT",
     "Batch",
     "Generation",
     "Prefill",
     "Row",
+    "State",
     "Strategy",
     "Tokenizer",
+    "best_length",
     "checkpoint_folder",
     "dated",
     "distribution_of",
     "draft_rows",
+    "drafts_along",
     "facts",
     "force_guesses",
     "generation_config",
@@ -50,10 +54,12 @@ __all__ = [
     "load_tokenizer",
     "lookup_runs",
     "no_rollback",
+    "readable",
     "require_two_cores",
     "rows_along",
     "set_flash_attention",
     "shared_prefill",
+    "step_together",
     "text_pieces",
     "tokenizer",
     "torch_threads",
@@ -186,3 +192,35 @@ def lookup_runs(prompt: Sequence[int], answer: Sequence[int]) -> list[int]:
         runs.append(-1 if agrees is None else int(np.cumprod(agrees).sum()))
         index.add(token)
     return runs
+
+
+def step_together(model: Model, caches: Sequence[Cache], tokens: list[int], position: int) -> None:
+    """One step that scores each of `tokens` in each cache, as verifying a draft does."""
+    if len(caches) == 1:
+        caches[0].step(tokens, position, len(tokens))
+    else:
+        cast(BatchingModel, model)._step_together([Step(cache, tokens, position, len(tokens)) for cache in caches])
+
+
+def drafts_along(
+    strategy: Strategy,
+    prompt: Sequence[int],
+    answer: Sequence[int],
+    most: int,
+    eos: Sequence[int],
+    costs: Sequence[float],
+) -> list[int]:
+    """Each step's draft length, had `strategy` written `answer` where n drafted tokens cost `costs[n]` steps."""
+    size = max(*prompt, *answer, *eos) + 1
+
+    def scripted(ids: Sequence[int]) -> Row:
+        row = np.zeros(size, np.float32)
+        row[answer[min(len(ids) - len(prompt), len(answer) - 1)]] = 1
+        return row
+
+    model = FunctionModel(scripted)
+    fix_costs(model, costs)
+    generation = Generation(model, prompt, Sampling(temperature=0), most, eos, strategy=strategy)
+    generation.start().stop_reason = None  # some templates end a prompt with an end token
+    generation.advance(len(answer))
+    return [step.drafted for step in generation.state.verifications]

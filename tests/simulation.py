@@ -7,7 +7,6 @@ from itertools import product
 
 from msgspec.structs import replace
 
-from bench.experiments.speculation.placement import rungs_to_time
 from bench.experiments.speculation.spec import Timed, TimedBlock
 from bench.lab.pairing import alternate
 from bench.lab.records import AnswerBlock, Text, Timing
@@ -83,16 +82,11 @@ def timed_block(arms, name="prose", temperature=0.7, pair=0, hit_rate=0.5):
 
 
 def simulate(run, machine, pairs, hit_rate, hit=0.87, miss=1.75):
-    """Fill the timed studies. `hit_rate(set, T)` is the truth, and each prompt strays from it.
-
-    `pairs` is one number, or one each for a calibration, a first look and a focus.
-    """
+    """Fill every cell of the timed studies. `hit_rate(set, T)` is the truth, and each prompt strays from it."""
     leanings = defaultdict(lambda: machine.random.uniform(0.6, 1.4))
     for study in run.planned(Timed):
-        stage = 0 if study.calibrates else 2 if study.focuses else 1
-        first, count = (2000, 0, 1000)[stage], pairs[stage] if isinstance(pairs, tuple) else pairs  # as in real runs
         for name in study.sets:
-            for pair, temperature in product(range(first, first + count), rungs_to_time(run, study, name)):
+            for pair, temperature in product(range(pairs), study.temperatures):
                 truth = hit_rate(name, temperature)
                 own = truth + (leanings[name, pair] - 1) * min(truth, 1 - truth)
                 hits = [machine.random.random() < own for _ in range(study.max_new_tokens)]

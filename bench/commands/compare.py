@@ -12,7 +12,6 @@ from bench.commands import measuring
 from bench.commands.flags import argument, flag
 from bench.commands.options import InProcess, Ladder, Quantising, WithDraftModel, WithSampler
 from bench.experiments.speculation import plans
-from bench.experiments.speculation.counted import spec
 from bench.runs.run import Run
 
 
@@ -29,6 +28,8 @@ def compare(options: CompareOptions) -> Run:
         raise ValueError("compare needs at least two prompt sets, with the real one last")
     if options.no_timing:
         options.refuse("sampler", since="nothing is timed")
-    choices, row = options.choices(), "no timing" if options.no_timing else "compare"
-    curves = [spec.for_sets(row, choices, model, compares=True) for model in choices.compared_models]
-    return measuring.measure(options, [*curves, *([] if options.no_timing else plans.compare(choices))])
+    choices = options.choices()
+    if options.no_timing:
+        studies = [plans.counted_only("no timing", choices, model, compares=True) for model in choices.compared_models]
+        return measuring.measure(options, studies)
+    return measuring.measure(options, plans.compare(choices))

@@ -18,8 +18,8 @@ from bench.prompts.catalogue import is_named, set_names
 from bench.prompts.encoded import Source, read_source
 from bench.render import as_json, terminal
 from bench.render.document import Element
-from bench.render.write import write_report
 from bench.report import primer
+from bench.report.primer import write_pages
 from bench.runs.lifecycle import complete
 from bench.runs.records import Block, Study
 from bench.runs.run import Run
@@ -52,7 +52,7 @@ def report(options: Saving, run: Run, shown: Callable[[Run], list[Element]] = pr
     run = Run(run.header, run.blocks) if run.locations else run  # a report names no folder
     results, pages = (options.out / kind / run.name for kind in ("results", "reports"))
     try:
-        write_report(primer.primer(run), pages)
+        write_pages(run, pages)
     except OSError as stop:
         command = shlex.join(["decoder-bench", "report", str(results), "--out", str(options.out)])
         stop.add_note(f"The results are whole, and only the report is missing. Write it with: {command}")

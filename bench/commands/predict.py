@@ -16,7 +16,7 @@ from bench.commands.flags import flag, number, required
 from bench.commands.options import LONGEST_MS, Filtering, InProcess, Ladder, Length, Loading, Quantising, WithDraftModel
 from bench.commands.reading import PromptReading
 from bench.costs import StepCosts
-from bench.experiments.speculation.counted.spec import for_sets
+from bench.experiments.speculation.plans import counted_only
 from bench.experiments.table import open_run
 from bench.prompts.catalogue import is_named, set_names
 from bench.render import as_json, terminal
@@ -83,7 +83,7 @@ def predict(options: PredictOptions) -> None:
         if options.draft_step_ms is not None and not choices.draft_model:
             raise ValueError("--draft-step-ms needs --draft-model when the curves are measured")
         replays, blocks = _replay_logs(options, choices.locations.get(model, model))
-        measuring.measure(options, [for_sets("predict", choices, costs=costs), *replays], ready=blocks)
+        measuring.measure(options, [counted_only("predict", choices, model, costs=costs), *replays], ready=blocks)
         return
     unused = Loading, Quantising, Length, Filtering, PromptReading, "name", "overwrite", "out"
     options.refuse(*unused, since="the curves are stored ones, unless --model or --prompts asks for new")

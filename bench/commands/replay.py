@@ -26,6 +26,7 @@ from bench.experiments.peers import analyse as peers
 from bench.experiments.replay import section
 from bench.experiments.replay.costs import measured_costs
 from bench.experiments.server import analyse as server
+from bench.experiments.speculation import projection
 from bench.experiments.table import STUDIES, open_run
 from bench.printable import note
 from bench.prompts.catalogue import set_names
@@ -79,7 +80,7 @@ def _costs(options: ReplayOptions, engines: Sequence[str]) -> dict[str, StepCost
     if options.costs:
         options.refuse("step_ms", "sampler_ms", "extra_token_ms", since="--costs takes measured costs")
         run = open_run(options.costs)
-        measured = [*server.step_costs(run), *peers.step_costs(run)]
+        measured = [*server.step_costs(run), *peers.step_costs(run), *projection.step_costs(run)]
         return measured_costs(run, measured, engines, options.load, options.costs_model)
     options.refuse("costs_model", since="there is no --costs, the run whose curves it chooses among")
     if options.step_ms is None:

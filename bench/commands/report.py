@@ -14,7 +14,7 @@ from bench.commands.flags import Options, argument, flag
 from bench.experiments.table import open_run
 from bench.printable import printable
 from bench.render import write
-from bench.report.primer import primer
+from bench.report.primer import write_pages
 from bench.report.side_by_side import side_by_side
 
 _LONGEST_NAME = 200  # bytes; file systems allow 255
@@ -51,7 +51,10 @@ def report(options: ReportOptions) -> None:
         except ValueError as fault:
             faults.append(str(fault))
             continue
-        write.write_report(side_by_side(runs) if len(runs) > 1 else primer(runs[0]), target)
+        if len(runs) > 1:
+            write.write_report(side_by_side(runs), target)
+        else:
+            write_pages(runs[0], target)
         print(printable(str(target / "index.html")))
     if faults:
         raise ValueError(". ".join(faults))

@@ -1,7 +1,7 @@
 """Answer them on this machine, and write a report.
 
-decoder-bench run                  under 25 minutes on two cores
-decoder-bench run --preset quick   under 3 minutes, with wide intervals
+decoder-bench run                  10 minutes on two cores
+decoder-bench run --preset quick   2 minutes, with wide intervals
 """
 
 from dataclasses import dataclass
@@ -10,7 +10,6 @@ from bench.commands import measuring
 from bench.commands.options import InProcess, Ladder, Quantising, WithDraftModel, WithSampler
 from bench.experiments.share import spec as share
 from bench.experiments.speculation import plans
-from bench.experiments.speculation.counted import spec as counted
 from bench.runs.run import Run
 
 
@@ -21,4 +20,4 @@ class RunOptions(InProcess, Quantising, WithDraftModel, WithSampler, Ladder):
 
 def run(options: RunOptions) -> Run:
     choices = options.choices()
-    return measuring.measure(options, [*counted.plan(choices), *share.plan(choices), *plans.whole_run(choices)])
+    return measuring.measure(options, [*share.in_a_run(choices), *plans.whole_run(choices)])

@@ -10,7 +10,7 @@ from bench.experiments.replay.spec import Replay
 from bench.experiments.server.spec import Filters, Race, Widths
 from bench.experiments.share.spec import InPlace, Isolated
 from bench.experiments.speculation.counted.spec import Curves
-from bench.experiments.speculation.spec import Timed
+from bench.experiments.speculation.spec import StepTimes, Timed
 from bench.lab.threads import Threads
 from bench.runs.read import read_run
 from bench.runs.records import Study
@@ -22,6 +22,7 @@ STUDIES: dict[type[Study[Any]], str] = {
     InPlace: "bench.experiments.share",
     Isolated: "bench.experiments.share",
     Timed: "bench.experiments.speculation",
+    StepTimes: "bench.experiments.speculation",
     Curves: "bench.experiments.speculation.counted",
     Race: "bench.experiments.server",
     Filters: "bench.experiments.server",

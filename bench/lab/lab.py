@@ -56,7 +56,7 @@ class Lab:
     locations: Mapping[str, str] = field(default_factory=dict)  # of local models and samplers, by their names
     sets: dict[tuple[str, str], PromptSet] = field(default_factory=dict)  # by model and name
     kept: dict[tuple[str, str], Any] = field(default_factory=dict)  # what an experiment loads once, by kind and model
-    _prefills: dict[decoder.Model, tuple[object, list[_harness.Prefill]]] = field(default_factory=dict)
+    _prefills: dict[decoder.Model, dict[tuple[tuple[int, ...], int], _harness.Prefill]] = field(default_factory=dict)
 
     def located(self, name: str) -> str:
         return self.locations.get(name, name)
@@ -107,13 +107,14 @@ class Lab:
         return prompt_set.prompts[index], prompt_set.categories[index]
 
     def prefills(self, model: decoder.Model, prompts: list[list[int]], new_tokens: int) -> list[_harness.Prefill]:
-        """The last are kept, since a pair's rungs follow one another."""
-        if self._prefills.get(model, ((), []))[0] != (prompts, new_tokens):
-            self._prefills[model] = (
-                (prompts, new_tokens),
-                [_harness.shared_prefill(model, p, new_tokens) for p in prompts],
-            )
-        return self._prefills[model][1]
+        """The last are kept, since a pair's cells follow one another. So is that of a set with a single prompt."""
+        lone = {tuple(own.prompts[0]) for own in self.sets.values() if len(own.prompts) == 1}
+        wanted = [(tuple(prompt), new_tokens) for prompt in prompts]
+        known = {key: own for key, own in self._prefills.get(model, {}).items() if key in wanted or key[0] in lone}
+        self._prefills[model] = known
+        for key in wanted:
+            known[key] = known.get(key) or _harness.shared_prefill(model, list(key[0]), new_tokens)
+        return [known[key] for key in wanted]
 
     def heads(self, name: str, vocabularies: Sequence[int]) -> dict[int, decoder.Model]:
         """The model at its own vocabulary and at each of these. Only its own, where a head can't be resized."""

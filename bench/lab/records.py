@@ -29,6 +29,13 @@ class Timing(Record, kw_only=True, omit_defaults=True):
     drafts: list[tuple[Count, Count, Count]] = []  # each one's place in the answer, length, and tokens accepted
 
 
+class DraftSteps(Record):
+    """What a drafter would do along an answer, after its first token."""
+
+    tokens: Count
+    by_draft: list[Amount]  # how many steps verify a draft of each length, from 0
+
+
 class Text(Record, kw_only=True, omit_defaults=True):
     """What is stored of an answer. None of it needs a clock, and none of it gives the text away."""
 
@@ -42,6 +49,7 @@ class Text(Record, kw_only=True, omit_defaults=True):
     cut_off_thinking: bool = False
     lookup_runs: list[int] = []  # at each place, how many looked-up tokens would be accepted; -1 for no match
     draft_acceptance: list[Share] = []  # at each place, the chance that a draft model's token would be
+    drafts: dict[str, DraftSteps] = {}  # by timed study and arm, whose costs set the drafts' lengths
 
     def __post_init__(self) -> None:
         if not {len(self.lookup_runs), len(self.draft_acceptance)} <= {0, self.tokens}:

@@ -22,14 +22,11 @@ def _texture(prompt: Sequence[int], answer: Sequence[int]) -> Text:
 
 
 class Scorer:
-    """Takes an answer token by token, so that its rows of logits need not be kept.
+    """Takes an answer token by token, so that its rows of logits need not be kept."""
 
-    Past the first `described` tokens, only the hit rate is followed.
-    """
-
-    def __init__(self, prompt: Sequence[int], sampling: decoder.Sampling, described: int | None = None) -> None:
+    def __init__(self, prompt: Sequence[int], sampling: decoder.Sampling) -> None:
         self.answer: list[int] = []
-        self._prompt, self._sequence, self._described = prompt, list(prompt), described
+        self._prompt, self._sequence = prompt, list(prompt)
         self._filtered = _harness.distribution_of(sampling, len(prompt))
         self._unfiltered = _harness.distribution_of(decoder.Sampling(), len(prompt))
         self._tops: list[float] = []
@@ -40,9 +37,8 @@ class Scorer:
         """`token` was drawn from the logits `row`."""
         target = self._filtered(row, self._sequence)
         self._tops.append(float(target.max()))
-        if self._described is None or len(self.answer) < self._described:
-            self._chances.append(float(target[token]))
-            self._entropies.append(_entropy_bits(self._unfiltered(row, self._sequence)))
+        self._chances.append(float(target[token]))
+        self._entropies.append(_entropy_bits(self._unfiltered(row, self._sequence)))
         self.answer.append(token)
         self._sequence.append(token)
 
@@ -55,12 +51,12 @@ class Scorer:
 
     def text(self, draft_rows: Iterable[Row] | None = None) -> Text:
         """`draft_rows` are a draft model's logits along the answer."""
-        start, tops = self.answer[: self._described], self._tops
-        text = _texture(self._prompt, start)
-        text.hit_rate, text.entropy_bits = float(np.mean(tops[: len(start)])), float(np.mean(self._entropies))
+        tops = self._tops
+        text = _texture(self._prompt, self.answer)
+        text.hit_rate, text.entropy_bits = float(np.mean(tops)), float(np.mean(self._entropies))
         marks = [*range(_MARK_EVERY, len(tops), _MARK_EVERY), len(tops)]
         text.hit_rate_so_far = [(count, round(float(np.mean(tops[:count])), 4)) for count in marks]
-        text.lookup_runs = _harness.lookup_runs(self._prompt, start)
+        text.lookup_runs = _harness.lookup_runs(self._prompt, self.answer)
         text.draft_acceptance = list(self._acceptance(draft_rows or ()))
         return text
 

@@ -10,6 +10,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+APPENDIX = "appendix"
+
+
 @dataclass(frozen=True)
 class Heading:
     text: str
@@ -66,16 +69,22 @@ class Plot:
 
 
 @dataclass(frozen=True)
+class Link:
+    text: str
+    page: str  # another of the report's pages, without its extension
+
+
+Element = Heading | Point | Code | Table | Plot | Link | str
+
+
+@dataclass(frozen=True)
 class Headline:
     """One of the three questions, answered for a reader who has met none of our words."""
 
     question: str
     answer: Point
     action: str
-    plot: Plot | None = None
-
-
-Element = Headline | Heading | Point | Code | Table | Plot | str
+    shown: Sequence[Element] = ()
 
 
 @dataclass(frozen=True)
@@ -85,7 +94,7 @@ class Findings:
     verdict: Sequence[Element] = ()
     advice: Sequence[Element] = ()
     holds_for: Sequence[Point] = ()  # where that is not a model in this process
-    overview: Sequence[Element] = ()  # details that the terminal shows too
+    overview: Sequence[Element] = ()  # details that the terminal and the first page show too
     details: Sequence[Element] = ()
     cautions: Sequence[Point] = ()
     checks: Sequence[Element] = ()  # how far to trust the run

@@ -32,7 +32,6 @@ _FILE_COLOURS = ("#000000", "#882255", "#44AA99", "#777777", "#661100", "#117733
 SAMPLER_COLOURS = {"reference": "#882255", "fused": "#117733", "transformers": "#DDAA33", "llama.cpp": "#555555"}
 MARKERS = "osD^vP"
 GUIDE = "#666666"
-SMALL_INCHES = 3.9, 3.1
 _USUAL_TICKS = 0, 0.05, 0.2, 0.4, 0.7, 1, 1.5, 2, 3, 5
 
 _SETTINGS: dict[Any, Any] = {
@@ -96,7 +95,7 @@ def _grid_shape(count: int) -> tuple[int, int]:
 
 
 def grid_inches(count: int) -> tuple[float, float]:
-    return 9.5, 1.1 + 3.1 * _grid_shape(count)[0]
+    return 9.5 if count > 1 else 6.5, 1.1 + 3.1 * _grid_shape(count)[0]
 
 
 def grid(figure: Figure, count: int) -> list[Axes]:
@@ -126,12 +125,9 @@ def render_png(plot: Plot) -> tuple[bytes, dict[str, str]]:
     """With the marks that stand for text that can't be drawn."""
     with matplotlib.rc_context(matplotlib.rcParamsDefault | _SETTINGS):
         figure = Figure(plot.inches, layout="constrained")
-        if plot.inches[0] > SMALL_INCHES[0]:  # a small one stands under its question
-            figure.suptitle(plot.question, fontweight="bold", fontsize=12)
+        figure.suptitle(plot.question, fontweight="bold", fontsize=12)
         figure.get_layout_engine().set(h_pad=0.08)  # type: ignore[union-attr, call-arg]
         plot.draw(figure)
         out, marks = io.BytesIO(), _replace_undrawable(figure)
-        figure.savefig(
-            out, format="png", dpi=110 if plot.inches[0] > SMALL_INCHES[0] else 140, metadata={"Software": None}
-        )
+        figure.savefig(out, format="png", dpi=110, metadata={"Software": None})
     return out.getvalue(), marks

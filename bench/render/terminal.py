@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from bench.printable import printable
-from bench.render.document import Code, Element, Heading, Headline, Point, Table
+from bench.render.document import Code, Element, Heading, Point, Table
 
 _PROSE_COLUMNS, _TABLE_COLUMNS = 80, 200
 _FEW_CELLS = 3  # a table with no more in a row is kept as narrow as prose
@@ -28,11 +28,7 @@ def show(elements: Iterable[Element]) -> None:
     if not console.is_terminal:
         console.width = _TABLE_COLUMNS
     for element in elements:
-        if isinstance(element, Headline):
-            console.print(Text("\n" + element.question, "bold underline"))
-            _paragraph(console, element.answer.text, element.answer.lead)
-            _paragraph(console, element.action, "What to do.")
-        elif isinstance(element, Heading):
+        if isinstance(element, Heading):
             console.print(Text("\n" + printable(element.text), "bold underline"))
         elif isinstance(element, Point):
             _paragraph(console, element.text, element.lead, "• ")

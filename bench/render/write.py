@@ -13,7 +13,7 @@ import jinja2
 import pandas as pd
 
 from bench.printable import printable
-from bench.render.document import Code, Element, Heading, Headline, Plot, Point, Table
+from bench.render.document import APPENDIX, Code, Element, Heading, Link, Plot, Point, Table
 from bench.render.style import render_png
 from bench.stats.bootstrap import Estimate
 
@@ -37,10 +37,8 @@ def _markdown_table(table: Table) -> str:
 
 
 def _markdown_element(element: Element) -> str:
-    if isinstance(element, Headline):
-        figure = [_markdown_element(element.plot)] if element.plot else []
-        answer, action = _markdown_element(element.answer).removeprefix("- "), escape(element.action)
-        return "\n\n".join([f"## {escape(element.question)}", answer, *figure, f"**What to do.** {action}"])
+    if isinstance(element, Link):
+        return f"[{escape(element.text)}]({element.page}.md)"
     if isinstance(element, Heading):
         return f"{'#' * element.level} {escape(element.text)}"
     if isinstance(element, Point):
@@ -91,8 +89,8 @@ def _with_files(elements: Sequence[Element]) -> tuple[list[Element], dict[str, b
                 continue
             files[f"tables/{element.name}.csv"] = csv_text(element).encode()
         kept.append(element)
-        if isinstance(plot := element.plot if isinstance(element, Headline) else element, Plot):
-            files[f"figures/{plot.name}.png"], marks = render_png(plot)
+        if isinstance(element, Plot):
+            files[f"figures/{element.name}.png"], marks = render_png(element)
             kept += [f"In the figure, {mark} stands for {text}." for text, mark in marks.items()]
     return kept, files
 
@@ -117,21 +115,23 @@ def _replace_files(folder: Path, files: dict[str, bytes]) -> None:
     """An earlier report's file is removed only if it is listed as ours, and is still as we wrote it."""
     listing = folder / _WRITTEN
     ours = set(listing.read_text(encoding="utf-8", errors="replace").splitlines()) if listing.exists() else set()
-    for path in (*folder.glob("tables/*.csv"), *folder.glob("figures/*.png")):
+    for path in (*folder.glob("tables/*.csv"), *folder.glob("figures/*.png"), *folder.glob(f"{APPENDIX}.*")):
         if path.is_file() and _receipt(path.relative_to(folder).as_posix(), path.read_bytes()) in ours:
             path.unlink()
-    receipts = "".join(f"{_receipt(name, content)}\n" for name, content in files.items() if "/" in name)
+    receipts = "".join(f"{_receipt(name, content)}\n" for name, content in files.items())
     for name, content in (files | {_WRITTEN: receipts.encode()}).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
 
 
-def write_report(elements: Sequence[Element], folder: Path) -> None:
-    elements, files = _with_files(elements)
-
-    title = elements[0].text if isinstance(elements[0], Heading) else folder.name
-    files |= {
-        "README.md": markdown(elements).encode(),
-        "index.html": _html(title, elements, files).encode(),
-    }
+def write_report(elements: Sequence[Element], folder: Path, appendix: Sequence[Element] = ()) -> None:
+    files: dict[str, bytes] = {}
+    for page, text_name, page_name in ((elements, "README", "index"), (appendix, APPENDIX, APPENDIX)):
+        if page:
+            kept, own = _with_files(page)
+            title = kept[0].text if isinstance(kept[0], Heading) else folder.name
+            files |= own | {
+                f"{text_name}.md": markdown(kept).encode(),
+                f"{page_name}.html": _html(title, kept, own).encode(),
+            }
     _replace_files(folder, files)

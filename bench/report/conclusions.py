@@ -18,7 +18,7 @@ _PUBLISHED = (
     ("It pays at low temperature and loses at chat temperatures", "Crossovers on prose: 0.37, and below 0.2"),
     ("The payoff is lopsided", "phi3-mini on filler: 1.1% won, up to 6.8% lost"),
     ("Filler flatters it", "Crossover about 0.95 on filler and 0.37 on prose"),
-    ("One gate, T ≤ 0.2, suits every model", "The gate that goinfer ships"),
+    ("Guessing only up to T = 0.2 suits every model", "The limit that goinfer ships"),
 )
 
 Judged = tuple[str, str] | None  # our figure and the ruling, where it was measured
@@ -61,7 +61,7 @@ def gives_away(curve: Curve) -> str:
     """What the fixed gate loses at its worst rung."""
     rung, shortfall = max(rules.given_away(curve), key=lambda found: found[1].value)
     if shortfall.value <= 0:
-        return "nothing at any rung"
+        return "nothing at any temperature"
     points = Estimate(100 * shortfall.value, 100 * max(shortfall.low, 0), 100 * shortfall.high)
     return f"{show_estimate(points, '{:.1f}')} points at T = {rung.temperature:g}"
 
@@ -88,7 +88,7 @@ def section(run: Run) -> list[Element]:
         "Optimistic forward comes from the Go engine goinfer (townsendmerino/goinfer), which steps on a GPU and "
         "samples on the host. Its conclusions are judged here by rules fixed beforehand, on the closest "
         "configuration: reference with temperature only, waiting on a miss, against the reserved baseline. goinfer "
-        "also backs off when its hit rate drops, so its losses are smaller than those of a gate forced open.",
+        "also backs off when its hit rate drops, so its losses are smaller than those here.",
         Table(
             "published",
             "What goinfer found",

@@ -34,19 +34,24 @@ def _load(run: Run) -> list[Point]:
     timed = sum(block.foreign_cores is not None for block in run.blocks)
     text = (
         f"Other processes or the hypervisor took up to {max(loads, default=0):.2f} cores during {len(loads)} of "
-        f"{timed} timed blocks, which are kept and flagged. That slows overlapped arms most, and the noise floor "
-        "can't show it. Stop them and measure again."
+        f"{timed} timed blocks, which are kept and flagged. That slows optimistic forward most, and the "
+        "noise floor can't show it. Stop them and measure again."
     )
     return [Point("Other load.", text)] if loads else []
 
 
 def _loops(run: Run) -> list[Point]:
-    cells = grouped((block for block in run.blocks if isinstance(block, AnswerBlock)), lambda b: (b.set, b.temperature))
-    looping = grouped(sorted(cell for cell, blocks in cells.items() if often_loops(blocks)), lambda cell: cell[0])
+    cells = grouped(
+        (block for block in run.blocks if isinstance(block, AnswerBlock) and run.is_realistic(block.set)),
+        lambda b: (b.set, b.temperature),
+    )
+    looping = grouped(
+        sorted(cell for cell, blocks in cells.items() if len(blocks) > 1 and often_loops(blocks)), lambda cell: cell[0]
+    )
     where = "; ".join(f"{name} at {words.rungs([rung for _, rung in own])}" for name, own in looping.items())
     text = (
         f"At least a quarter of the answers mostly repeat themselves on {where}. Every kind of speculation wins "
-        "on a loop, so discount those cells, or use a repetition penalty."
+        "on a loop, so no speed-up is quoted from those. Try a repetition penalty."
     )
     return [Point("Output loops.", text)] if looping else []
 
@@ -77,7 +82,7 @@ def cautions(run: Run) -> list[Point]:
             points.append(Point(f"Skipped in {name}:", f"{words.listed(skipped)}."))
         points += [Point(f"Note on {name}:", f"{note.rstrip('.')}.") for note in facts.notes]
         if facts.origin == "file" and facts.looks_synthetic:
-            advice = "No gate is drawn from it, and other figures on it may mislead. Use prompts from real traffic."
+            advice = "No advice is drawn from it, and figures on it may mislead. Use prompts from real traffic."
             points.append(Point(f"{name} looks synthetic.", advice))
     return points
 

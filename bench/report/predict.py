@@ -82,8 +82,8 @@ def project_drafting(cells: Sequence[TextCell], costs: StepCosts, strategy: str)
     return _projection(cells, strategy, samples, lengths)
 
 
-def project_logged(log: Replayed, costs: StepCosts) -> Projection:
-    """Lookup, from a replay of the user's own answers."""
+def project_logged(log: Replayed, costs: StepCosts, strategy: str) -> Projection:
+    """From a replay of the user's own answers."""
     labels, settings = log.labels("temperatures"), log.study.settings
     by_rung = None not in labels and len(set(labels)) <= _MOST_TEMPERATURES
     rungs: list[Any] = sorted(set(labels)) if by_rung else [None]
@@ -91,7 +91,7 @@ def project_logged(log: Replayed, costs: StepCosts) -> Projection:
     samples = [part.best_speedup(settings, costs) for part in parts]
     return Projection(
         prompt_set=log.name,
-        strategy="lookup",
+        strategy=strategy,
         temperatures=rungs,
         speedups=[*map(Estimate.of, samples)],
         answers=[part.requests for part in parts],

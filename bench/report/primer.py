@@ -1,13 +1,14 @@
-"""Put one run's findings in order: for the terminal, as JSON, and as a whole report."""
+"""Put one run's findings in order: for the terminal, as JSON, and as a page with its appendix."""
 
+from pathlib import Path
 from typing import Any
 
 from bench.experiments.speculation.selfcheck import section as selfcheck
 from bench.experiments.table import sections
-from bench.render import as_json, words
-from bench.render.document import Element, Findings, Heading, Point, Table
+from bench.render import as_json, write
+from bench.render.document import APPENDIX, Element, Findings, Heading, Link, Point, Table
 from bench.report import conclusions, conditions, projection
-from bench.report.replies import QUESTIONS, replies, what_next
+from bench.report.replies import QUESTIONS, overview, replies, what_next
 from bench.runs.run import Run, once
 
 
@@ -21,26 +22,66 @@ def _holds_for(run: Run) -> Point:
     return next(iter(findings(run).holds_for), None) or conditions.holds_for(run)
 
 
-def _summary(run: Run) -> list[Element]:
-    found, elements = findings(run), list[Element]()
-    if found.verdict or not (found.advice or replies(run)):
-        heading = Heading("The findings in full" if replies(run) else "Verdict")
-        elements += [heading, *(found.verdict or ["Nothing was measured that gives a verdict."])]
-    return [*elements, *([Heading("Advice"), *found.advice] if found.advice else ())]
+def _is_whole(run: Run) -> bool:
+    return len(replies(run)) == len(QUESTIONS)
+
+
+def _answers(run: Run) -> list[Element]:
+    """A run that answers all three questions leaves the findings in full to its appendix."""
+    found, elements = findings(run), list[Element](conditions.partial_run(run))
+    # The table and the figure follow the first two questions, or else the only one.
+    shown_after = replies(run)[-2:][:1] if _is_whole(run) else replies(run)[:1]
+    for reply in replies(run):
+        elements += [Heading(reply.question), reply.answer, *reply.shown]
+        elements += overview.elements(run) if reply in shown_after else []
+    if not _is_whole(run) and (found.verdict or not (found.advice or replies(run))):
+        elements.append(Heading("The findings in full" if replies(run) else "Verdict"))
+        elements += found.verdict or ["Nothing was measured that gives a verdict."]
+    if actions := [*(reply.action for reply in replies(run)), *found.advice, *what_next(run)]:
+        elements += [Heading("What to do"), *actions]
+    return [*elements, *found.overview]
 
 
 def for_terminal(run: Run) -> list[Element]:
-    """A run that answers all three questions leaves the rest to its report."""
-    found, is_whole = findings(run), len(replies(run)) == len(QUESTIONS)
+    cautions = findings(run).cautions
+    return [*_answers(run), *([Heading("Warnings"), *cautions] if cautions else ()), "", _holds_for(run)]
+
+
+def _method(run: Run) -> list[Element]:
     return [
-        *conditions.partial_run(run),
-        *replies(run),
-        *([] if is_whole else [*_summary(run), *found.overview]),
-        *([Heading("Warnings"), *found.cautions] if found.cautions else ()),
-        "",
-        _holds_for(run),
-        *what_next(run),
+        Heading("Conditions and noise"),
+        "Figures in brackets are 95% intervals. A speed-up is the baseline's total time over the candidate's. The "
+        "noise floor is how far the baseline differs from itself, and nothing inside it is called a win or a loss.",
+        *findings(run).checks,
+        *conditions.how_to_repeat(run),
     ]
+
+
+def primer(run: Run) -> list[Element]:
+    found = findings(run)
+    elements = [Heading(f"decoder-bench: run {run.name}", 1), *_answers(run), Heading("Before you rely on it")]
+    elements += [_holds_for(run), *(list[Element](found.cautions) or ["There are no warnings."])]
+    if replies(run):
+        return [
+            *elements,
+            Link("The appendix has every figure, its check against the clock, and the conditions.", APPENDIX),
+        ]
+    return [*elements, *found.details, *_method(run)]
+
+
+def appendix(run: Run) -> list[Element]:
+    if not replies(run):
+        return []
+    in_full = [Heading("The findings in full"), *findings(run).verdict] if _is_whole(run) else []
+    return [Heading(f"Appendix to run {run.name}", 1), *in_full, *findings(run).details, *_method(run)]
+
+
+def tables(run: Run) -> list[Table]:
+    return [own for own in (*primer(run), *appendix(run)) if isinstance(own, Table) and own.rows]
+
+
+def write_pages(run: Run, folder: Path) -> None:
+    write.write_report(primer(run), folder, appendix(run))
 
 
 def as_data(run: Run) -> dict[str, Any]:
@@ -52,27 +93,5 @@ def as_data(run: Run) -> dict[str, Any]:
         "holds_for": _holds_for(run).text,
         "warnings": [str(point) for point in found.cautions],
         **found.data,
-        "tables": {e.name: as_json.records(e) for e in primer(run) if isinstance(e, Table) and e.rows},
+        "tables": {table.name: as_json.records(table) for table in tables(run)},
     }
-
-
-def primer(run: Run) -> list[Element]:
-    found = findings(run)
-    elements: list[Element] = [Heading(f"decoder-bench: run {run.name}", 1), *conditions.partial_run(run)]
-    elements += [*replies(run), *([] if replies(run) else _summary(run)), _holds_for(run)]
-    if found.cautions:
-        count = words.counted(len(found.cautions), "warning")
-        elements.append(Point("Before you rely on it,", f"read the {count} in the last section."))
-    return [
-        *elements,
-        *([*what_next(run), *_summary(run)] if replies(run) else ()),
-        *found.overview,
-        *found.details,
-        Heading("Conditions, noise and warnings"),
-        "Figures in brackets are 95% intervals, from resampling (prompt, seed) pairs. A speed-up is the baseline's "
-        "total time over the candidate's. The noise floor is how far plain decoding differs from itself. It shrinks "
-        "with the square root of a cell's pairs, and nothing inside it is called a win or a loss.",
-        *(list[Element](found.cautions) or ["There are no warnings."]),
-        *found.checks,
-        *conditions.how_to_repeat(run),
-    ]

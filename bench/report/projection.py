@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from bench.costs import MISS_EXCESS, StepCosts
-from bench.engines.local.strategies import STRATEGIES
+from bench.engines.local.strategies import STRATEGIES, scored_drafters
 from bench.experiments.replay.analyse import logs
 from bench.experiments.speculation.counted.analyse import TextCell, text_cells
 from bench.experiments.speculation.counted.spec import Curves
@@ -38,12 +38,15 @@ def _with_hit_rate(block: AnswerBlock) -> AnswerBlock:
 
 def _sets_with(run: Run, strategy: str) -> list[list[TextCell]]:
     """The cells of each set, from the first study whose answers can be projected for `strategy`."""
-    is_usable = {
-        "optimistic": lambda block: block.temperature > 0 and math.isfinite(block.text.hit_rate),
-        "lookup": lambda block: block.text.lookup_runs,
-        "draft": lambda block: block.text.draft_acceptance,
-    }[strategy]
-    studies: list[Study[Any]] = [*run.measured(Curves), *(s for s in run.measured(Timed) if s.purpose in _REAL_TEXT)]
+
+    def is_usable(block: AnswerBlock) -> bool:
+        if strategy == "optimistic":
+            return block.temperature > 0 and math.isfinite(block.text.hit_rate)
+        return bool(getattr(block.text, STRATEGIES[strategy].scored_as))
+
+    # Those that were counted for drafts have the most prompts, and whole answers.
+    counted = sorted(run.measured(Curves), key=lambda study: study.for_drafts == (strategy == "optimistic"))
+    studies: list[Study[Any]] = [*counted, *(own for own in run.measured(Timed) if own.purpose in _REAL_TEXT)]
     for study in studies:
         if blocks := list(filter(is_usable, map(_with_hit_rate, run.blocks_of(study)))):
             return list(grouped(text_cells(study, blocks), lambda cell: cell.prompt_set).values())
@@ -52,24 +55,23 @@ def _sets_with(run: Run, strategy: str) -> list[list[TextCell]]:
 
 def _projections(run: Run, costs: StepCosts) -> tuple[list[Projection], list[Study[Any]]]:
     """With the studies whose curves they rest on."""
-    logged = (
-        []
-        if costs.extra_token_seconds is None
-        else [project_logged(log, costs) for log in logs(run) if log.study.for_predict]
-    )
     sets = _sets_with(run, "optimistic")
     found, studies = [project_optimistic(cells, costs) for cells in sets], [cells[0].study for cells in sets]
-    for strategy, cost, remedy in (
-        ("lookup", costs.extra_token_seconds, "--prompts"),
-        ("draft", costs.draft_step_seconds, "--model and --draft-model"),
+    for strategy in (
+        scored_drafters(costs.draft_step_seconds is not None) if costs.extra_token_seconds is not None else ()
     ):
-        if cost is None:
-            continue
+        way = STRATEGIES[strategy]
         if not (sets := _sets_with(run, strategy)):
-            label = STRATEGIES[strategy].label
-            raise ValueError(f"run {run.name!r} has no curves for {label}: measure some with {remedy}")
-        own = {projection.prompt_set: projection for projection in logged if projection.strategy == strategy}
-        found += [own.get(cells[0].prompt_set) or project_drafting(cells, costs, strategy) for cells in sets]
+            remedy = "--model and --draft-model" if way.needs_draft_model else "--prompts"
+            raise ValueError(f"run {run.name!r} has no curves for {way.label}: measure some with {remedy}")
+        logged = {
+            log.name: log
+            for log in logs(run)
+            if log.study.for_predict and log.study.settings[0].rule.endswith(f"/{strategy}")
+        }
+        for cells in sets:
+            log = logged.get(cells[0].prompt_set)
+            found.append(project_logged(log, costs, strategy) if log else project_drafting(cells, costs, strategy))
         studies.append(sets[0][0].study)
     if not found and not run.measured(Curves):
         raise ValueError(f"run {run.name!r} has no sampled answers: give one made by `run`, `advise` or `compare`")
@@ -131,7 +133,9 @@ def _drafting(strategy: str, found: list[Projection]) -> list[Element]:
         out.append(Point(f"Crossover of {label}:", f"{'; '.join(crossovers)}."))
     if lacking := sum(not ok for own in found for ok in own.supported):
         remedy = (
-            "--prompts LOG, with your own answers" if strategy == "lookup" else "--model, --draft-model and --pairs 30"
+            "--prompts LOG, with your own answers"
+            if not STRATEGIES[strategy].needs_draft_model
+            else "--model, --draft-model and --pairs 30"
         )
         where = f" in {words.counted(lacking, 'more case')}" if rows else ""
         out.append(Point(f"Too few answers for {label}{where}:", f"add {remedy}."))

@@ -90,6 +90,13 @@ def _from_1(stored: dict[str, Any]) -> dict[str, Any]:
     return {"blocks": None} | stored | {"conditions": old.conditions | conditions, "studies": studies}
 
 
+_ADDED_IN_3: dict[str, _Object] = {
+    "share": {"stretches": 1},
+    "timed": {"is_sparse": False},
+    "curves": {"narrows": None, "together": 1},
+}
+
+
 def _predicted_costs(stored: _Object) -> StepCosts:
     old = msgspec.convert(stored, _Milliseconds)
     return StepCosts(
@@ -116,7 +123,12 @@ def _replayed_costs(engine: str, old: _Price) -> StepCosts:
 
 
 def _study_from_2(study: _Object) -> _Object:
-    added: _Object = {"stretches": 1} if study.get("kind") == "share" else {}
+    added = dict(_ADDED_IN_3.get(str(study.get("kind")), {}))
+    # These only said which blocks to measure, and the blocks themselves show that.
+    planning = {"timed": "ends", "curves": "followed"}.get(str(study.get("kind")))
+    if planning:
+        msgspec.convert(study.get(planning), list[Any])
+        study = {key: value for key, value in study.items() if key != planning}
     if "servers" in study:
         added["servers"] = [{"configuration": None} | own for own in msgspec.convert(study["servers"], list[_Object])]
     if "prices" in study:

@@ -65,19 +65,12 @@ class Preset:
     tokens: int
     sets: tuple[str, ...] = ()
     temperatures: tuple[float, ...] = ()
-    ends: tuple[float, ...] = ()
-    followed: tuple[str, ...] = ()
     filters: tuple[str, ...] = ()
     vocabularies: tuple[int, ...] = ()
 
     def cells(self, request: Choices) -> dict[str, Any]:
         """Fields for a `Study`."""
-        own = {
-            "ends": () if request.temperatures else self.ends,
-            "followed": self.followed,
-            "vocabularies": self.vocabularies,
-            "filters": self.filters,
-        }
+        own = {"filters": self.filters, "vocabularies": self.vocabularies}
         return {name: value for name, value in own.items() if value} | {
             "seconds": float(self.seconds),
             "max_new_tokens": request.max_new_tokens or self.tokens,

@@ -76,6 +76,9 @@ class Study(Record, Generic[B], kw_only=True, tag_field="kind"):
         """The name of another study that this one only serves."""
         return None
 
+    def pairs_a_round(self) -> int:
+        return 1
+
     def most_stretches(self) -> int:
         """A study whose question is still open at the end of its time may go on for as long again."""
         return 1

@@ -52,9 +52,13 @@ class _Tally:
     def is_out_of_time(self) -> bool:
         return self.is_limited and self.blocks > 0 and self.spent * (1 + 0.5 / self.blocks) > _GRACE * self._allowed
 
+    @property
+    def least_rounds(self) -> int:
+        return math.ceil(self.study.least_pairs / self.study.pairs_a_round())
+
     def _rounds_at(self, round_seconds: float) -> int:
         fitting = int(self._allowed / round_seconds + 0.5) if round_seconds else 1
-        return min(max(fitting, self.study.least_pairs), self.study.most_pairs)
+        return min(max(fitting, self.least_rounds), math.ceil(self.study.most_pairs / self.study.pairs_a_round()))
 
     @property
     def wants_more(self) -> bool:
@@ -138,6 +142,6 @@ def run_studies(
             rounds.add(tally, list(tasks(tally.study, tally.rounds)), stage, tallies)
             while not tally.wants_more and tally.stretches < tally.study.most_stretches() and is_open(store.run):
                 tally.stretches += 1
-        out_of_time += [own.study.name for own in stage if own.study.sets and own.rounds < own.study.least_pairs]
+        out_of_time += [own.study.name for own in stage if own.study.sets and own.rounds < own.least_rounds]
     gc.unfreeze()
     store.finish(out_of_time)

@@ -103,6 +103,12 @@ class Draws:
         by_unit = np.bincount([self._column[unit] for unit in units], np.asarray(values, float), len(self._column))
         return np.asarray((self._counts * by_unit).sum(axis=1), np.float64)
 
+    def mean(self, units: Sequence[Unit], values: ArrayLike, weights: ArrayLike) -> Samples:
+        """Unlike `ratio`, it has a value in a resample that draws none of these units."""
+        mean, total = np.average(np.asarray(values), weights=np.asarray(weights)), np.sum(np.asarray(weights))
+        deviations = self.totals(units, np.multiply(np.subtract(values, mean), weights)) / total
+        return np.append(mean, mean + deviations[1:] * widening(len(set(units))))
+
     def ratio(self, units: Sequence[Unit], above: ArrayLike, below: ArrayLike, most: float | None = None) -> Samples:
         """The total of `above` over the total of `below`. Give `most` for a rate, which may be 0 and is bounded."""
         factor = widening(len(set(units)))

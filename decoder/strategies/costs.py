@@ -85,6 +85,15 @@ class BatchCosts(StepCosts):
         self.relative = [1 + slope * extra for extra in range(MAX_DRAFT + 1)]
 
 
+class _FixedCosts(StepCosts):
+    @property
+    def needs_single_step(self) -> bool:
+        return False
+
+    def record(self, width: int, seconds: float) -> None:
+        pass
+
+
 _COSTS: WeakKeyDictionary[Model, dict[tuple[int, int], StepCosts]] = WeakKeyDictionary()
 
 
@@ -94,6 +103,12 @@ def step_costs(model: Model, threads: int, batch_size: int = 1) -> StepCosts:
     if (threads, batch_size) not in known:
         known[threads, batch_size] = StepCosts() if batch_size == 1 else BatchCosts(batch_size)
     return known[threads, batch_size]
+
+
+def fix_costs(model: Model, relative: Sequence[float]) -> None:
+    """So that what is drafted for `model` depends on no clock."""
+    costs = _COSTS.setdefault(model, {})[model.threads, 1] = _FixedCosts()
+    costs.relative = list(relative)
 
 
 def best_length(chances: Sequence[float], step_costs: Sequence[float], draft_cost: float = 0.0) -> tuple[int, float]:

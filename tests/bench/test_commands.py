@@ -43,7 +43,7 @@ def test_run_then_report_offline_and_without_torch(command, tmp_path, talking_fo
     assert all(run.blocks_of(study) for study in run.studies)
     assert run.conditions.environment["NUMBA_NUM_THREADS_UNUSED"] == "7"
     assert "Continue this text" not in (results / "blocks.jsonl").read_text()
-    assert len(list(report.glob("figures/*.png"))) == 10
+    assert len(list(report.glob("figures/*.png"))) == 9
     assert 'src="figures' not in (report / "index.html").read_text()
 
     stats = subprocess.run(
@@ -181,7 +181,7 @@ def test_predict_from_new_curves(command, talking_folders, tmp_path):
     assert (status, round(found["sampler_share"], 3), round(found["break_even_hit_rate"], 3)) == (0, 0.182, 0.818)
     assert [projection["strategy"] for projection in found["projections"]] == ["optimistic", "lookup", "draft"]
     assert min(found["projections"][2]["best_draft_lengths"]) >= 8  # the draft is the target itself
-    assert "Projected speed-up of prompt lookup" in (tmp_path / "reports/tiny/README.md").read_text()
+    assert "Too few answers for prompt lookup" in (tmp_path / "reports/tiny/README.md").read_text()
 
 
 def test_selfcheck_forces_every_guess_wrong(command, tmp_path):
@@ -294,7 +294,7 @@ def test_a_full_disk_keeps_the_advice_and_points_to_report(command, monkeypatch)
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("bench.commands.measuring.write_report", full)
+    monkeypatch.setattr("bench.commands.measuring.write_pages", full)
     status, out, err = command("advise")
     assert (status, "decoder.generate(" in out, "decoder-bench report " in err) == (1, True, True)
 

@@ -5,6 +5,7 @@ import json
 from toys.lengths.spec import Lengths
 
 import bench
+from bench.commands.crossover import CrossoverOptions, crossover
 from bench.commands.measuring import measure
 from bench.commands.run import RunOptions
 from bench.engines.local.strategies import STRATEGIES, Strategy
@@ -20,10 +21,12 @@ def test_a_toy_experiment_is_measured_stored_and_reported(tmp_path, talking_fold
     assert list(bench.load(tmp_path / "results/tiny").frame("lengths").tokens) == [128, 128]
 
 
-def test_a_toy_strategy_is_timed_and_advised_on(command, tmp_path, monkeypatch):
+def test_a_toy_strategy_is_timed_and_advised_on(command, tmp_path, monkeypatch, talking_folders, capsys):
     row = Strategy("stuttering", "toys.stutter:Stutter", drafts=True)
     monkeypatch.setitem(STRATEGIES, "stutter", row)
-    assert "Stuttering on" in command("crossover", "--strategy", "stutter")[1]
+    tiny = {"model": talking_folders[1:], "pairs": 2, "preset": "quick", "max_new_tokens": 10}
+    crossover(CrossoverOptions(strategy="stutter", out=tmp_path, name="tiny", **tiny))
+    assert "stuttering" in capsys.readouterr().out.lower()
     assert bench.load(tmp_path / "results/tiny").frame("timed").query("strategy == 'stutter'").drafted.min() > 0
     advised = json.loads(command("advise", "--json", "--overwrite")[1])["strategies"]
     assert "stuttering, fused" in [choice["strategy"] for choice in advised]

@@ -280,7 +280,6 @@ def test_each_model_gets_its_own_verdict_and_a_disagreement_comes_first():
         {"optimistic": "fair", "lookup": "fair"},
         {"optimistic": "overstates", "lookup": "fair"},
     ]
-    assert all(data[key] == data["by_model"]["small"][key] for key in ("verdicts", "answers", "gaps"))
     assert re.match(r"The models disagree\..*pass your own with --model", data["summary"][0])
     assert re.match(
         r"Yes, but the models disagree: on large .* 20 points \(\d+ to 2\d\) above .* On small, \w+ is fair",

@@ -8,16 +8,17 @@ import re
 
 import numpy as np
 import pytest
+from bench.experiments.speculation.cost_model import costs_of, predictions
 from msgspec.structs import replace
 from scipy.optimize import brentq
 from simulation import LADDER, Machine, Scripted, add, add_texts, empty_run, simulate, timed_block, timing
 
 from bench.experiments.speculation import plans, spec, wording
-from bench.experiments.speculation.analyse import Rung, all_curves, block_speedup, curve_of
-from bench.experiments.speculation.cost_model import costs_of, predictions
+from bench.experiments.speculation.analyse import Rung, all_curves, curve_of
 from bench.experiments.speculation.counted.analyse import replay_draft, replay_lookup
 from bench.experiments.speculation.counted.spec import for_model
 from bench.experiments.speculation.drafts import by_answer_position, by_draft_position
+from bench.experiments.speculation.pairs import block_speedup
 from bench.experiments.speculation.placement import sets_to_time
 from bench.experiments.speculation.selfcheck.analyse import self_checks
 from bench.experiments.speculation.selfcheck.spec import checks

@@ -108,11 +108,6 @@ def test_quality_weighs_each_token_alike():
     assert [(round(own.measured.value, 2), own.verdict) for own in targets(run)] == [(2, "missed"), (0.5, "met")]
 
 
-def test_weights_are_not_the_users_choice(command):
-    status, _, errors = command("peers", "--weights", "q8_0")
-    assert (status, "leave out --weights" in errors) == (2, True)
-
-
 @needs_llama_cpp
 def test_each_sequence_of_llama_cpps_batch_continues_the_prompt_as_it_would_alone(tmp_path):
     from bench.engines.llama_cpp.to_gguf import write_gguf

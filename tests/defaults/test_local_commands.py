@@ -21,7 +21,7 @@ OURS = "import decoder\nmake = lambda sampling: decoder.make_sampler('fused', sa
 
 @pytest.fixture
 def command(tmp_path, talking_folders, capsys, monkeypatch):
-    monkeypatch.setattr("bench.commands.measuring.write_report", lambda *_: None)
+    monkeypatch.setattr("bench.commands.measuring.write_pages", lambda *_: None)
 
     def run(words):
         tiny = ["--model", talking_folders[0], "--max-new-tokens", "4", "--out", str(tmp_path), "--name", "run"]

@@ -79,7 +79,8 @@ def test_a_log_shows_its_mix(write, run):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--limit", 0], "--limit must be 1 or more"),
+        (["--seed", 3], "--seed would do nothing"),
+        (["--template-option", "enable_thinking"], "NAME=VALUE"),
         (["--field", " "], "--field is empty"),
         (["--template", "plain"], "--template names no field"),
         (["--template", "{a}", "--field", "a"], "Give one of them"),
@@ -92,9 +93,13 @@ def test_flags_that_make_no_sense(write, run, flags, message):
 
 def test_template_options_are_json_or_else_text():
     flags = [f"--template-option={own}" for own in ("a=false", "b=False", "c=low", "today=2025-01-31", "e=2")]
-    assert parse("a", *flags).template_options == {"a": False, "b": False, "c": "low", "today": "2025-01-31", "e": 2}
-    with pytest.raises(SystemExit):
-        parse("a", "--template-option", "enable_thinking")
+    assert parse("a", *flags).read_options().template_options == {
+        "a": False,
+        "b": False,
+        "c": "low",
+        "today": "2025-01-31",
+        "e": 2,
+    }
 
 
 def test_chat_and_raw_exclude_each_other():

@@ -38,6 +38,8 @@ def test_a_released_run_opens_whole_with_the_same_figures(folder):
     tables = {e.name: figures(csv_text(e)) for e in primer(run) if isinstance(e, Table) and e.rows}
     for name, columns in json.loads((folder / "figures.json").read_text()).items():
         columns.pop("Cost model", None)  # the release calibrated it on too few blocks, and it is now fitted to all
+        for bound in ("Beyond greedy, µs low", "Beyond greedy, µs high"):  # it let noise pass for a filter's cost
+            columns.pop(bound, None)
         for column, cells in columns.items():
             expected = " ".join(corrected(column, cell) for cell in cells.split(" "))
             assert tables[name].get(column, expected if not expected.strip() else None) == expected, (name, column)

@@ -21,7 +21,7 @@ def replay(tmp_path, capsys, monkeypatch):
     def run(*words, with_report=False):
         with monkeypatch.context() as patch:
             if not with_report:
-                patch.setattr("bench.commands.measuring.write_report", lambda *_: None)
+                patch.setattr("bench.commands.measuring.write_pages", lambda *_: None)
             status = main([*map(str, ["replay", *words, "--out", tmp_path, "--name", "own", "--overwrite"])])
         return status, *capsys.readouterr()
 

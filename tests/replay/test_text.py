@@ -85,7 +85,7 @@ def test_predict_replays_a_logs_own_answers(log, found, model, tmp_path, capsys,
         "--backend",
         "transformers",
     ]
-    monkeypatch.setattr("bench.commands.measuring.write_report", lambda *_: None)
+    monkeypatch.setattr("bench.commands.measuring.write_pages", lambda *_: None)
     assert (
         main(["predict", *costs, *tiny, "--prompts", str(path), "--json", "--out", str(tmp_path), "--name", "p"]) == 0
     )

@@ -21,7 +21,7 @@ def test_a_batch_shares_its_steps_and_calls_the_sampler_for_each_sequence(measur
 
 
 def test_a_backend_that_does_not_batch_is_never_reported_as_batched(measure, monkeypatch):
-    monkeypatch.setattr("bench.commands.measuring.write_report", lambda *_: None)
+    monkeypatch.setattr("bench.commands.measuring.write_pages", lambda *_: None)
     status, out, _ = measure("share", "--sampler", "fused", "--batch", "1,3", "--backend", "transformers", "--json")
     found = json.loads(out)
     assert (status, set(bench.load("results/tiny").frame("share").batch)) == (0, {1})

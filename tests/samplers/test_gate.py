@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from bench.cli import main, parse
+from bench.engines.filters import GIVEN_SETTINGS
 from bench.experiments.peers.spec import contests
 from bench.experiments.share import measure as share
 from bench.experiments.share import spec
@@ -60,7 +61,7 @@ def test_the_exit_status_follows_the_interval(measure, monkeypatch, against, slo
         return block
 
     monkeypatch.setattr(share, "_measure", with_set_times)
-    monkeypatch.setattr("bench.commands.measuring.write_report", lambda *_: None)
+    monkeypatch.setattr("bench.commands.measuring.write_pages", lambda *_: None)
     found, out, _ = measure("share", "--sampler", "fused", "--against", against, "--max-slowdown", 0.05, "--json")
     gate = json.loads(out)["gate"]
     assert (found, gate["passed"], gate["outcome"]) == (status, not status, outcome)
@@ -99,7 +100,7 @@ def test_a_peer_is_priced_first_at_its_own_defaults():
 def test_flags_lie_over_an_engines_defaults():
     study = spec.plan(request("share --defaults transformers"))[0]
     assert study.filters[0] == "transformers defaults"
-    assert spec.GIVEN_SETTINGS not in study.filters
+    assert GIVEN_SETTINGS not in study.filters
     study = spec.plan(request("share --defaults transformers --top-p 0.5"))[0]
     assert study.settings(study.filters[-1]) == {"temperature": 1, "top_k": 50, "top_p": 0.5}
     assert request("crossover --defaults ollama --top-k 0").sampling == {"top_p": 0.9, "temperature_last": True}

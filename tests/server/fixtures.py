@@ -28,10 +28,10 @@ def serve(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(client, "RETRY_SECONDS", (0, 0, 0))
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     monkeypatch.setattr("gc.collect", lambda: 0)
-    write_report = measuring.write_report
+    write_report = measuring.write_pages
 
     def run(*words, pairs=3, temperatures="0", report=False, as_json=True, name="run"):
-        monkeypatch.setattr(measuring, "write_report", write_report if report else lambda *_: None)
+        monkeypatch.setattr(measuring, "write_pages", write_report if report else lambda *_: None)
         flags = ["--pairs", pairs, "--temperatures", temperatures, "--out", tmp_path, "--name", name]
         status = main(
             ["server", *(str(getattr(word, "url", word)) for word in (*words, *flags)), *["--json"] * as_json]

@@ -192,7 +192,6 @@ def test_a_url_in_the_wrong_place_does_not_show_its_password(capsys, fake, flag)
     ("flags", "said"),
     [
         (["--top-p", "2"], "top_p"),
-        (["--sampler", "fused"], "no --sampler"),
         (["--model", "a", "--model", "b"], "--model once"),
         (["--save-log", "a", "--save-log", "b"], "at most once"),
         (["--save-log", "{prompts}"], "exists"),

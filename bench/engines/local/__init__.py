@@ -11,7 +11,9 @@ if TYPE_CHECKING:
 
 class Local(Engine):
     name = label = "decoder"
-    how_to_time_steps = "Run `decoder-bench peers --model MODEL --name costs`, and give `replay` --costs results/costs."
+    how_to_time_steps = (
+        "Run `decoder-bench advise --model MODEL --name costs`, and give `replay` --costs results/costs."
+    )
 
     def sweep(self) -> Sequence["Rule"]:
         from bench.engines.local.lookup import Lookup

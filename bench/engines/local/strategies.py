@@ -15,6 +15,8 @@ class Strategy:
     guesses: bool = False  # behind a temperature gate, on a core of its own
     drafts: bool = False  # so `crossover`, `advise` and `generate` offer it by name
     needs_draft_model: bool = False
+    explained: str = ""  # the label, for a reader who hasn't met it
+    scored_as: str = ""  # the field of a stored text from which drafts of any fixed length follow
 
     def _settings(self, gate: float) -> dict[str, Any]:
         return ({"max_temperature": gate} if self.guesses else {}) | self.settings
@@ -29,17 +31,39 @@ class Strategy:
         return f"{self.target.replace(':', '.')}({', '.join(arguments)})"
 
 
+_GUESSING = "optimistic forward (starting the next step on a guess while the sampler is still choosing)"
 STRATEGIES = {
     "plain": Strategy("plain decoding", "decoder:Plain"),
-    "wait": Strategy("optimistic forward", "decoder:Optimistic", {"on_miss": "wait"}, guesses=True),
-    "cancel": Strategy("optimistic forward", "decoder:Optimistic", {"on_miss": "cancel"}, guesses=True),
-    "lookup": Strategy("prompt lookup", "decoder:PromptLookup", drafts=True),
-    "draft": Strategy("the draft model", "decoder:DraftModel", drafts=True, needs_draft_model=True),
+    "wait": Strategy(
+        "optimistic forward", "decoder:Optimistic", {"on_miss": "wait"}, guesses=True, explained=_GUESSING
+    ),
+    "cancel": Strategy(
+        "optimistic forward", "decoder:Optimistic", {"on_miss": "cancel"}, guesses=True, explained=_GUESSING
+    ),
+    "lookup": Strategy(
+        "prompt lookup",
+        "decoder:PromptLookup",
+        drafts=True,
+        explained="prompt lookup (n-gram speculation, which drafts by copying earlier text)",
+        scored_as="lookup_runs",
+    ),
+    "draft": Strategy(
+        "the draft model",
+        "decoder:DraftModel",
+        drafts=True,
+        needs_draft_model=True,
+        explained="a draft model",
+        scored_as="draft_acceptance",
+    ),
 }
 
 
 def drafters(has_draft_model: bool = True) -> list[str]:
     return [name for name, row in STRATEGIES.items() if row.drafts and (has_draft_model or not row.needs_draft_model)]
+
+
+def scored_drafters(has_draft_model: bool = True) -> list[str]:
+    return [name for name in drafters(has_draft_model) if STRATEGIES[name].scored_as]
 
 
 class Arm(Record):

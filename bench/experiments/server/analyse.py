@@ -1,15 +1,14 @@
 """One server's costs: of each sampling filter, and of a step by its width. `race` has two servers' speed-ups."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 from statistics import mean
 from typing import Literal
 
-from bench.costs import StepCosts, Width
+from bench.costs import StepCosts, widths_of
 from bench.engines.filters import GIVEN_SETTINGS
 from bench.experiments.server.paired import Match, matches, speedup_samples
-from bench.experiments.server.spec import CONTROL, GREEDY, Filters, WidthBlock, Widths
+from bench.experiments.server.spec import CONTROL, GREEDY, Filters, Widths
 from bench.runs.resampler import Resampler
 from bench.runs.run import Run, grouped, once
 from bench.stats.bootstrap import Estimate
@@ -63,14 +62,6 @@ def sampler_seconds(run: Run, load: int) -> float:
     return own[0].extra_microseconds.value / 1e6 if own and own[0].verdict == "measured" else 0.0
 
 
-def _widths(resampler: Resampler, blocks: list[WidthBlock]) -> Iterator[Width]:
-    """Each width is paired with width 1, so that one that is missing from a slow block doesn't look cheap."""
-    for width in sorted({step.width for block in blocks for step in block.arms.values()}):
-        own, arm = [block for block in blocks if str(width) in block.arms], str(width)
-        ratio = resampler.ratio(own, lambda b: b.arms[arm].seconds, lambda b: b.arms["1"].seconds)  # noqa: B023
-        yield Width.of(width, Estimate.of(ratio), len(own))
-
-
 @once
 def step_costs(run: Run) -> list[StepCosts]:
     """At each load where some step wider than one token could be timed."""
@@ -78,10 +69,11 @@ def step_costs(run: Run) -> list[StepCosts]:
     for study in run.measured(Widths):
         usable = [block for block in run.blocks_of(study) if "1" in block.arms and len(block.arms) > 1]
         for load, blocks in grouped(usable, lambda block: block.concurrency).items():
+            rounds = {(study.name, b.pair): {step.width: step.seconds for step in b.arms.values()} for b in blocks}
             costs = StepCosts(
                 step_seconds=mean(block.arms["1"].seconds for block in blocks),
                 sampler_seconds=sampler_seconds(run, load),
-                widths=tuple(_widths(Resampler(blocks, study.name), blocks)),
+                widths=widths_of(rounds, study.name),
                 load=load,
                 engine=study.baseline.engine,
                 model=study.baseline.model,

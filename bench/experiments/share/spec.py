@@ -14,6 +14,11 @@ _PRESETS: Presets = {
         "default": Preset(80, 8, _PROSE, filters=_EVERY, vocabularies=(32064, 128256, 151936, 262144)),
         "full": Preset(250, 8, _PROSE, filters=_EVERY, vocabularies=(32064, 128256, 151936, 262144)),
     },
+    "in a run": {
+        "quick": Preset(8, 4, _PROSE, filters=_TWO, vocabularies=(151936,)),
+        "default": Preset(42, 6, _PROSE, filters=_TWO, vocabularies=(32064, 128256, 151936, 262144)),
+        "full": Preset(200, 6, _PROSE, filters=_TWO, vocabularies=(32064, 128256, 151936, 262144)),
+    },
     "isolated": {
         "quick": Preset(4, 4, _PROSE, filters=("top-p 0.9",)),
         "default": Preset(20, 8, _PROSE, filters=("top-p 0.9",)),
@@ -118,6 +123,13 @@ def plan(request: Choices) -> tuple[InPlace, Isolated]:
         InPlace(name="share", stage="sampler in place", models=request.sizes, samplers=samplers, **in_place),
         Isolated(name="isolated", stage="sampler in isolation", models=(request.model,), samplers=samplers, **alone),
     )
+
+
+def in_a_run(request: Choices) -> list[InPlace]:
+    """Fewer filters, and no pyperf."""
+    samplers = _beside_ours(request)
+    cells = sweep_cells(_PRESETS["in a run"][request.preset], request, priced=samplers)
+    return [InPlace(name="share", stage="sampler in place", models=request.sizes, samplers=samplers, **cells)]
 
 
 def by_batch(request: Choices) -> InPlace:

@@ -6,59 +6,32 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
 
+import numpy as np
+
 from bench.engines.local.strategies import Arm
-from bench.experiments.speculation.spec import CONTROL, Timed, TimedBlock
+from bench.experiments.speculation.estimate import Estimator
+from bench.experiments.speculation.pairs import all_blocks, having, speedup_samples, study_floor
+from bench.experiments.speculation.projection import projector_for
+from bench.experiments.speculation.spec import Timed, TimedBlock
+from bench.lab.records import AnswerBlock, often_loops
 from bench.runs.resampler import Resampler
 from bench.runs.run import Run, grouped, once
 from bench.stats.bootstrap import Estimate, Samples
 from bench.stats.crossover import Crossover, find_crossover
-from bench.stats.verdict import WORTH_HAVING, Advice, Gain, Verdict, decide, noise_floor
+from bench.stats.verdict import WORTH_HAVING, Advice, Gain, Verdict, decide, last_win, side_of
 
-
-def baseline_seconds(block: TimedBlock, candidate: str, baseline: str) -> float:
-    """What the baseline would take for the candidate's tokens. The first is the prefill's, and isn't counted."""
-    ours, theirs = block.arms[candidate], block.arms[baseline]
-    return theirs.seconds * (ours.tokens - 1) / (theirs.tokens - 1)
-
-
-def block_speedup(block: TimedBlock, candidate: str, baseline: str) -> float:
-    return baseline_seconds(block, candidate, baseline) / block.arms[candidate].seconds
-
-
-def having(blocks: Sequence[TimedBlock], *arms: str) -> list[TimedBlock]:
-    """The blocks in which all of `arms` ran, and took at least one step."""
-    return [block for block in blocks if all(arm in block.arms and block.arms[arm].tokens > 1 for arm in arms)]
-
-
-def all_blocks(run: Run, study: Timed) -> list[TimedBlock]:
-    """With those that were added near its crossover."""
-    parts = [study, *(other for other in run.planned(Timed) if other.focuses == study.name)]
-    return [block for part in parts for block in run.blocks_of(part)]
-
-
-def speedup_samples(resampler: Resampler, blocks: Sequence[TimedBlock], candidate: str, baseline: str) -> Samples:
-    """Total time over total time: a median would hide the misses."""
-    return resampler.ratio(
-        blocks,
-        lambda block: baseline_seconds(block, candidate, baseline),
-        lambda block: block.arms[candidate].seconds,
-    )
-
-
-def study_floor(run: Run, study: Timed, pairs: int) -> float:
-    """How far from 1 plain against plain would come out, 19 times in 20, over this many pairs of the study."""
-    baseline = study.comparisons[0][1]
-    blocks = having(all_blocks(run, study), CONTROL, baseline)
-    baselines = [baseline_seconds(block, CONTROL, baseline) for block in blocks]
-    return noise_floor(baselines, [block.arms[CONTROL].seconds for block in blocks], pairs)
+_LEAST_ANSWERS, _LEAST_CHECKING_PAIRS = 2, 5
 
 
 @dataclass(frozen=True, eq=False)
 class Rung:
     temperature: float
-    blocks: list[TimedBlock]
     samples: Samples
+    count: int  # the prompts or pairs that the estimate rests on
     floor: float
+    blocks: list[TimedBlock]
+    answers: Sequence[AnswerBlock] = ()  # counted. With none, the estimate is the clock's alone
+    contradicts: bool = False  # its pairs rule the projection out, so the estimate is theirs
 
     @cached_property
     def speedup(self) -> Estimate:
@@ -66,14 +39,17 @@ class Rung:
 
     @cached_property
     def gain(self) -> Gain:
-        pairs = len({(block.study, block.pair) for block in self.blocks})
         return Gain(
-            self.speedup, pairs, self.floor, "" if math.isnan(self.temperature) else f"at T = {self.temperature:g}"
+            self.speedup, self.count, self.floor, "" if math.isnan(self.temperature) else f"at T = {self.temperature:g}"
         )
 
     @property
     def verdict(self) -> Verdict:
         return self.gain.verdict
+
+    @property
+    def loops(self) -> bool:
+        return often_loops([*self.answers, *self.blocks])
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,8 +59,10 @@ class Curve:
     candidate: str
     baseline: str
     rungs: list[Rung]
-    resampler: Resampler
+    checks: list[Rung]  # from the timed pairs alone, wherever there are any
+    resampler: Resampler  # of its timed pairs
     candidates: int  # the run's curves that advice could rest on
+    estimator: Estimator | None
 
     @property
     def arm(self) -> Arm:
@@ -105,37 +83,56 @@ class Curve:
     def at(self, temperature: float) -> Rung | None:
         return next((rung for rung in self.rungs if rung.temperature == temperature), None)
 
-    def _as_one(self, rungs: Sequence[Rung]) -> Rung:
-        blocks = [block for rung in rungs for block in rung.blocks]
-        floor = rungs[0].floor * math.sqrt(len(rungs[0].blocks) / len(blocks))
-        return Rung(math.nan, blocks, speedup_samples(self.resampler, blocks, self.candidate, self.baseline), floor)
+    @property
+    def blocks(self) -> list[TimedBlock]:
+        return [block for rung in self.checks for block in rung.blocks]
 
-    @cached_property
-    def pooled(self) -> Rung:
-        """All rungs as one, for a speed-up that temperature hardly moves."""
-        return self._as_one(self.rungs)
+    def _cool_rungs_pay(self, rungs: Sequence[Rung], level: float) -> bool:
+        """Taken as one, where each alone has too few pairs to show it."""
+        if not (blocks := [block for rung in rungs for block in rung.blocks]):
+            return False
+        speedup = Estimate.of(speedup_samples(self.resampler, blocks, self.candidate, self.baseline))
+        floor = rungs[0].floor * math.sqrt(rungs[0].count / len(blocks))
+        return Gain(speedup, len(blocks), floor).against(level) == "pays"
 
     @property
     def ladder(self) -> list[Rung]:
         """The rungs that a crossover rests on.
 
-        One of a single pair has no interval. One between two rungs with over twice its pairs would only add noise.
+        One with no interval is left out. One between two rungs with over twice its count would only add noise.
         """
-        rungs = [rung for rung in self.rungs if len(rung.blocks) > 1] or self.rungs
-        pairs = [len(rung.blocks) for rung in rungs]
-        beside = [min(max(pairs[:at], default=0), max(pairs[at + 1 :], default=0)) for at in range(len(rungs))]
-        return [rung for rung, most in zip(rungs, beside, strict=True) if 2 * len(rung.blocks) >= most]
+        rungs = [rung for rung in self.rungs if rung.count > 1] or self.rungs
+        counts = [rung.count for rung in rungs]
+        beside = [min(max(counts[:at], default=0), max(counts[at + 1 :], default=0)) for at in range(len(rungs))]
+        return [rung for rung, most in zip(rungs, beside, strict=True) if 2 * rung.count >= most]
+
+    def _from_zero(self, greedy: Samples, level: float) -> Crossover:
+        """The curve is known down to T = 0, so a crossover that might not exist has 0 as its lower bound."""
+        rungs = self.ladder
+        curve = [greedy / level, *(rung.samples / level for rung in rungs)]
+        counts = [100 * max(rung.count for rung in rungs), *(rung.count for rung in rungs)]
+        sides = [side_of(Estimate.of(samples), 1) for samples in curve]
+        found = find_crossover(
+            [0, *(rung.temperature for rung in rungs)], curve, counts, sides, True, pays_together=True
+        )
+        if found.outcome == "never pays" or not math.isfinite(found.temperature.high):
+            return found
+        samples = np.maximum(found.samples, 0)
+        return Crossover("crosses", Estimate.of(samples), samples)
 
     def _falls_to(self, level: float) -> Crossover:
         rungs, falls = self.ladder, self.arm.way.guesses
+        greedy = self.estimator.when_every_guess_hits(self.prompt_set) if self.estimator else None
+        if greedy is not None and sum(bool(rung.answers) for rung in rungs) > 1:
+            return self._from_zero(greedy, level)
         cool = list(takewhile(lambda rung: rung.gain.against(level) != "loses", rungs))
         found = find_crossover(
             [rung.temperature for rung in rungs],
             [rung.samples / level for rung in rungs],
-            [len(rung.blocks) for rung in rungs],
+            [rung.count for rung in rungs],
             [rung.gain.against(level) for rung in rungs],
             falls,
-            pays_together=falls and bool(cool) and self._as_one(cool).gain.against(level) == "pays",
+            pays_together=falls and self._cool_rungs_pay(cool, level),
         )
         # Neither can be said of a curve whose end was timed, but has no interval.
         ends = {"never pays": rungs[0] is self.rungs[0], "pays throughout": rungs[-1] is self.rungs[-1]}
@@ -157,26 +154,23 @@ class Curve:
 
     @cached_property
     def advice(self) -> Advice:
-        """On switching it on up to its gate."""
-        return decide([rung.gain for rung in self._cool], candidates=self.candidates)
+        """On switching it on up to `pays_up_to`. Any speculation wins on a loop, so those rungs are no evidence."""
+        gains = [rung.gain for rung in self._cool if self.swaps_sampler or not (rung.loops and rung.verdict == "pays")]
+        loops = ["It pays only where many answers loop. Try a repetition penalty."] * (not gains)
+        return decide(gains, doubts=loops, candidates=self.candidates)
 
     @property
-    def gate(self) -> float | None:
-        """The last rung that is a clear win, short of any clear loss."""
-        wins = [rung.temperature for rung in self._cool if rung.verdict == "pays"]
-        return wins[-1] if self.advice.verdict == "on" else None
+    def pays_up_to(self) -> float | None:
+        return (
+            last_win({rung.temperature: rung.verdict for rung in self.rungs}) if self.advice.verdict == "on" else None
+        )
 
     def verdict_at(self, rung: Rung) -> Verdict:
         """For a sentence that a user acts on, so allowing for the other cells that could have been picked."""
-        if rung.verdict == "pays":
-            return (
-                "pays" if self.gate is not None and rung.temperature <= self.gate else rung.gain.against(1, self.looks)
-            )
-        return rung.gain.against(1, self.candidates)
-
-    @property
-    def looks(self) -> int:
-        return self.candidates * len(self.rungs)
+        if rung.verdict != "pays":
+            return rung.gain.against(1, self.candidates)
+        is_advised = self.pays_up_to is not None and rung.temperature <= self.pays_up_to
+        return "pays" if is_advised else rung.gain.against(1, self.candidates * len(self.rungs))
 
     def rate(self, rung: Rung, above: str, below: str) -> Estimate:
         """One of the candidate's counts over another, such as hits over guesses."""
@@ -199,21 +193,50 @@ def _candidates(run: Run) -> int:
     return sum(cells) or len(cells) or 1
 
 
-def curve_of(run: Run, study: Timed, prompt_set: str, candidate: str, baseline: str) -> Curve | None:
-    blocks = having([block for block in all_blocks(run, study) if block.set == prompt_set], candidate, baseline)
-    if not blocks:
+def _estimator(run: Run, study: Timed, candidate: str, baseline: str) -> Estimator | None:
+    if not (projector := projector_for(run, study, candidate, baseline)):
         return None
-    resampler, rungs = Resampler(blocks, f"{study.name} {prompt_set}"), []
-    for temperature, cell in sorted(grouped(blocks, lambda block: block.temperature).items()):
-        samples = speedup_samples(resampler, cell, candidate, baseline)
-        rungs.append(Rung(temperature, cell, samples, study_floor(run, study, len(cell))))
-    return Curve(study, prompt_set, candidate, baseline, rungs, resampler, _candidates(run))
+    blocks = [block for block in having(all_blocks(run, study), candidate, baseline) if projector.of_pair(block)]
+    return Estimator(run, projector, baseline, blocks) if blocks else None
+
+
+def _contradicts(timed: Samples, estimate: Samples, pairs: int, looks: int) -> bool:
+    return (
+        pairs >= _LEAST_CHECKING_PAIRS
+        and Gain(Estimate.of(timed / estimate), pairs).against(1, 5 * looks) != "unresolved"
+    )
+
+
+def _curve(
+    run: Run, study: Timed, name: str, candidate: str, baseline: str, estimator: Estimator | None
+) -> Curve | None:
+    blocks = having([block for block in all_blocks(run, study) if block.set == name], candidate, baseline)
+    answers = [block for block in estimator.answers if block.set == name] if estimator else []
+    resampler, checks = Resampler(blocks, f"{study.name} {name}"), {}
+    for temperature, own in sorted(grouped(blocks, lambda block: block.temperature).items()):
+        samples = speedup_samples(resampler, own, candidate, baseline)
+        checks[temperature] = Rung(temperature, samples, len(own), study_floor(run, study, len(own)), own)
+    rungs = {} if study.is_sparse and answers else dict(checks)  # a stray pair or two is no part of the curve
+    for temperature, counted in grouped(answers, lambda block: block.temperature).items():
+        if estimator and (count := estimator.draws_in(counted)) >= _LEAST_ANSWERS:
+            samples, check = estimator.speedup(counted), checks.get(temperature)
+            floor = study_floor(run, study, estimator.pairs)
+            rungs[temperature] = Rung(temperature, samples, count, floor, check.blocks if check else [], counted)
+            if check and _contradicts(check.samples, samples, check.count, len(study.sets) * len(checks)):
+                rungs[temperature] = replace(check, contradicts=True)
+    if not (ladder := [rung for _, rung in sorted((rungs or checks).items())]):
+        return None
+    return Curve(study, name, candidate, baseline, ladder, [*checks.values()], resampler, _candidates(run), estimator)
 
 
 @once
 def all_curves(run: Run) -> list[Curve]:
-    cells = [(study, name, *pair) for study in run.measured(Timed) for pair in study.comparisons for name in study.sets]
-    return [curve for cell in cells if (curve := curve_of(run, *cell))]
+    curves: list[Curve | None] = []
+    for study in run.measured(Timed):
+        for pair in study.comparisons:
+            estimator = _estimator(run, study, *pair)
+            curves += [_curve(run, study, name, *pair, estimator) for name in study.sets]
+    return [curve for curve in curves if curve]
 
 
 def guessing(run: Run) -> list[Curve]:

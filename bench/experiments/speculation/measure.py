@@ -1,15 +1,19 @@
 """Arms that share a prompt, a prefill and a seed, timed in alternating slices."""
 
 import random
+import timeit
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from statistics import median
 
 from msgspec.structs import replace
 
 import decoder
+from bench.engines.local.samplers import BUILT_IN
 from bench.engines.local.strategies import Arm
-from bench.experiments.speculation.placement import rungs_to_time, sets_to_time
-from bench.experiments.speculation.spec import CONTROL, Timed, TimedBlock
+from bench.experiments.speculation.drafting import added_up, drafts_of
+from bench.experiments.speculation.placement import places_to_time
+from bench.experiments.speculation.spec import CONTROL, StepsBlock, StepTime, StepTimes, Timed, TimedBlock
 from bench.lab.lab import Lab, sampling_of, timings
 from bench.lab.pairing import alternate, steps_on_one_core
 from bench.lab.records import Text
@@ -18,8 +22,9 @@ from bench.runs.records import ModelFacts
 from bench.runs.schedule import Task
 from decoder import _harness
 
-# Pairs that are added to another study take other seeds than its own.
-_FOCUS_PAIRS_FROM, _CALIBRATION_PAIRS_FROM = 1_000, 2_000
+# Timed pairs take other seeds than counted answers, and a calibration others again.
+_PAIRS_FROM, _CALIBRATION_PAIRS_FROM = 1_000, 2_000
+_WIDTHS, _BATCH_WIDTHS = (1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 17), (1, 2, 3, 5, 9, 17)
 _WORTH_RESIZING = 1.5  # times the model's own vocabulary
 
 
@@ -33,14 +38,37 @@ def _model_of(lab: Lab, study: Timed) -> decoder.Model | None:
     return lab.heads(study.model, [study.vocabulary]).get(study.vocabulary)
 
 
-def tasks(lab: Lab, study: Timed, round_: int) -> Iterator[Task]:
-    pair = round_ + (_FOCUS_PAIRS_FROM if study.focuses else _CALIBRATION_PAIRS_FROM if study.calibrates else 0)
-    block = round_  # so that the control falls on other cells each round
-    for name in sets_to_time(lab.store.run, study, round_) if _model_of(lab, study) else ():
-        for temperature in rungs_to_time(lab.store.run, study, name):
-            arms = [arm for arm in study.arms if arm.name != CONTROL or block % study.control_every == 0]
-            yield Task((name, temperature, pair), partial(_measure, lab, study, arms, name, temperature, pair))
-            block += 1
+def tasks(lab: Lab, study: Timed | StepTimes, round_: int) -> Iterator[Task]:
+    if isinstance(study, StepTimes):
+        yield Task((round_,), partial(_time_steps, lab, study, round_))
+        return
+    pair = round_ + (_CALIBRATION_PAIRS_FROM if study.calibrates else _PAIRS_FROM)
+    places = list(places_to_time(lab.store.run, study, pair)) if _model_of(lab, study) else []
+    # The control falls on other cells each round.
+    for number, (name, temperature) in enumerate(places, round_ * len(places) if study.is_sparse else round_):
+        arms = [arm for arm in study.arms if arm.name != CONTROL or number % study.control_every == 0]
+        yield Task((name, temperature, pair), partial(_measure, lab, study, arms, name, temperature, pair))
+
+
+def _time_steps(lab: Lab, study: StepTimes, pair: int) -> StepsBlock:
+    model, prompt = lab.models[study.model], lab.prompt(study.model, study.sets[0], pair)[0]
+    (prefill,) = lab.prefills(model, [prompt], study.max_new_tokens)
+    caches, widths = [prefill.cache() for _ in range(study.batch)], _WIDTHS if study.batch == 1 else _BATCH_WIDTHS
+    steps = {str(width): partial(_harness.step_together, model, caches, [0] * width, len(prompt)) for width in widths}
+    if study.draft_model:
+        drafting = lab.models[study.draft_model]
+        caches = [*caches, prefill.through(drafting, _harness.readable(drafting, prompt)).cache()]
+        steps["draft"] = partial(_harness.step_together, drafting, caches[-1:], [0], len(prompt))
+    for cache in caches:
+        cache.threads = lab.threads(study.model, "best")
+    steps[str(widths[-1])]()  # buffers grow now, off the clock
+    seconds: dict[str, list[float]] = {name: [] for name in steps}
+    turns = [*steps, "1", "1"]  # every width is divided by the narrowest
+    for name in random.Random(pair).sample(turns, len(turns)):
+        seconds[name].append(timeit.timeit(steps[name], number=1))
+    for cache in caches:
+        cache.close()
+    return StepsBlock(pair=pair, arms={name: StepTime(median(own)) for name, own in seconds.items()})
 
 
 def _answers(batch: _harness.Batch) -> list[list[int]]:
@@ -66,14 +94,14 @@ def _check(arms: Sequence[Arm], runs: Mapping[str, _harness.Batch], facts: Model
                 raise RuntimeError(f"arms {first!r} and {arm.name!r} must give the same tokens, and did not")
 
 
-def _text(lab: Lab, study: Timed, prefill: _harness.Prefill, batch: _harness.Batch) -> Text:
-    """Of a batch's first answer. Scoring it again gives a hit rate on the very text that was timed."""
-    state, answer, rows, draft_rows = batch.states[0], _answers(batch)[0], None, None
-    is_calibrated = (study.focuses or study.name) in (other.calibrates for other in lab.store.run.planned(Timed))
-    if is_calibrated or study.purpose in ("advice", "batch"):
+def _text(lab: Lab, study: Timed, prefill: _harness.Prefill, state: _harness.State) -> Text:
+    """An answer is scored again only where its projection needs that."""
+    answer, rows, draft_rows = state.tokens[state.prompt_length :].tolist(), None, None
+    if study.draft_model or any(arm.way.guesses and arm.sampler not in BUILT_IN for arm in study.arms):
         rows = _harness.rows_along(prefill, answer)
         draft_rows = _harness.draft_rows(prefill, lab.models[study.draft_model], answer) if study.draft_model else None
     text = describe_text(prefill.prompt, answer, state.sampling, rows, draft_rows)
+    text.drafts = drafts_of(lab.store.run, study, state.model, prefill.prompt, answer, text)
     is_thinking = _harness.is_thinking(state.model, [*prefill.prompt, *answer], len(prefill.prompt))
     return replace(text, cut_off_thinking=is_thinking and state.stop_reason != "eos")
 
@@ -108,5 +136,6 @@ def _measure(lab: Lab, study: Timed, arms: Sequence[Arm], name: str, temperature
             batch.close()
     _check(arms, runs, lab.store.run.conditions.models[study.model])
     category = lab.prompt(study.model, name, pair)[1] if study.batch == 1 else None
-    text, timed = _text(lab, study, prefills[0], runs[arms[0].name]), timings(runs, seconds)
+    texts = [_text(lab, study, *own) for own in zip(prefills, runs[arms[0].name].states, strict=True)]
+    text, timed = replace(texts[0], drafts=added_up([own.drafts for own in texts])), timings(runs, seconds)
     return TimedBlock(pair=pair, set=name, temperature=temperature, category=category, text=text, arms=timed)

@@ -1,166 +1,151 @@
-"""Which cells each command times, and for how long."""
+"""What each command counts and times, and for how long."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
+from msgspec.structs import replace
+
+from bench.costs import StepCosts
 from bench.engines.local.strategies import STRATEGIES, Arm, drafters
-from bench.experiments.speculation.counted.spec import for_model
-from bench.experiments.speculation.spec import Timed, calibration, drafting, focus, optimistic, plain, timed
-from bench.runs.plan import LARGE, MEDIUM, QUANTISED, SMALL, USUAL_SAMPLER, Choices, Preset, Presets
+from bench.experiments.speculation import spec
+from bench.experiments.speculation.counted.spec import Curves
+from bench.experiments.speculation.spec import ESTIMATING, FIRST_LOOK, STAGES, Timed, plain, timed
+from bench.prompts.catalogue import FILLERS
+from bench.runs.plan import SMALL, USUAL_SAMPLER, Choices, Preset, Presets
 from bench.runs.records import Study
 
-# `compare` takes its seconds for each set and model, and `batch` for each size. With ends,
-# the temperatures are those that rungs may be placed at. The 1.7B is too slow for that, and has two fixed rungs.
-_PRESETS: Presets = {
-    "headline": {
-        "quick": Preset(15, 16, sets=("filler", "filler-chat", "prose"), temperatures=(0.05, 0.3, 1.0)),
-        "default": Preset(
-            240,
-            64,
-            sets=("filler", "filler-chat", "prose"),
-            ends=(0.05, 1.0),
-            temperatures=(0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.2, 1.5),
-        ),
-        "full": Preset(
-            520, 64, sets=("filler", "filler-chat", "prose"), temperatures=(0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1.0, 1.5)
-        ),
-    },
-    "other sizes": {
-        "quick": Preset(8, 16, sets=("filler", "prose"), temperatures=(0.2,)),
-        "default": Preset(
-            330,
-            64,
-            sets=("filler", "filler-chat", "prose"),
-            ends=(0.05, 1.0),
-            temperatures=(0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.2, 1.5),
-        ),
-        "full": Preset(
-            380,
-            64,
-            sets=("filler", "filler-chat", "prose"),
-            ends=(0.05, 1.0),
-            temperatures=(0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.2, 1.5),
-        ),
-    },
-    "resized": {
-        "default": Preset(
-            400,
-            64,
-            sets=("filler", "filler-chat", "prose"),
-            ends=(0.05, 1.0),
-            temperatures=(0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.2, 1.5),
-        ),
-        "full": Preset(
-            420,
-            64,
-            sets=("filler", "filler-chat", "prose"),
-            ends=(0.05, 1.0),
-            temperatures=(0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.2, 1.5),
-        ),
-    },
-    "1.7B": {"full": Preset(830, 64, sets=("filler", "filler-chat", "prose"), temperatures=(0.05, 0.7))},
-    "cancel": {
-        "quick": Preset(5, 16, sets=("prose",), temperatures=(0.2, 1.0)),
-        "default": Preset(20, 32, sets=("prose",), temperatures=(0.2, 0.7, 1.0)),
-        "full": Preset(100, 32, sets=("prose", "chat"), temperatures=(0.05, 0.2, 0.5, 0.7, 1.0, 1.5)),
-    },
-    "top-p 0.9": {"full": Preset(100, 32, sets=("prose",), temperatures=(0.05, 0.2, 0.5, 0.7, 1.0, 1.5))},
-    "fused": {"full": Preset(40, 32, sets=("prose",), temperatures=(0.05, 0.2, 0.7, 1.5))},
-    "one mode": {
-        "quick": Preset(16, 16, sets=("prose",), temperatures=(0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1.0, 1.5)),
-        "default": Preset(270, 32, sets=("prose",), temperatures=(0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1.0, 1.5)),
-        "full": Preset(600, 32, sets=("prose",), temperatures=(0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1.0, 1.5)),
-    },
-    "self-draft": {
-        "quick": Preset(10, 96, sets=("edit",), temperatures=(0.0, 1.0)),
-        "default": Preset(90, 256, sets=("edit", "chat"), temperatures=(0.0, 0.7, 1.5)),
-        "full": Preset(260, 256, sets=("prose", "chat", "code", "edit", "document"), temperatures=(0.0, 0.7, 1.5)),
-    },
-    "draft model": {
-        "quick": Preset(7, 48, sets=("chat",), temperatures=(0.7,)),
-        "default": Preset(35, 96, sets=("chat",), temperatures=(0.7, 1.5)),
-        "full": Preset(200, 96, sets=("chat",), temperatures=(0.0, 0.7, 1.5)),
-    },
-    "compare": {
-        "quick": Preset(5, 16, temperatures=(0.2, 1.0)),
-        "default": Preset(60, 32, temperatures=(0.05, 0.2, 0.7, 1.0)),
-        "full": Preset(200, 32, temperatures=(0.05, 0.1, 0.2, 0.4, 0.7, 1.0)),
-    },
-    "batch": {
-        "quick": Preset(5, 24, sets=("edit",), temperatures=(0.7,)),
-        "default": Preset(100, 96, sets=("edit", "chat"), temperatures=(0.1, 0.7)),
-        "full": Preset(200, 128, sets=("edit", "chat"), temperatures=(0.1, 0.7)),
-    },
-    "batch in run": {"full": Preset(55, 64, sets=("edit",), temperatures=(0.7,))},
-    "advise": {
-        "quick": Preset(17, 256, sets=("chat",)),
-        "default": Preset(280, 256, sets=("chat",)),
-        "full": Preset(620, 256, sets=("chat",)),
-    },
-}
-_BATCHES_IN_RUN = 1, 4, 16
+Studies = list[Study[Any]]
+
+_HEADLINE, _DRAFTED = (*FILLERS, "prose"), ("edit", "chat")
+_COARSE = 0.1, 0.3, 0.7, 1.0, 1.5
+_GRID = 0.05, *(tenths / 10 for tenths in range(1, 14)), 1.5  # where answers may be counted and pairs timed
 RESIZED_VOCABULARY = 151_936  # that of goinfer's Qwen models
-# Of a headline's time. The rest goes to the rungs around each crossover.
-_CALIBRATION_SHARE, _FIRST_LOOK_SHARE = 0.06, 0.2
+_ALL_PROMPTS, _TOGETHER = 48, 16  # a shipped set's size, and the answers that fill a batch
 
 
-def _drafting(request: Choices, strategy: str, model: str, name: str = "") -> Timed:
-    draft_model = (request.draft_model or SMALL) if STRATEGIES[strategy].needs_draft_model else None
-    cells = _PRESETS["draft model" if draft_model else "self-draft"][request.preset].cells(request)
-    return drafting(strategy, model, request.sampler or "fused", name, draft_model=draft_model, **cells)
+def _by_preset(
+    seconds: tuple[float, float, float], tokens: int, *cells: Any, quick_tokens: int = 16
+) -> dict[str, Preset]:
+    quick, default, full = seconds
+    return {
+        "quick": Preset(quick, quick_tokens, *cells),
+        "default": Preset(default, tokens, *cells),
+        "full": Preset(full, tokens, *cells),
+    }
 
 
-def _headline(request: Choices, model: str, resized: bool = False) -> Timed:
-    is_first = model == request.model
-    name = "headline" + ("" if is_first else f" on {model}") + (", resized" if resized else "")
-    row = "headline" if is_first else "resized" if resized else "other sizes"
-    if _has_fixed_rungs(request, model):
-        row = "1.7B"
-    cells = _PRESETS[row][request.preset].cells(request) | {"vocabulary": RESIZED_VOCABULARY if resized else None}
-    modes = ["original" if cells.get("ends") or row == "1.7B" else "wait"]
-    return optimistic(name, model, request.sampler or USUAL_SAMPLER, modes, stage="headline", control_every=6, **cells)
+# Seconds are for everything that the estimate needs. `compare` and `predict` take theirs for each set and model.
+_PRESETS: Presets = {
+    "first model": _by_preset((22, 125, 200), 64, _HEADLINE, _COARSE),
+    "second model": _by_preset((25, 250, 420), 64, _HEADLINE, _COARSE),
+    "further model": _by_preset((25, 250, 400), 64, _HEADLINE, _COARSE),
+    "crossover": _by_preset((20, 240, 600), 64, _HEADLINE, _COARSE),
+    "one mode": _by_preset((20, 240, 600), 64, ("prose",), _COARSE),
+    "drafts in a run": {
+        "quick": Preset(15, 64, ("edit",), (0.7,)),
+        "default": Preset(115, 256, _DRAFTED, (0.7,)),
+        "full": Preset(330, 256, _DRAFTED, (0.7,)),
+    },
+    "draft model in a run": _by_preset((8, 28, 150), 96, ("chat",), (0.7,), quick_tokens=32),
+    "drafts": _by_preset((20, 270, 600), 256, _DRAFTED, (0.0, 0.7, 1.0, 1.5), quick_tokens=64),
+    "draft model": _by_preset((20, 270, 600), 96, ("chat",), (0.0, 0.7, 1.5), quick_tokens=32),
+    "batch": {
+        "quick": Preset(6, 24, ("edit",), (0.7,)),
+        "default": Preset(100, 96, _DRAFTED, (0.1, 0.7)),
+        "full": Preset(200, 128, _DRAFTED, (0.1, 0.7)),
+    },
+    "advise": _by_preset((17, 280, 620), 256, ("chat",), quick_tokens=256),
+    "compare": _by_preset((8, 62, 200), 96, (), (0.2, 0.7, 1.0, 1.5), quick_tokens=32),
+    "no timing": _by_preset((3, 45, 115), 96, (), (0.2, 0.7, 1.0), quick_tokens=32),
+    "predict": _by_preset((3, 52, 115), 96, ("prose", "chat"), (0.05, 0.2, 0.4, 0.7, 1.0, 1.5), quick_tokens=32),
+}
+# Shares of an estimate's time. The rest goes to timed pairs.
+_FIRST_LOOK, _NEAR_THE_CROSSOVER, _COUNTING_DRAFTS, _COSTS = 0.09, 0.36, 0.55, 0.03
 
 
-def _has_fixed_rungs(request: Choices, model: str) -> bool:
-    return model == LARGE != request.model and request.preset in _PRESETS["1.7B"]
+def _cells(row: str, choices: Choices) -> dict[str, Any]:
+    return _PRESETS[row][choices.preset].cells(choices)
 
 
-def in_stages(headlines: list[Timed], focused: Sequence[Timed] = ()) -> list[Timed]:
-    """Time a hit and a miss, take a first look, and then spend the rest around each crossover of `focused`.
-
-    The first model's last set is the headline figure, and counts triple.
-    """
-    calibrations, focuses = [calibration(study, _CALIBRATION_SHARE * study.seconds) for study in headlines], []
-    for study in focused:
-        weights = {name: 3 if study is headlines[0] and name == study.sets[-1] else 1 for name in study.sets}
-        part = (1 - _CALIBRATION_SHARE - _FIRST_LOOK_SHARE) * study.seconds / sum(weights.values())
-        focuses += [focus(study, name, weight * part) for name, weight in weights.items()]
-        study.seconds *= _FIRST_LOOK_SHARE
-    return [*calibrations, *headlines, *focuses]
+def in_stages(studies: Sequence[Study[Any]]) -> Studies:
+    return sorted(studies, key=lambda study: STAGES.index(study.stage) if study.stage in STAGES else -1)
 
 
-def _headlines(request: Choices, models: tuple[str, ...]) -> list[Timed]:
-    heads = (False, True) if request.preset in _PRESETS["resized"] else (False,)
-    planned = [_headline(request, models[0])]
-    planned += [_headline(request, model, resized) for model in models[1:] for resized in heads]
-    focused = [study for study in planned if request.preset != "quick" and not _has_fixed_rungs(request, study.model)]
-    return in_stages(planned, focused)
+def _first_look(model: str, cells: dict[str, Any], **fields: Any) -> Curves:
+    return Curves(name=f"answers of {model}", stage=FIRST_LOOK, models=(model,), **cells | fields)
 
 
-def _other_modes(request: Choices) -> list[Timed]:
-    model, sampler = request.model, request.sampler or USUAL_SAMPLER
-    planned = [
-        optimistic("cancel", model, sampler, ["cancel", "fused"], **_PRESETS["cancel"][request.preset].cells(request))
-    ]
-    if request.preset in _PRESETS["top-p 0.9"] and not request.sampling:
-        cells = _PRESETS["top-p 0.9"][request.preset].cells(request) | {"sampling": {"top_p": 0.9}}
-        planned.append(optimistic("top-p 0.9", model, sampler, ["wait", "cancel", "fused"], **cells))
-    if request.preset in _PRESETS["fused"] and sampler != "fused":
-        planned.append(
-            optimistic("fused", model, "fused", ["wait", "cancel"], **_PRESETS["fused"][request.preset].cells(request))
+def _guessing(
+    choices: Choices, first: Curves, seconds: float, modes: list[str], heads: Sequence[int | None] = (None,)
+) -> Studies:
+    """Optimistic forward on the sets of `first`. A ladder that the user gave is counted and timed whole."""
+    near = replace(first, name=f"{first.name} near the crossover", stage=ESTIMATING, narrows=first.name, compares=False)
+    near = replace(
+        near, temperatures=choices.temperatures or _GRID, seconds=_NEAR_THE_CROSSOVER * seconds, draft_model=None
+    )
+    studies: Studies = [near]
+    for head in heads:
+        study = spec.optimistic(
+            f"{modes[0]} on {first.model}" + (f" at {head}" if head else ""),
+            first.model,
+            choices.sampler or USUAL_SAMPLER,
+            modes,
+            seconds=(1 - _FIRST_LOOK - _NEAR_THE_CROSSOVER - _COSTS) * seconds / len(heads),
+            sets=first.sets,
+            temperatures=near.temperatures,
+            sampling=first.sampling,
+            max_new_tokens=first.max_new_tokens,
+            vocabulary=head,
+            is_sparse=not choices.temperatures,
+            control_every=7,
         )
-    return planned
+        studies += [spec.calibration(study, _COSTS * seconds / len(heads)), study]
+    return studies
+
+
+def _optimistic(
+    choices: Choices, row: str, model: str, modes: list[str], heads: Sequence[int | None] = (None,)
+) -> Studies:
+    seconds = (cells := _cells(row, choices))["seconds"]
+    first = _first_look(model, cells, seconds=_FIRST_LOOK * seconds)
+    return [first, *_guessing(choices, first, seconds, modes, heads)]
+
+
+def _with_costs(study: Timed) -> Studies:
+    """`study` gives up some of its seconds for them."""
+    costs: Studies = (
+        [spec.calibration(study, _COSTS * study.seconds)] if any(arm.way.guesses for arm in study.arms) else []
+    )
+    costs += [spec.step_times(study, _COSTS * study.seconds)] if any(arm.way.drafts for arm in study.arms) else []
+    study.seconds -= sum(own.seconds for own in costs)
+    return [*costs, study]
+
+
+def _with_counts(studies: Sequence[Timed], least_pairs: int = 3) -> Studies:
+    """`studies` share their cells, and so their counted answers."""
+    first = studies[0]
+    counted = Curves(
+        name=f"{first.name} answers",
+        stage=ESTIMATING,
+        seconds=_COUNTING_DRAFTS * sum(study.seconds for study in studies),
+        for_drafts=True,
+        together=max(1, _TOGETHER // (len(first.sets) * len(first.temperatures))),
+        least_pairs=least_pairs,
+        **{
+            own: getattr(first, own)
+            for own in ("models", "draft_model", "sets", "temperatures", "sampling", "max_new_tokens")
+        },
+    )
+    for study in studies:
+        study.seconds *= 1 - _COUNTING_DRAFTS
+    return [counted, *(own for study in studies for own in _with_costs(study))]
+
+
+def _drafting(choices: Choices, strategy: str, model: str, cells: dict[str, Any]) -> Timed:
+    sampler, draft_model = choices.sampler or "fused", choices.draft_model or SMALL
+    arms = plain("best", sampler), Arm(strategy, strategy, sampler, "best")
+    cells = cells | {"control_every": 5, "draft_model": draft_model if STRATEGIES[strategy].needs_draft_model else None}
+    return timed(f"{strategy} on {model}", model, arms, [(strategy, "best")], **cells)
 
 
 def _served(sampler: str, strategies: list[str], overlaps: bool) -> tuple[list[Arm], list[tuple[str, str]]]:
@@ -177,66 +162,77 @@ def _served(sampler: str, strategies: list[str], overlaps: bool) -> tuple[list[A
     return arms, [*pairs, *((name, fast) for name in strategies)]
 
 
-def _by_batch(request: Choices, row: str, model: str, strategies: list[str]) -> list[Timed]:
-    arms, pairs = _served(request.sampler or USUAL_SAMPLER, strategies or ["lookup"], overlaps=False)
-    cells = _PRESETS[row][request.preset].cells(request) | {"purpose": "batch", "stage": "batches", "control_every": 3}
-    cells["draft_model"] = request.draft_model if "draft" in strategies else None
-    return [timed(f"{model} in batches of {size}", model, arms, pairs, batch=size, **cells) for size in request.batches]
+def whole_run(choices: Choices) -> Studies:
+    """The second model is timed again with a larger vocabulary, where the sampler's share is larger."""
+    studies, sizes = [], choices.sizes
+    for place, model in enumerate(sizes):
+        heads = (None, RESIZED_VOCABULARY) if place == 1 and choices.preset != "quick" else (None,)
+        row = ("first model", "second model", "further model")[min(place, 2)]
+        studies += _optimistic(choices, row, model, ["original"], heads)
+    for name in drafters(has_draft_model=bool(choices.draft_model or not choices.models)):
+        if STRATEGIES[name].needs_draft_model:
+            studies += _with_counts([_drafting(choices, name, sizes[-1], _cells("draft model in a run", choices))])
+        else:  # a whole set's answers take a larger model too long for the usual run
+            model = sizes[:2][-1] if choices.preset == "full" else sizes[0]
+            study = _drafting(choices, name, model, _cells("drafts in a run", choices))
+            studies += _with_counts([study], 3 if choices.models or choices.temperatures else _ALL_PROMPTS)
+    return in_stages(studies)
 
 
-def whole_run(request: Choices) -> list[Timed]:
-    """The headline's last stage comes last, so that it takes up whatever time the others leave."""
-    others = _other_modes(request)
-    for name in drafters(has_draft_model=bool(request.draft_model or not request.models)):
-        others.append(_drafting(request, name, request.sizes[-1 if STRATEGIES[name].needs_draft_model else 0]))
-    if request.preset in _PRESETS["batch in run"] and not request.models:
-        sized = replace(request, batches=_BATCHES_IN_RUN)
-        others += [
-            s for model in (MEDIUM, MEDIUM + QUANTISED) for s in _by_batch(sized, "batch in run", model, ["lookup"])
-        ]
-    return sorted([*_headlines(request, request.sizes), *others], key=lambda study: bool(study.focuses))
-
-
-def by_batch(request: Choices, strategy: str | None) -> list[Timed]:
-    strategies = [name for name in drafters(bool(request.draft_model)) if strategy in (name, None)]
-    if strategy in drafters() and not strategies:
+def _require_draft_model(choices: Choices, strategy: str) -> None:
+    if STRATEGIES[strategy].needs_draft_model and not choices.draft_model:
         raise ValueError(f"--strategy {strategy} needs --draft-model: a smaller model with the same tokenizer")
-    return _by_batch(request, "batch", request.model, strategies)
 
 
-def crossover(request: Choices, strategy: str, on_miss: str | None = None) -> list[Study[Any]]:
+def by_batch(choices: Choices, strategy: str | None) -> Studies:
     if strategy in drafters():
-        needs_draft_model = STRATEGIES[strategy].needs_draft_model
-        if needs_draft_model and request.models and not request.draft_model:
-            raise ValueError(f"--strategy {strategy} needs --draft-model: a smaller model with the same tokenizer")
-        study = _drafting(request, strategy, request.sizes[-1 if needs_draft_model else 0])
-        study.seconds = _PRESETS["one mode"][request.preset].cells(request)["seconds"]
-        return [study]
-    if on_miss is None:
-        curves = for_model("crossover", request, request.model)
-        return [curves, *_headlines(request, (request.model,)), *_other_modes(request)]
-    cells = _PRESETS["one mode"][request.preset].cells(request) | {"control_every": 2}
-    study = optimistic(on_miss, request.model, request.sampler or USUAL_SAMPLER, [on_miss, "fused"], **cells)
-    return [*in_stages([study])]
+        _require_draft_model(choices, str(strategy))
+    strategies = [name for name in drafters(bool(choices.draft_model)) if strategy in (name, None)]
+    arms, pairs = _served(choices.sampler or USUAL_SAMPLER, strategies or drafters(False), overlaps=False)
+    cells = _cells("batch", choices) | {"purpose": "batch", "control_every": 3, "draft_model": choices.draft_model}
+    sizes = [timed(f"batches of {size}", choices.model, arms, pairs, batch=size, **cells) for size in choices.batches]
+    return in_stages(_with_counts(sizes))
 
 
-def compare(request: Choices) -> list[Timed]:
-    sampler, cells, planned = request.sampler or USUAL_SAMPLER, _PRESETS["compare"][request.preset].cells(request), []
-    for model in request.compared_models:
-        where = "" if model == request.model else f" on {model}"
-        planned.append(optimistic(f"optimistic{where}", model, sampler, ["wait", "cancel"], **cells))
-        planned += [_drafting(request, name, model, name + where) for name in drafters(bool(request.draft_model))]
-    for study in planned:
-        study.seconds = cells["seconds"] * len(request.sets)
-    return planned
+def crossover(choices: Choices, strategy: str, on_miss: str | None = None) -> Studies:
+    if strategy not in drafters():
+        row, modes = ("one mode", [on_miss, "fused"]) if on_miss else ("crossover", ["original"])
+        return in_stages(_optimistic(choices, row, choices.model, modes))
+    if choices.models:
+        _require_draft_model(choices, strategy)
+    row, model = (
+        ("draft model", choices.sizes[-1]) if STRATEGIES[strategy].needs_draft_model else ("drafts", choices.model)
+    )
+    study = _drafting(choices, strategy, model, _cells(row, choices) | {"is_sparse": not choices.temperatures})
+    return in_stages(_with_counts([study]))
 
 
-def advise(request: Choices, temperature: float, overlaps: bool) -> list[Timed]:
-    (batch,) = request.batches or (1,)
+def counted_only(
+    row: str, choices: Choices, model: str, compares: bool = False, costs: StepCosts | None = None
+) -> Curves:
+    cells = _cells(row, choices)
+    cells["seconds"] *= len(cells["sets"])
+    return _first_look(model, cells, draft_model=choices.draft_model, compares=compares, costs=costs)
+
+
+def compare(choices: Choices) -> Studies:
+    """The answers that the sets are compared on serve the estimates too, so they wait for the costs."""
+    studies: Studies = []
+    for model in choices.compared_models:
+        first = counted_only("compare", choices, model, compares=True)
+        seconds = first.seconds
+        first = replace(first, stage=ESTIMATING, seconds=0.3 * seconds, together=2)
+        studies += [first, *_guessing(choices, first, 0.55 * seconds, ["original"])]
+        cells = _cells("compare", choices) | {"seconds": 0.2 * seconds, "is_sparse": not choices.temperatures}
+        for name in drafters(bool(choices.draft_model)):
+            studies += _with_costs(_drafting(choices, name, model, cells))
+    return in_stages(studies)
+
+
+def advise(choices: Choices, temperature: float, overlaps: bool) -> Studies:
+    (batch,) = choices.batches or (1,)
     guesses = overlaps and temperature > 0 and batch == 1
-    arms, pairs = _served(request.sampler or USUAL_SAMPLER, drafters(bool(request.draft_model)), guesses)
-    cells = _PRESETS["advise"][request.preset].cells(request) | {
-        "temperatures": (temperature,),
-        "draft_model": request.draft_model,
-    }
-    return [timed("advise", request.model, arms, pairs, purpose="advice", batch=batch, control_every=3, **cells)]
+    arms, pairs = _served(choices.sampler or USUAL_SAMPLER, drafters(bool(choices.draft_model)), guesses)
+    cells = _cells("advise", choices) | {"temperatures": (temperature,), "draft_model": choices.draft_model}
+    study = timed("advise", choices.model, arms, pairs, purpose="advice", batch=batch, control_every=3, **cells)
+    return in_stages(_with_counts([study]))

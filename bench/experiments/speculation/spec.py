@@ -3,15 +3,22 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
+from msgspec import Meta
 from msgspec.structs import replace
 
 from bench.engines.local.strategies import Arm
-from bench.fields import NOT_EMPTY, Amount, Size
+from bench.fields import NOT_EMPTY, Record, Seconds, Size
 from bench.lab.records import AnswerBlock, Timing
-from bench.runs.records import Study
+from bench.runs.records import Block, Study
 
 CONTROL = "control"  # the arm that repeats a baseline, to show the noise floor
-_CALIBRATION_TOKENS = 16
+_CALIBRATION_TOKENS, _WIDEST_STEP = 12, 17
+# The stages, in order. The last one's studies take turns, so that each one's pairs are spread over all of its time.
+FIRST_LOOK, COSTS, ESTIMATING = STAGES = (
+    "counting a few answers",
+    "timing the costs",
+    "counting answers and timing pairs",
+)
 
 
 class TimedBlock(AnswerBlock, kw_only=True):
@@ -31,8 +38,8 @@ class Timed(Study[TimedBlock], kw_only=True, tag="timed"):
     batch: Size = 1  # sequences decoded together
     control_every: Size = 1  # the control arm runs in every nth block
     vocabulary: Size | None = None  # of a resized output head
-    ends: tuple[Amount, ...] = ()  # with these, only they are timed, and a focus takes the rungs between
-    focuses: str | None = None  # more pairs for another study, at the two rungs nearest its crossover
+    is_sparse: bool = False  # each round times only a few cells, since counted answers cover the rest
+    focuses: str | None = None  # more pairs for another study
     calibrates: str | None = None  # hits and misses timed apart, for another study's cost model
 
     def __post_init__(self) -> None:
@@ -69,6 +76,29 @@ class Timed(Study[TimedBlock], kw_only=True, tag="timed"):
         return replace(self, arms=tuple(plain_arms.values()), comparisons=pairs, draft_model=None)
 
 
+class StepTime(Record):
+    seconds: Seconds
+
+
+class StepsBlock(Block, kw_only=True):
+    arms: dict[Annotated[str, Meta(pattern=r"^([1-9]\d*|draft)$")], StepTime]  # by width, and a draft model's step
+
+
+class StepTimes(Study[StepsBlock], kw_only=True, tag="steps"):
+    """One step, by the tokens that each sequence has in it."""
+
+    block_type, needs_best_threads = StepsBlock, True
+    models: Annotated[tuple[str, ...], NOT_EMPTY]
+    sets: Annotated[tuple[str, ...], NOT_EMPTY]
+    batch: Size = 1
+
+    def allows(self, block: StepsBlock) -> bool:
+        return "1" in block.arms and ("draft" in block.arms) == bool(self.draft_model)
+
+    def without_rollback(self) -> None:
+        return None
+
+
 def plain(threads: Any, sampler: str) -> Arm:
     return Arm(threads, "plain", sampler, threads)
 
@@ -76,7 +106,7 @@ def plain(threads: Any, sampler: str) -> Arm:
 def timed(name: str, model: str, arms: Sequence[Arm], pairs: Sequence[tuple[str, str]], **fields: Any) -> Timed:
     """`arms`, and a control that repeats the first comparison's baseline."""
     control = replace(next(arm for arm in arms if arm.name == pairs[0][1]), name=CONTROL)
-    fields = {"stage": name, "models": (model,), "arms": (*arms, control), "comparisons": tuple(pairs)} | fields
+    fields = {"stage": ESTIMATING, "models": (model,), "arms": (*arms, control), "comparisons": tuple(pairs)} | fields
     return Timed(name=name, **fields)
 
 
@@ -105,38 +135,41 @@ def optimistic(name: str, model: str, sampler: str, modes: list[str], **fields: 
     return timed(name, model, arms, pairs, **{"control_every": 3} | fields)
 
 
-def drafting(strategy: str, model: str, sampler: str, name: str = "", **fields: Any) -> Timed:
-    arms = plain("best", sampler), Arm(strategy, strategy, sampler, "best")
-    return timed(name or strategy, model, arms, [(strategy, "best")], control_every=4, **fields)
-
-
-def focus(study: Timed, prompt_set: str, seconds: float) -> Timed:
-    return replace(
-        study,
-        name=f"{study.name} near the crossover on {prompt_set}",
-        stage="near the crossover",
-        focuses=study.name,
-        sets=(prompt_set,),
-        seconds=seconds,
-        least_pairs=1,
-        arms=tuple(arm for arm in study.arms if arm.name in (*study.comparisons[0], CONTROL)),
-        comparisons=study.comparisons[:1],
-    )
-
-
 def calibration(study: Timed, seconds: float) -> Timed:
-    candidate, baseline = study.comparisons[0]
-    arms = [replace(study.arm(candidate), name=f"{candidate}, all {way}", guesses=way) for way in ("right", "wrong")]
+    """Each arm that guesses, with every guess forced right and forced wrong."""
+    forced = [
+        (replace(study.arm(candidate), name=f"{candidate}, all {way}", guesses=way), baseline)
+        for candidate, baseline in study.comparisons
+        for way in ("right", "wrong")
+        if study.arm(candidate).way.guesses
+    ]
+    arms = {baseline: study.arm(baseline) for _, baseline in forced} | {arm.name: arm for arm, _ in forced}
     return replace(
         study,
         name=f"{study.name} calibration",
-        stage="what a hit and a miss cost",
+        stage=COSTS,
         calibrates=study.name,
-        ends=(),
+        is_sparse=False,
         max_new_tokens=min(study.max_new_tokens, _CALIBRATION_TOKENS),
         sets=study.sets[-1:],
         temperatures=(study.temperatures[len(study.temperatures) // 2],),
         seconds=seconds,
-        arms=(study.arm(baseline), *arms),
-        comparisons=tuple((arm.name, baseline) for arm in arms),
+        draft_model=None,
+        arms=tuple(arms.values()),
+        comparisons=tuple((arm.name, baseline) for arm, baseline in forced),
+    )
+
+
+def step_times(study: Timed, seconds: float) -> StepTimes:
+    return StepTimes(
+        name=f"{study.name} steps",
+        stage=COSTS,
+        models=study.models,
+        draft_model=study.draft_model,
+        sets=study.sets[-1:],
+        batch=study.batch,
+        seconds=seconds,
+        least_pairs=2,
+        most_pairs=12,
+        max_new_tokens=_WIDEST_STEP,
     )

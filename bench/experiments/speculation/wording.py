@@ -1,13 +1,15 @@
 """One way to say each thing about a curve."""
 
 from bench.experiments.speculation.analyse import Curve
-from bench.experiments.speculation.projected import Projected
 from bench.render import words
+from bench.render.document import Column
 from bench.stats.crossover import Crossover
+
+CURVE = Column("configuration", "Configuration"), Column("comparison", "Comparison"), words.PROMPT_SET
 
 
 def model(curve: Curve) -> str:
-    resized = f" with its head resized to {curve.study.vocabulary:,}" if curve.study.vocabulary else ""
+    resized = f" with its vocabulary widened to {curve.study.vocabulary:,}" if curve.study.vocabulary else ""
     return words.short(curve.study.model) + resized
 
 
@@ -40,17 +42,14 @@ def fades(curve: Curve) -> str:
     return known.get(curve.fades.outcome) or _temperature(curve, curve.fades)
 
 
-def projection(found: Projected | None) -> str | None:
-    return words.crossing(found.crossover, found.temperatures) if found else None
-
-
 def outcome_sentence(curve: Curve) -> str:
     """Follows "On prose it "."""
     if len(curve.rungs) == 1 and curve.rungs[0].verdict != "unresolved":
         return crossover(curve)
     span = f"T = {curve.ladder[0].temperature:g} to {curve.ladder[-1].temperature:g}"
     return {
-        "crosses": f"stops paying at {crossover(curve)}",
+        "crosses": f"stops paying at {crossover(curve)}"
+        + ", if it pays at all" * (curve.crossover.temperature.low <= 0),
         "bounded": f"stops paying at a temperature {crossover(curve).replace('about', 'of about')}",
         "never pays": f"never pays over {span}",
         "pays throughout": f"pays throughout {span}",
@@ -63,3 +62,16 @@ def design(curve: Curve) -> str:
     on_miss = "waiting out wrong guesses" if curve.arm.strategy == "wait" else "cancelling wrong guesses"
     against = "with a spare core for the sampler" if curve.against.threads == "reserved" else "on the same cores"
     return f"{on_miss}, {against}"
+
+
+def strategy(curve: Curve) -> str:
+    if curve.swaps_sampler:
+        return words.sampler(curve.arm.sampler)
+    drafter = curve.study.draft_model if curve.arm.way.needs_draft_model else None
+    return f"drafting with {words.short(drafter)}" if drafter else curve.arm.way.label
+
+
+def named(curve: Curve) -> list[str]:
+    """For the columns of `CURVE`."""
+    load = f", in batches of {curve.study.batch}" if curve.study.batch > 1 else ""
+    return [configuration(curve) + load, contest(curve), curve.prompt_set]

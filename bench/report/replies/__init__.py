@@ -4,7 +4,7 @@ from bench.render.document import Code, Element, Headline, Point
 from bench.report.replies import prompts, sampler, speculation
 from bench.runs.run import Run, once
 
-QUESTIONS = sampler, speculation, prompts
+QUESTIONS = sampler, prompts, speculation
 
 
 @once

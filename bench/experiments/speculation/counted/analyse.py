@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bench.engines.local.strategies import STRATEGIES
 from bench.experiments.speculation.counted.spec import Curves
 from bench.lab.records import AnswerBlock, Text
 from bench.runs.records import Study
@@ -52,9 +53,8 @@ def replay_draft(chances: Sequence[float], length: int) -> DraftTotals:
 
 
 def replay(text: Text, strategy: str, length: int) -> DraftTotals:
-    if strategy == "lookup":
-        return replay_lookup(text.lookup_runs, length)
-    return replay_draft(text.draft_acceptance, length)
+    way = STRATEGIES[strategy]
+    return (replay_draft if way.needs_draft_model else replay_lookup)(getattr(text, way.scored_as), length)
 
 
 @dataclass(frozen=True)

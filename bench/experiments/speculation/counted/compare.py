@@ -2,41 +2,34 @@
 
 from dataclasses import dataclass
 from statistics import median
-from typing import Literal
 
 import numpy as np
 
+from bench.engines.local.strategies import scored_drafters
 from bench.experiments.speculation.analyse import Curve, all_curves
 from bench.experiments.speculation.counted.analyse import REFERENCE_LENGTH, TextCell, texts_by_model
 from bench.experiments.speculation.counted.spec import Curves
 from bench.runs.run import Run, grouped, once
-from bench.stats.bootstrap import LEVEL, Estimate
+from bench.stats.bootstrap import Estimate
 from bench.stats.crossover import difference
+from bench.stats.stand_in import Judgement, judge, overall
 
-HIT_RATE_TOLERANCE = 0.05
-TOKENS_PER_STEP_TOLERANCE = 1.2
 FEW_PROMPTS = 8
+_RARE = 0.1  # hit rates under this are all alike to speculation
 _VERY_DIFFERENT_LENGTH = 2.0
 _LEAST_TOKENS = REFERENCE_LENGTH + 2  # a shorter answer has no room for a whole draft
-
-Judgement = Literal["fair", "overstates", "understates", "mixed", "unresolved", "too short to tell"]
 
 
 @dataclass(frozen=True)
 class Gap:
     """A stand-in against the real set: a difference of hit rates, or a ratio of tokens per step."""
 
-    strategy: str  # "optimistic", "lookup" or "draft"
+    strategy: str  # "optimistic", or a drafter
     temperature: float
     estimate: Estimate
     judgement: Judgement
-
-    @property
-    def size(self) -> float:
-        """In multiples of its tolerance."""
-        if self.strategy == "optimistic":
-            return abs(self.estimate.value) / HIT_RATE_TOLERANCE
-        return float(abs(np.log(self.estimate.value)) / np.log(TOKENS_PER_STEP_TOLERANCE))
+    size: float  # how far the ratio is from 1, as a logarithm
+    is_too_short: bool = False  # its answers have no room for a whole draft
 
 
 @dataclass(frozen=True)
@@ -58,44 +51,29 @@ class Comparison:
 
     @property
     def judgement(self) -> Judgement:
-        overall = _overall(self.gaps)
-        return "unresolved" if overall == "too short to tell" else overall
+        return overall(gap.judgement for gap in self.gaps)
 
     @property
-    def by_strategy(self) -> dict[str, Judgement]:
-        return {name: _overall(gaps) for name, gaps in grouped(self.gaps, lambda gap: gap.strategy).items()}
+    def by_strategy(self) -> dict[str, str]:
+        return {
+            name: "too short to tell"
+            if all(gap.is_too_short for gap in gaps)
+            else overall(gap.judgement for gap in gaps)
+            for name, gaps in grouped(self.gaps, lambda gap: gap.strategy).items()
+        }
 
 
 def _gap(strategy: str, ours: TextCell, real: TextCell, looks: int) -> Gap:
     if strategy == "optimistic":
-        samples, equal, least, most = ours.hit_rate - real.hit_rate, 0, -HIT_RATE_TOLERANCE, HIT_RATE_TOLERANCE
+        ratio = Estimate.of(np.maximum(ours.hit_rate, _RARE) / np.maximum(real.hit_rate, _RARE))
+        shown = Estimate.of(ours.hit_rate - real.hit_rate)
     else:
-        samples = ours.tokens_per_step(strategy) / real.tokens_per_step(strategy)
-        equal, least, most = 1, 1 / TOKENS_PER_STEP_TOLERANCE, TOKENS_PER_STEP_TOLERANCE
-    # Any one of many looks could call a set biased, so each must be that much surer.
-    estimate, sure = Estimate.of(samples), Estimate.of(samples, 1 - (1 - LEVEL) / looks)
-    judgement: Judgement = "unresolved"
-    if strategy != "optimistic":
-        estimate = estimate.within(1 / (REFERENCE_LENGTH + 1), REFERENCE_LENGTH + 1)
+        ratio = Estimate.of(ours.tokens_per_step(strategy) / real.tokens_per_step(strategy))
+        shown = ratio.within(1 / (REFERENCE_LENGTH + 1), REFERENCE_LENGTH + 1)
         if min(median(block.text.tokens for block in cell.blocks) for cell in (ours, real)) < _LEAST_TOKENS:
-            return Gap(strategy, ours.temperature, Estimate(estimate.value, -np.inf, np.inf), "too short to tell")
-    if estimate.value > most and sure.low > equal:
-        judgement = "overstates"
-    elif estimate.value < least and sure.high < equal:
-        judgement = "understates"
-    elif least <= estimate.low and estimate.high <= most:
-        judgement = "fair"
-    return Gap(strategy, ours.temperature, estimate, judgement)
-
-
-def _overall(gaps: list[Gap]) -> Judgement:
-    found = {gap.judgement for gap in gaps}
-    if {"overstates", "understates"} <= found:
-        return "mixed"
-    for judgement in ("overstates", "understates"):
-        if judgement in found:
-            return judgement
-    return found.pop() if len(found) == 1 else "unresolved"
+            return Gap(strategy, ours.temperature, Estimate(shown.value, -np.inf, np.inf), "unresolved", 0, True)
+    judgement = judge(ratio, min(len(ours.blocks), len(real.blocks)), looks)
+    return Gap(strategy, ours.temperature, shown, judgement, float(abs(np.log(ratio.value))))
 
 
 def _confounds(run: Run, stand_in: str, real: str, cells: list[TextCell]) -> list[str]:
@@ -143,10 +121,10 @@ def _compare(run: Run, cells: list[TextCell], stand_in: str, real: str) -> Compa
     theirs = {cell.temperature: cell for cell in cells if cell.prompt_set == real}
     looks = [
         (strategy, cell, theirs[cell.temperature])
-        for strategy in ("optimistic", "lookup", "draft")
+        for strategy in ("optimistic", *scored_drafters(bool(cells[0].study.draft_model)))
         for cell in cells
         if cell.prompt_set == stand_in and cell.temperature in theirs
-        if (strategy != "draft" or cell.study.draft_model) and (strategy != "optimistic" or cell.temperature > 0)
+        if strategy != "optimistic" or cell.temperature > 0
     ]
     gaps = [_gap(*look, len(looks)) for look in looks]
     model = cells[0].study.model

@@ -1,13 +1,13 @@
 """Answers that are scored and not timed, so several can share their steps."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from itertools import product
-
-from msgspec.structs import replace
 
 from bench.engines.local.strategies import Arm
-from bench.experiments.speculation.counted.spec import LENGTHS, Curves
+from bench.experiments.speculation.counted.spec import Curves
+from bench.experiments.speculation.drafting import drafts_of
+from bench.experiments.speculation.placement import places_to_count
 from bench.lab.lab import Lab, sampling_of
 from bench.lab.records import AnswerBlock
 from bench.lab.text import Scorer
@@ -15,66 +15,56 @@ from bench.runs.schedule import Task
 from decoder import _harness
 
 _PLAIN = Arm("plain", "plain", "fused", "all")
-_MOST_TOGETHER, _MOST_CACHED_TOKENS = 16, 6_000
+_MOST_TOGETHER, _MOST_CACHED_TOKENS = 18, 6_500
+_NARROWING_PAIRS_FROM = 4_800  # other seeds than the first look's
 
-Place = tuple[str, float]  # a prompt set and a temperature
-
-
-def _length(study: Curves, name: str) -> int:
-    return max(study.max_new_tokens, LENGTHS[-1] if name in study.followed else 0)
+Wanted = tuple[str, float, int]  # a prompt set, a temperature and a pair
 
 
-def _batches(lab: Lab, study: Curves, pair: int) -> Iterator[list[Place]]:
+def _batches(lab: Lab, study: Curves, wanted: list[Wanted]) -> list[list[Wanted]]:
+    """As few as memory allows, of even sizes."""
     most = _MOST_TOGETHER if _harness.truly_batches(lab.models[study.model]) else 1
-    batch: list[Place] = []
-    cached = 0
-    for name, temperature in product(study.sets, study.temperatures):
-        tokens = len(lab.prompt(study.model, name, pair)[0]) + _length(study, name)
-        if batch and (len(batch) == most or cached + tokens > _MOST_CACHED_TOKENS):
-            yield batch
-            batch, cached = [], 0
-        batch.append((name, temperature))
-        cached += tokens
-    yield batch
+    tokens = sum(len(lab.prompt(study.model, name, pair)[0]) + study.max_new_tokens for name, _, pair in wanted)
+    count = max(math.ceil(len(wanted) / most), math.ceil(tokens / _MOST_CACHED_TOKENS), 1)
+    size = math.ceil(len(wanted) / count) or 1
+    return [wanted[start : start + size] for start in range(0, len(wanted), size)]
 
 
-def _pick(answers: Callable[[], dict[Place, AnswerBlock]], cell: Place) -> AnswerBlock:
-    return answers()[cell]
+def _pick(answers: Callable[[], list[AnswerBlock]], place: int) -> AnswerBlock:
+    return answers()[place]
 
 
-def tasks(lab: Lab, study: Curves, pair: int) -> Iterator[Task]:
-    for batch in _batches(lab, study, pair):
-        answers = cache(partial(_measure, lab, study, batch, pair))  # the first cell that is wanted decodes them all
-        for cell in batch:
-            yield Task((*cell, pair), partial(_pick, answers, cell))
+def tasks(lab: Lab, study: Curves, round_: int) -> Iterator[Task]:
+    first = _NARROWING_PAIRS_FROM if study.narrows else 0
+    pairs = [first + own for own in range(study.most_pairs)[round_ * study.together :][: study.together]]
+    places = places_to_count(lab.store.run, study, pairs[0])
+    for batch in _batches(lab, study, [(*place, pair) for pair in pairs for place in places]):
+        answers = cache(partial(_measure, lab, study, batch))  # the first that is wanted decodes them all
+        yield from (Task(own, partial(_pick, answers, place)) for place, own in enumerate(batch))
 
 
-def _measure(lab: Lab, study: Curves, cells: list[Place], pair: int) -> dict[Place, AnswerBlock]:
-    model, prompts = lab.models[study.model], {name: lab.prompt(study.model, name, pair)[0] for name, _ in cells}
-    longest = max(_length(study, name) for name in prompts)
-    prefills = dict(zip(prompts, lab.prefills(model, list(prompts.values()), longest), strict=True))
-    generations, scorers = [], []
-    for name, temperature in cells:
-        sampling, own = sampling_of(study, temperature, pair), replace(study, max_new_tokens=_length(study, name))
-        generations.append(lab.generation(own, _PLAIN, prompts[name], sampling))
-        scorers.append(Scorer(prompts[name], sampling, study.max_new_tokens))
-    batch = _harness.Batch(generations)
-    batch.start([prefills[name] for name, _ in cells])
-    for generation, scorer in zip(generations, scorers, strict=True):
+def _measure(lab: Lab, study: Curves, wanted: list[Wanted]) -> list[AnswerBlock]:
+    prompts = [lab.prompt(study.model, name, pair)[0] for name, _, pair in wanted]
+    samplings = [sampling_of(study, temperature, pair) for _, temperature, pair in wanted]
+    prefills = lab.prefills(lab.models[study.model], prompts, study.max_new_tokens)
+    batch = _harness.Batch([lab.generation(study, _PLAIN, *own) for own in zip(prompts, samplings, strict=True)])
+    batch.start(prefills)
+    scorers = [*map(Scorer, prompts, samplings)]
+    for generation, scorer in zip(batch.generations, scorers, strict=True):
         _harness.watch_draws(generation, scorer.add)
-    return {
-        cell: _answer(lab, study, cell, pair, prefills[cell[0]], scorer, output.stop_reason)
-        for cell, scorer, output in zip(cells, scorers, batch.finish(), strict=True)
-    }
+    stop_reasons = [output.stop_reason for output in batch.finish()]
+    return [_answer(lab, study, *own) for own in zip(wanted, prefills, scorers, stop_reasons, strict=True)]
 
 
 def _answer(
-    lab: Lab, study: Curves, cell: Place, pair: int, prefill: _harness.Prefill, scorer: Scorer, stop_reason: str
+    lab: Lab, study: Curves, wanted: Wanted, prefill: _harness.Prefill, scorer: Scorer, stop_reason: str
 ) -> AnswerBlock:
-    (name, temperature), prompt, start = cell, prefill.prompt, scorer.answer[: study.max_new_tokens]
-    draft_rows = _harness.draft_rows(prefill, lab.models[study.draft_model], start) if study.draft_model else None
-    text = scorer.text(draft_rows)
-    text.cut_off = stop_reason != "eos" or len(scorer.answer) > text.tokens
-    text.cut_off_thinking = text.cut_off and _harness.is_thinking(prefill.model, [*prompt, *start], len(prompt))
+    (name, temperature, pair), prompt, answer = wanted, prefill.prompt, scorer.answer
+    text = scorer.text(
+        _harness.draft_rows(prefill, lab.models[study.draft_model], answer) if study.draft_model else None
+    )
+    text.drafts = {} if study.narrows else drafts_of(lab.store.run, study, prefill.model, prompt, answer, text)
+    text.cut_off = stop_reason != "eos"
+    text.cut_off_thinking = text.cut_off and _harness.is_thinking(prefill.model, [*prompt, *answer], len(prompt))
     category = lab.prompt(study.model, name, pair)[1]
     return AnswerBlock(pair=pair, set=name, temperature=temperature, category=category, text=text)

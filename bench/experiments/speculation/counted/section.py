@@ -70,8 +70,10 @@ def findings(run: Run) -> Findings:
         Heading("What the prompts did to the answer"),
         "Speculation gains only as far as the answer is predictable, and the prompt and the model decide that. The "
         f"figures here need no clock. They come from answers of up to {study.max_new_tokens} tokens, with "
-        f"{words.filters(study.sampling)}. Synthetic sets are dashed.",
+        f"{words.filters(study.sampling)}. The hit rate is how often the likeliest token is the one that is drawn. "
+        "Synthetic sets are dashed.",
         Plot("prompt-sets", "How predictable is the answer to each prompt set?", partial(_draw, run), inches),
+        *([] if is_asked else [verdicts.table(run)]),
         tables.sets(run),
         *_tables(texts(run), comparisons(run)).values(),
     ]
@@ -80,7 +82,6 @@ def findings(run: Run) -> Findings:
     names = [words.MODEL, words.PROMPT_SET, words.TEMPERATURE, Column("hit_rate", "Hit rate", words.RATE)]
     return Findings(
         verdict=verdicts.points(run),
-        overview=[verdicts.table(run)],
         details=details,
         cautions=[Point("Read the comparison with care.", text) for text in confounds],
         comparable=[Table("hit-rates", "Clock-free hit rates", names, rows)],

@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from bench.engines.local.strategies import scored_drafters
 from bench.experiments.speculation import wording
 from bench.experiments.speculation.counted.analyse import REFERENCE_LENGTH, TextCell
 from bench.experiments.speculation.counted.compare import Comparison
-from bench.experiments.speculation.counted.verdicts import MEASURES
+from bench.experiments.speculation.counted.verdicts import measure_of
 from bench.lab.records import by_category
 from bench.render import words
 from bench.render.document import Column, Table
@@ -15,6 +16,7 @@ from bench.runs.resampler import Resampler
 from bench.runs.run import Run
 from bench.stats.bootstrap import Estimate, show_estimate
 
+COPYING = scored_drafters(has_draft_model=False)[0]  # every answer is scored for it
 _TEXT_COLUMNS = [
     *[
         words.MODEL,
@@ -36,7 +38,7 @@ _TEXT_COLUMNS = [
 
 
 def tokens_per_step(cell: TextCell) -> Estimate:
-    return Estimate.of(cell.tokens_per_step("lookup")).within(1, REFERENCE_LENGTH + 1)
+    return Estimate.of(cell.tokens_per_step(COPYING)).within(1, REFERENCE_LENGTH + 1)
 
 
 def sets(run: Run) -> Table:
@@ -62,13 +64,13 @@ def sets(run: Run) -> Table:
 
 
 def _text_row(cell: TextCell) -> list[object]:
-    estimates = Estimate.of(cell.hit_rate), Estimate.of(cell.acceptance("lookup")), tokens_per_step(cell)
+    estimates = Estimate.of(cell.hit_rate), Estimate.of(cell.acceptance(COPYING)), tokens_per_step(cell)
     means = (float(cell.mean(name, math.inf)[0]) for name in ("entropy_bits", "repetition", "copied"))
     return [words.short(cell.study.model), cell.prompt_set, cell.temperature, len(cell.blocks), *estimates, *means]
 
 
 def answers(cells: Sequence[TextCell]) -> Table:
-    return Table("answers", "The answers, by temperature", _TEXT_COLUMNS, [_text_row(cell) for cell in cells])
+    return Table("answers", "The answers, by temperature", _TEXT_COLUMNS, [_text_row(cell) for cell in cells], False)
 
 
 def categories(cells: Sequence[TextCell]) -> Table:
@@ -98,13 +100,18 @@ def gaps(comparisons: Sequence[Comparison]) -> Table:
         Column("gap", "Gap", words.RATE),
         words.VERDICT,
     ]
-    kinds = {name: f"{text}, {'difference' if name == 'optimistic' else 'ratio'}" for name, text in MEASURES.items()}
     rows = [
-        [*_named(found), kinds[gap.strategy], gap.temperature, gap.estimate, gap.judgement]
+        [
+            *_named(found),
+            f"{measure_of(gap.strategy)}, {'difference' if gap.strategy == 'optimistic' else 'ratio'}",
+            gap.temperature,
+            gap.estimate,
+            gap.judgement,
+        ]
         for found in comparisons
         for gap in found.gaps
     ]
-    return Table("gaps", "Each stand-in against the real set", names, rows)
+    return Table("gaps", "Each stand-in against the real set", names, rows, False)
 
 
 def _difference(estimate: Estimate) -> str:
@@ -128,7 +135,7 @@ def crossovers(comparisons: Sequence[Comparison]) -> Table:
         [
             *(wording.model(gap.real), found.stand_in, found.real, wording.contest(gap.real)),
             *(wording.crossover(gap.stand_in), wording.crossover(gap.real), _difference(gap.crossover_difference)),
-            words.rungs(gap.disagreements) if gap.disagreements else "no rung",
+            words.rungs(gap.disagreements) if gap.disagreements else "none",
         ]
         for found in comparisons
         for gap in found.timed

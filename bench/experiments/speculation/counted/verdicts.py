@@ -1,8 +1,7 @@
 """The verdict on each stand-in, in words."""
 
+from bench.engines.local.strategies import STRATEGIES
 from bench.experiments.speculation.counted.compare import (
-    HIT_RATE_TOLERANCE,
-    TOKENS_PER_STEP_TOLERANCE,
     Comparison,
     Gap,
     comparisons,
@@ -12,9 +11,15 @@ from bench.render import words
 from bench.render.document import Column, Element, Point, Table
 from bench.runs.run import Run
 from bench.stats.bootstrap import show_estimate
+from bench.stats.stand_in import TOLERANCE
 
-MEASURES = {"optimistic": "hit rate", "lookup": "lookup's tokens per step", "draft": "the draft's tokens per step"}
-STRATEGY_NAMES = {"optimistic": "optimistic forward", "lookup": "prompt lookup", "draft": "the draft model"}
+
+def measure_of(strategy: str) -> str:
+    return "hit rate" if strategy == "optimistic" else f"{STRATEGIES[strategy].label}'s tokens per step"
+
+
+def label_of(strategy: str) -> str:
+    return "optimistic forward" if strategy == "optimistic" else STRATEGIES[strategy].label
 
 
 def _gap_size(gap: Gap) -> str:
@@ -26,24 +31,20 @@ def judgement(comparison: Comparison) -> str:
     real = comparison.real
     if comparison.judgement == "fair":
         return (
-            f"is a fair stand-in for {real}: at every temperature, hit rates are within {HIT_RATE_TOLERANCE} "
-            f"and tokens per step within {TOKENS_PER_STEP_TOLERANCE - 1:.0%}."
+            f"is a fair stand-in for {real}: at every temperature, hit rates and tokens per step are within "
+            f"{TOLERANCE - 1:.0%}."
         )
-    fair = [STRATEGY_NAMES[name] for name, verdict in comparison.by_strategy.items() if verdict == "fair"]
+    fair = [label_of(name) for name, verdict in comparison.by_strategy.items() if verdict == "fair"]
     but = f" It is fair for {words.listed(fair)}." if fair else ""
     if comparison.judgement == "unresolved":
-        is_short = any(gap.judgement == "too short to tell" for gap in comparison.gaps)
+        is_short = any(gap.is_too_short for gap in comparison.gaps)
         why = "the answers are too short to tell" if is_short else "no clear bias, but the intervals leave room for one"
         return f"is unresolved as a stand-in for {real}: {why}.{but}"
     parts = []
     for direction in ("overstates", "understates"):
         gaps = [gap for gap in comparison.gaps if gap.judgement == direction]
         largest = {gap.strategy: gap for gap in sorted(gaps, key=lambda gap: gap.size)}
-        sizes = [
-            f"{measure} {_gap_size(largest[name])} at T = {largest[name].temperature:g}"
-            for name, measure in MEASURES.items()
-            if name in largest
-        ]
+        sizes = [f"{measure_of(name)} {_gap_size(gap)} at T = {gap.temperature:g}" for name, gap in largest.items()]
         if sizes:
             parts.append(f"{direction} speculation on {real}: {words.listed(sizes)}")
     return f"{'; and '.join(parts)}.{but}"
@@ -65,11 +66,11 @@ def points(run: Run) -> list[Element]:
 
 
 def table(run: Run) -> Table:
-    strategies = [name for name in STRATEGY_NAMES if any(name in found.by_strategy for found in comparisons(run))]
+    strategies = list(dict.fromkeys(name for found in comparisons(run) for name in found.by_strategy))
     rows = [[words.short(c.model), c.stand_in, *map(c.by_strategy.get, strategies)] for c in comparisons(run)]
     names = [
         words.MODEL,
         Column("stand_in", "Stand-in"),
-        *(Column(name, STRATEGY_NAMES[name].capitalize()) for name in strategies),
+        *(Column(name, label_of(name).capitalize()) for name in strategies),
     ]
     return Table("verdicts", "What each stand-in does to the gain", names, rows)

@@ -1,0 +1,98 @@
+"""The one table and the one figure: the sampler's share by vocabulary, and where optimistic forward stops paying."""
+
+from functools import partial
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator, PercentFormatter
+
+from bench.engines.filters import DEFAULTS_LABELS, GIVEN_SETTINGS
+from bench.experiments.share.analyse import SamplerCost, sampler_costs
+from bench.experiments.speculation import optimistic, plots, wording
+from bench.experiments.speculation.analyse import Curve, panels
+from bench.render import style, words
+from bench.render.document import Column, Element, Plot, Table
+from bench.runs.run import Run, grouped
+from bench.stats.bootstrap import Estimate
+
+_QUOTED_FILTERS = GIVEN_SETTINGS, *DEFAULTS_LABELS.values(), "temperature only", "top-p 0.9"
+_MODEL_COLOURS = "#44AA99", "#882255", "#332288", "#999933"
+
+
+def quoted_costs(run: Run) -> list[SamplerCost]:
+    """Under the user's own settings, or else the first usual ones that were measured."""
+    by_filter = grouped(sampler_costs(run), lambda cost: cost.filter)
+    return next((by_filter[name] for name in _QUOTED_FILTERS if name in by_filter), [])
+
+
+def size_of(run: Run, model: str) -> int:
+    return run.conditions.models[model].weight_bytes
+
+
+def quoted_panel(run: Run) -> list[Curve]:
+    """That of the largest model on which optimistic forward clearly pays at all, with its own vocabulary."""
+
+    def rank(curves: list[Curve]) -> tuple[bool, bool, int]:
+        pays = any(curve.crossover.temperature.low > 0 for curve in curves)
+        return not curves[0].study.vocabulary, pays, size_of(run, curves[0].study.model)
+
+    return max(panels(run), key=rank, default=[])
+
+
+def _table(run: Run) -> Table:
+    sets, rows = list(dict.fromkeys(curve.prompt_set for curves in panels(run) for curve in curves)), []
+    for curves in panels(run):
+        study, found = curves[0].study, {c.prompt_set: wording.crossover(c).removeprefix("T = ") for c in curves}
+        vocabulary = f"{study.vocabulary or run.conditions.models[study.model].vocab_size:,}" + "*" * bool(
+            study.vocabulary
+        )
+        rows.append([words.short(study.model), vocabulary, *map(found.get, sets)])
+    names = [words.MODEL, Column("vocabulary", "Vocabulary"), *(Column(name, f"On {name}") for name in sets)]
+    return Table("model-crossovers", "The temperature above which optimistic forward stops paying", names, rows)
+
+
+def _draw_shares(costs: list[SamplerCost], axes: Axes) -> None:
+    models = list(dict.fromkeys(cost.model for cost in costs))
+    for (model, sampler), own in grouped(costs, lambda cost: (cost.model, cost.sampler)).items():
+        colour, is_main = _MODEL_COLOURS[models.index(model) % len(_MODEL_COLOURS)], sampler == costs[0].sampler
+        look = {"label": style.label(words.short(model))} if is_main else {"linestyle": ":", "markersize": 2}
+        style.whiskers(
+            axes, [cost.vocabulary for cost in own], [Estimate.of(cost.share) for cost in own], colour, **look
+        )
+    for sampler in list(dict.fromkeys(cost.sampler for cost in costs))[1:]:
+        axes.plot([], [], ":", color=style.GUIDE, label=style.label(f"with {words.sampler(sampler)}"))
+    sizes = sorted({cost.vocabulary for cost in costs})
+    axes.set(xlabel="Vocabulary, thousands of tokens", ylabel="Share of the time per token", ylim=(0, None))
+    axes.set_title(style.label(f"The cost of {words.sampler(costs[0].sampler)}") + f"\n({costs[0].filter})")
+    axes.set_xticks(sizes, [f"{size / 1000:.0f}" for size in sizes])
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+
+
+def _draw(run: Run, figure: Figure) -> None:
+    costs, curves = quoted_costs(run), quoted_panel(run)
+    every = figure.subplots(1, bool(costs) + bool(curves), squeeze=False)[0]
+    if costs:
+        _draw_shares(costs, every[0])
+    if curves:
+        plots.draw_curves(run, curves, every[-1])
+    for axes in every:
+        entries = dict(zip(*reversed(axes.get_legend_handles_labels()), strict=True))
+        axes.legend(entries.values(), entries.keys(), loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2)
+
+
+def elements(run: Run) -> list[Element]:
+    costs, curves = quoted_costs(run), quoted_panel(run)
+    parts = ["what the sampler costs"] * bool(costs) + ["when hiding it behind a guess pays"] * bool(curves)
+    if not parts:
+        return []
+    notes = [f"Optimistic forward ran {optimistic.setting(curves[0])}."] if curves else []
+    if any(cost.resized for cost in costs) or any(own[0].study.vocabulary for own in panels(run)):
+        mark = "* " * any(own[0].study.vocabulary for own in panels(run))
+        notes.insert(
+            0, f"{mark}Other vocabularies are the same model with rows added to its output layer, or cut from it."
+        )
+    plot = Plot(
+        "overview", ", and ".join(parts).capitalize(), partial(_draw, run), (9.5 if len(parts) > 1 else 6.5, 4.6)
+    )
+    return [_table(run), *([" ".join(notes)] if notes else ()), plot]
