@@ -10,21 +10,28 @@ from bench.cli import main, parse
 from bench.experiments.table import open_run
 from bench.render.document import Table
 from bench.render.write import csv_text, markdown
-from bench.report.primer import primer
+from bench.report.primer import appendix, primer, tables
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "prompts/README.md", *sorted(ROOT.glob("docs/*.md"))]
 RUNS = [ROOT / "results/reference", *sorted(ROOT.glob("examples/real-server/results/*"))]
 
 
-@pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
-def test_committed_reports_are_current(run):
-    elements = [e for e in primer(open_run(run)) if not isinstance(e, Table) or e.rows]
-    report = run.parents[1] / "reports" / run.name
-    remedy = f"run `decoder-bench report {run} --out {run.parents[1]}`"
-    assert markdown(elements) == (report / "README.md").read_text(encoding="utf-8"), remedy
-    tables = {f"{element.name}.csv": csv_text(element) for element in elements if isinstance(element, Table)}
-    assert tables == {path.name: path.read_text(encoding="utf-8") for path in report.glob("tables/*")}
+@pytest.mark.parametrize("folder", RUNS, ids=lambda run: run.name)
+def test_committed_reports_are_current(folder):
+    run, report = open_run(folder), folder.parents[1] / "reports" / folder.name
+    remedy = f"run `decoder-bench report {folder} --out {folder.parents[1]}`"
+    pages = {"README.md": primer(run), "appendix.md": appendix(run)}
+    pages = {
+        name: markdown([e for e in own if not isinstance(e, Table) or e.rows]) for name, own in pages.items() if own
+    }
+    assert pages == {path.name: path.read_text(encoding="utf-8") for path in report.glob("*.md")}, remedy
+    written = {f"{table.name}.csv": csv_text(table) for table in tables(run)}
+    assert written == {path.name: path.read_text(encoding="utf-8") for path in report.glob("tables/*")}
+
+
+def test_the_reference_page_is_short():
+    assert len((ROOT / "reports/reference/README.md").read_text(encoding="utf-8").split()) < 2500
 
 
 def test_predict_uses_the_reference_curves_by_default(capsys):

@@ -83,7 +83,7 @@ class Headline:
 
     question: str
     answer: Point
-    action: str
+    actions: Sequence[str]
     shown: Sequence[Element] = ()
 
 

@@ -37,7 +37,7 @@ def _answers(run: Run) -> list[Element]:
     if not _is_whole(run) and (found.verdict or not (found.advice or replies(run))):
         elements.append(Heading("The findings in full" if replies(run) else "Verdict"))
         elements += found.verdict or ["Nothing was measured that gives a verdict."]
-    if actions := [*(reply.action for reply in replies(run)), *found.advice, *what_next(run)]:
+    if actions := [*(own for reply in replies(run) for own in reply.actions), *found.advice, *what_next(run)]:
         elements += [Heading("What to do"), *actions]
     return [*elements, *found.overview]
 
@@ -88,7 +88,9 @@ def as_data(run: Run) -> dict[str, Any]:
     found = findings(run)
     return {
         "run": run.name,
-        "replies": [{"question": r.question, "answer": str(r.answer), "action": r.action} for r in replies(run)],
+        "replies": [
+            {"question": r.question, "answer": str(r.answer), "action": " ".join(r.actions)} for r in replies(run)
+        ],
         "summary": [str(element) for element in (*found.verdict, *found.advice) if isinstance(element, Point)],
         "holds_for": _holds_for(run).text,
         "warnings": [str(point) for point in found.cautions],

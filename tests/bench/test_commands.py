@@ -17,6 +17,7 @@ import bench
 import decoder
 from bench.cli import main, parse
 from bench.commands.locations import command_line
+from bench.experiments.speculation.spec import TimedBlock
 from bench.experiments.table import open_run
 from bench.lab.text import Scorer
 from bench.runs.store import Store
@@ -27,30 +28,22 @@ def texts(folder):
 
 
 def test_run_then_report_offline_and_without_torch(command, tmp_path, talking_folders, monkeypatch):
-    monkeypatch.setattr("bench.experiments.share.isolated._PROCESSES", 1)
-    for name in ("bench.py", "decoder.py"):
-        (tmp_path / name).write_text("open('imported', 'w')")
-    monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("NUMBA_NUM_THREADS_UNUSED", "7")
     status, out, _ = command("run", "--model", talking_folders[0], "--draft-model", talking_folders[0])
     assert status == 0
     assert "What does my sampler cost?" in out
-    assert not (tmp_path / "imported").exists()
-    for name in ("bench.py", "decoder.py"):
-        (tmp_path / name).unlink()
     results, report = tmp_path / "results/tiny", tmp_path / "reports/tiny"
     run = open_run(results)
     assert all(run.blocks_of(study) for study in run.studies)
     assert run.conditions.environment["NUMBA_NUM_THREADS_UNUSED"] == "7"
     assert "Continue this text" not in (results / "blocks.jsonl").read_text()
-    assert len(list(report.glob("figures/*.png"))) == 9
+    assert {path.stem for path in report.glob("figures/*.png")} == {
+        "overview",
+        "sampler-cost",
+        "crossover",
+        "prompt-sets",
+    }
     assert 'src="figures' not in (report / "index.html").read_text()
-
-    stats = subprocess.run(
-        [sys.executable, "-m", "pyperf", "stats", results / "pyperf.json"], capture_output=True, text=True
-    )
-    assert "fused, top-p 0.9, 49152" in stats.stdout
-    assert "/" not in (results / "pyperf.json").read_text()
 
     before = texts(report)
     shutil.rmtree(report)
@@ -65,7 +58,7 @@ def test_a_stopped_run_reports_as_partial_and_resumes(command, tmp_path, monkeyp
     words, add, folder = ("crossover", "--strategy", "lookup"), Store.add, tmp_path / "results/tiny"
 
     def failing(store, block):
-        if block.study == "lookup" and block.pair == 1:
+        if isinstance(block, TimedBlock) and block.pair == 1001:
             raise stop
         add(store, block)
 
@@ -80,7 +73,7 @@ def test_a_stopped_run_reports_as_partial_and_resumes(command, tmp_path, monkeyp
     assert command(*words)[0] == 0
     blocks = open_run(folder).blocks
     assert blocks[: len(kept)] == kept
-    assert [block.pair for block in blocks if block.study == "lookup"] == [0, 0, 1, 1]
+    assert [block.pair for block in blocks if isinstance(block, TimedBlock)] == [1000, 1000, 1001, 1001]
     assert "This run is partial" not in (tmp_path / "reports/tiny/README.md").read_text()
     assert command(*words)[0] == 2
 
@@ -153,14 +146,11 @@ def test_a_model_that_cant_roll_back_is_measured_without_speculation(command, mo
     assert "allows only plain decoding" in command("crossover", "--strategy", "lookup", "--overwrite")[2]
 
 
-def test_a_followed_answer_keeps_its_hit_rate_by_length():
-    rows = [np.log(np.float32([0.9, 0.1] if place < 16 else [0.5, 0.5])) for place in range(40)]
-    scorer = Scorer([0], decoder.Sampling(), described=16)
-    for row in rows:
-        scorer.add(row, 0)
-    text = scorer.text()
-    assert (text.tokens, text.hit_rate) == (16, pytest.approx(0.9, abs=1e-3))
-    assert [text.hit_rate_within(length) for length in (32, 64)] == [(32, 0.7), (40, 0.66)]
+def test_an_answer_keeps_its_hit_rate_by_length():
+    scorer = Scorer([0], decoder.Sampling())
+    for place in range(40):
+        scorer.add(np.log(np.float32([0.9, 0.1] if place < 16 else [0.5, 0.5])), 0)
+    assert [scorer.text().hit_rate_within(length) for length in (16, 32, 64)] == [(16, 0.9), (32, 0.7), (40, 0.66)]
 
 
 def test_answers_that_share_their_steps_are_scored_as_they_are_alone(command, tmp_path, talking_folders, monkeypatch):
@@ -266,14 +256,24 @@ def test_the_stored_command_gives_the_same_options(words):
     assert parse(command_line(options))[1] == options
 
 
-def test_share_measures_the_given_settings_too(command, tmp_path, monkeypatch):
-    monkeypatch.setattr("bench.experiments.share.isolated.tasks", lambda *_: iter(()))
+def test_share_measures_the_given_settings_too_and_leaves_a_file_for_pyperf(command, tmp_path, monkeypatch):
+    monkeypatch.setattr("bench.experiments.share.isolated._PROCESSES", 1)
+    for name in ("bench.py", "decoder.py"):
+        (tmp_path / name).write_text("open('imported', 'w')")
+    monkeypatch.chdir(tmp_path)
     status, out, _ = command("share", "--min-p", 0.2, "--sampler", "transformers", "--json")
     assert status == 0
     assert re.search(
         r"transformers' sampler takes [^;]*?\) with your settings \(min-p 0.2\),", json.loads(out)["summary"][0]
     )
     assert "transformers,your settings" in (tmp_path / "reports/tiny/tables/sampler-cost.csv").read_text()
+    assert not (tmp_path / "imported").exists()
+    results = tmp_path / "results/tiny"
+    stats = subprocess.run(
+        [sys.executable, "-m", "pyperf", "stats", results / "pyperf.json"], capture_output=True, text=True
+    )
+    assert "fused, top-p 0.9, 49152" in stats.stdout
+    assert "/" not in (results / "pyperf.json").read_text()
 
 
 @pytest.mark.parametrize("words", ["run --minutes 1e308", "predict --step-ms 1e308 --sampler-ms 1e308"])

@@ -24,7 +24,7 @@ def test_a_toy_experiment_is_measured_stored_and_reported(tmp_path, talking_fold
 def test_a_toy_strategy_is_timed_and_advised_on(command, tmp_path, monkeypatch, talking_folders, capsys):
     row = Strategy("stuttering", "toys.stutter:Stutter", drafts=True)
     monkeypatch.setitem(STRATEGIES, "stutter", row)
-    tiny = {"model": talking_folders[1:], "pairs": 2, "preset": "quick", "max_new_tokens": 10}
+    tiny = {"model": (talking_folders[1],), "pairs": 2, "preset": "quick", "max_new_tokens": 10}
     crossover(CrossoverOptions(strategy="stutter", out=tmp_path, name="tiny", **tiny))
     assert "stuttering" in capsys.readouterr().out.lower()
     assert bench.load(tmp_path / "results/tiny").frame("timed").query("strategy == 'stutter'").drafted.min() > 0

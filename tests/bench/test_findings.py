@@ -2,7 +2,6 @@
 
 import csv
 import html
-import itertools
 import math
 import re
 from pathlib import Path
@@ -13,9 +12,9 @@ from msgspec.structs import replace
 from simulation import LADDER, Machine, add, add_texts, empty_run, simulate, timed_block, timing
 
 import decoder
-from bench.costs import StepCosts
+from bench.costs import GuessCosts, StepCosts
 from bench.experiments.share.spec import InPlace, ShareBlock
-from bench.experiments.speculation import advice, batches, optimistic, plans, projected, spec
+from bench.experiments.speculation import advice, optimistic, plans, spec
 from bench.experiments.speculation.analyse import all_curves
 from bench.experiments.speculation.counted import tables, verdicts
 from bench.experiments.speculation.counted.analyse import texts
@@ -25,10 +24,10 @@ from bench.experiments.table import open_run
 from bench.printable import printable
 from bench.render import terminal
 from bench.render.document import Plot, Point
-from bench.render.write import csv_text, markdown, write_report
+from bench.render.write import csv_text, markdown
 from bench.report import conclusions
 from bench.report.predict import drafting_speedup
-from bench.report.primer import as_data, for_terminal, primer
+from bench.report.primer import appendix, as_data, for_terminal, primer, write_pages
 from bench.report.replies import replies
 from bench.report.side_by_side import side_by_side
 from bench.runs.plan import PRESETS, Choices
@@ -46,7 +45,7 @@ def guessing(decay, models=("m",), pairs=30, sets=("filler", "prose"), rungs=LAD
 
 
 def text_of(findings):
-    return markdown(primer(findings))
+    return markdown([*primer(findings), *appendix(findings)])
 
 
 def test_the_original_findings_are_recognised():
@@ -54,8 +53,8 @@ def test_the_original_findings_are_recognised():
     assert [row[-1] for row in conclusions.judged(findings)] == [HOLDS] * 8
     text = text_of(findings)
     assert re.search(r"On prose it stops paying at T = 0\.2\d", text)
-    assert re.search(r"use Optimistic\(max_temperature=0\.[12], on_miss=\"cancel\"\)", text)
-    assert "The fused sampler showed no clear gain" in text
+    low = re.search(r"On prose it stops paying at T = 0\.2\d \((0\.\d\d) to", text)[1]
+    assert f"Use optimistic forward on mm only below T = {low}" in text
 
 
 def test_the_opposite_findings_are_recognised():
@@ -67,9 +66,9 @@ def test_the_opposite_findings_are_recognised():
 def test_a_loss_and_a_tie_are_told_apart():
     loss, tie = (text_of(guessing({"filler": 1, "prose": 1}, hit=cost, miss=cost)) for cost in (1.2, 1.0))
     assert "On prose it never pays" in loss
-    assert "temperature only, leave it off." in loss
+    assert "Leave optimistic forward on m off" in loss
     assert "On prose it shows no clear crossover" in tie
-    assert "leave it off for now" in text_of(guessing({"filler": 1, "prose": 1}, pairs=1))
+    assert "give it more --minutes" in text_of(guessing({"filler": 1, "prose": 1}, pairs=1))
     assert {ruling for *_, ruling in conclusions.judged(guessing({"filler": 1, "prose": 1}, pairs=1))} == {OPEN}
 
 
@@ -88,7 +87,7 @@ def test_every_preset_reports_wherever_it_is_stopped(preset, monkeypatch):
 
 def test_no_gate_rests_on_synthetic_prompts():
     text = text_of(guessing({"filler": 0.1}, sets=("filler",)))
-    assert "No gate is advised" in text
+    assert "Use optimistic forward" not in text
     assert "filler looks synthetic" in text
 
 
@@ -137,7 +136,7 @@ def compared(hit_gap=0.0, run_length=2, pairs=40, seed=0, names=("mine", "real")
     [
         ({}, "fair", "is a fair stand-in for real"),
         ({"hit_gap": 0.15}, "overstates", r"overstates speculation on real: hit rate \+0\.1"),
-        ({"run_length": 0}, "understates", "understates speculation on real: lookup's tokens per step 0.5"),
+        ({"run_length": 0}, "understates", "understates speculation on real: prompt lookup's tokens per step 0.5"),
         ({"hit_gap": -0.2, "run_length": 8}, "mixed", "overstates .* and understates"),
         ({"pairs": 3, "spread": 0.05}, "unresolved", "Too few prompts of mine"),
     ],
@@ -189,7 +188,7 @@ def test_projections_by_hand():
 @pytest.mark.parametrize("name", ["=1+1 <b>|[red]$x$ $\\bad$ *a* _u_", "- [x](http://a) \x1b[2J`&amp;", "@x\r=2+2"])
 def test_users_names_stay_text(tmp_path, capsys, name):
     findings = compared(hit_gap=0.2, names=(name, "real"))
-    write_report(primer(findings), tmp_path)
+    write_pages(findings, tmp_path)
     page = (tmp_path / "index.html").read_text()
     assert f"<td>{html.escape(printable(name), quote=False)}</td>" in page
     assert not re.search(r"<b>|<em>|href=\"http|\x1b", page)
@@ -206,16 +205,22 @@ def test_side_by_side_says_what_differs():
     assert "conditions are the same" in markdown(side_by_side([first, second]))
     second.conditions.machine.cpu = "Other"
     assert "| machine.cpu | Fake | Other |" in markdown(side_by_side([first, second]))
+    slower = guessing({"filler": 1, "prose": 1}, pairs=3, hit=1.5, miss=3)
+    same, differing = (side_by_side([first, own])[2:4] for own in (second, slower))
+    assert (", 0 have intervals" in same[0], ", 0 have intervals" in differing[0]) == (True, False)
+    assert differing[1].lead.startswith("Speed-up, for")
 
 
-def test_a_best_cell_that_loops_says_so():
-    plan = plans.crossover(Choices(sets=("edit",), temperatures=(0.0, 1.0)), "lookup")
+def test_no_figure_is_quoted_and_nothing_advised_from_answers_that_loop():
+    plan = plans.crossover(Choices(sets=("edit",), temperatures=(0.0, 0.7)), "lookup")
     run = simulate(empty_run(plan), Machine(0), 8, lambda *_: 0.5, hit=0.5, miss=0.5)
-    assert "where the output loops" not in text_of(run)
+    (reply,) = as_data(run)["replies"]
+    assert ("gives 2.0" in reply["answer"], "switch on" in reply["action"]) == (True, True)
     for block in run.blocks:
         block.text.repetition = 0.9
     run.worked_out.clear()
-    assert "where the output loops, and at worst" in text_of(run)
+    assert not re.search(r"\d×", markdown(primer(run)))
+    assert "not advised yet. It pays only where many answers loop" in as_data(run)["replies"][0]["action"]
 
 
 def test_one_temperature_is_named_and_not_called_throughout():
@@ -243,22 +248,22 @@ def test_a_small_category_gets_bounds_that_can_occur():
 
 
 def test_a_figure_shows_each_interval_whole():
-    run = guessing({"filler": 1, "prose": 1}, pairs=2)
+    run = guessing({"filler": 0.1, "prose": 0.1}, pairs=2)
     next(element for element in optimistic.section(run) if isinstance(element, Plot)).draw(figure := Figure())
-    speedups = [rung.speedup for curve in all_curves(run)[:2] for rung in curve.rungs]
+    speedups = [rung.speedup for curve in all_curves(run)[:2] for rung in curve.rungs[:2]]
     low, high = figure.axes[0].get_ylim()
     assert low <= min(found.low for found in speedups) < max(found.high for found in speedups) <= high
 
 
 def test_answers_of_two_tokens_are_too_short_to_tell():
     (found,) = comparisons(compared(tokens=2))
-    assert {gap.judgement for gap in found.gaps if gap.strategy == "lookup"} == {"too short to tell"}
+    assert found.by_strategy["lookup"] == "too short to tell"
     assert "too short to tell" in verdicts.judgement(found)
 
 
 def test_a_name_that_the_font_lacks_gets_a_key_under_the_figure(tmp_path, recwarn):
-    write_report(primer(compared(names=("提示词.txt", "real"))), tmp_path)
-    assert "In the figure, [1] stands for 提示词." in (tmp_path / "index.html").read_text()
+    write_pages(compared(names=("提示词.txt", "real")), tmp_path)
+    assert "In the figure, [1] stands for 提示词." in (tmp_path / "appendix.html").read_text()
     assert not [warning for warning in recwarn if "Glyph" in str(warning.message)]
 
 
@@ -288,25 +293,6 @@ def test_each_model_gets_its_own_verdict_and_a_disagreement_comes_first():
     assert "disagree" not in " ".join(as_data(on_two_models({"small": 0.2, "large": 0.2}))["summary"])
 
 
-def test_a_crossover_is_projected_by_length_and_by_vocabulary():
-    shared = {"stage": "", "models": ("m",), "sets": ("prose",), "seconds": 1}
-    curves = Curves(name="curves", temperatures=(0.2, 1.0), followed=("prose",), **shared)
-    share = InPlace(name="share", samplers=("reference",), filters=("temperature only",), **shared)
-    study = spec.optimistic("h", "m", "reference", ["original"], seconds=1, sets=("prose",), temperatures=(0.2, 1.0))
-    run = empty_run([curves, share, spec.calibration(study, 1), study])
-    add_texts(
-        run, curves, 0, 4, lambda _, t: 1 - t / 2, lambda _: 1, spread=0, longer=((32, 0), (64, -0.1), (256, 0.05))
-    )
-    simulate(run, Machine(0, 0), 4, lambda _, t: 1 - t / 2, hit=0.9, miss=1.8)  # the ideal, at a share of a tenth
-    for pair, (size, part) in itertools.product(range(2), {49_152: 0.1, 262_144: 0.25}.items()):
-        arms = {"reference/temperature only": timing(1, 1, sampler_seconds=part)}
-        add(run, share, ShareBlock(model="m", vocabulary=size, pair=pair, resized=size > 49_152, arms=arms))
-    # A hit rate of 8/9 breaks even at a share of a tenth, and one of 2/3 at a quarter.
-    by_length = {found.length: found.crossover.value for found in projected.by_length(run)}
-    assert by_length == pytest.approx({32: 2 / 9, 64: 1 / 9, 128: 2 / 9 + 0.1, 256: 2 / 9 + 0.1})
-    assert [found.crossover.value for found in projected.by_vocabulary(run)] == pytest.approx([2 / 9, 2 / 3])
-
-
 def test_a_draft_that_never_loses_says_where_its_gain_fades():
     plan = plans.crossover(Choices(sets=("edit",), temperatures=(0.0, 0.5, 1.0)), "lookup")
     run = simulate(empty_run(plan), Machine(0, 0.2), 20, lambda _, t: 1 - t, hit=0.9, miss=0.99)
@@ -317,29 +303,30 @@ def test_a_draft_that_never_loses_says_where_its_gain_fades():
 
 @pytest.mark.parametrize(("control_seconds", "lead"), [(1.0, "Yes at"), (2.0, "Too close to call at")])
 def test_a_gain_that_only_the_control_puts_in_doubt_says_so(control_seconds, lead):
-    (study,) = plans.crossover(Choices(sets=("edit",), temperatures=(0.7,)), "lookup")
+    *_, study = plans.crossover(Choices(sets=("edit",), temperatures=(0.7,)), "lookup")
     run, seconds = empty_run([study]), {"best": 1.0, "lookup": 0.9, spec.CONTROL: control_seconds}
     for pair in range(4):
         add(run, study, timed_block({arm: timing(own, 32) for arm, own in seconds.items()}, "edit", pair=pair))
     text = text_of(run)
-    assert f"{lead} temperature 0.7:** n-gram speculation (prompt lookup) gives 1.11× (1.11 to 1.11)" in text
+    assert f"{lead} temperature 0.7:** prompt lookup" in text
+    assert "gives 1.11× (1.11 to 1.11)" in text
     assert ("differed from itself by" in text) == (control_seconds != 1)
 
 
 def test_the_batch_size_at_which_a_gain_ends():
     plan = plans.by_batch(Choices(sets=("edit",), temperatures=(0.7,), batches=(1, 4, 16)), None)
     run = empty_run(plan)
-    for study, cost in zip(plan, (0.5, 0.8, 1.2), strict=True):
+    for study, cost in zip(run.planned(spec.Timed), (0.5, 0.8, 1.2), strict=True):
         for block in simulate(empty_run([study]), Machine(0, 0.3), 8, lambda *_: 0.5, hit=cost, miss=cost).blocks:
             add(run, study, block)
     assert "prompt lookup pays up to a batch of 4, and loses from 16" in text_of(run)
-    assert batches.best_case(0.2, 0.5, 2) == pytest.approx(1 / 1.4)
+    assert GuessCosts.ideal(0.2).speedup(0.5**2) == pytest.approx(1 / 1.4)
 
 
 def test_the_first_screen_has_none_of_our_private_words(capsys):
     run = open_run(Path(__file__).parents[2] / "results/reference")
     assert len(replies(run)) == 3
-    first_screen = text_of(run).partition("## The findings in full")[0].replace("run reference", "")
-    assert not re.search(r"\b(arms?|rungs?|cells?|reserved|blocks?|reference)\b", first_screen)
+    first_screen = markdown(primer(run)).replace("run reference", "")
+    assert not re.search(r"\b(arms?|rungs?|gates?|head|cells?|reserved|blocks?|reference)\b", first_screen)
     terminal.show(for_terminal(run))
     assert max(map(len, capsys.readouterr().out.splitlines())) <= 80

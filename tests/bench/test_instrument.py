@@ -8,18 +8,16 @@ import re
 
 import numpy as np
 import pytest
-from bench.experiments.speculation.cost_model import costs_of, predictions
 from msgspec.structs import replace
 from scipy.optimize import brentq
-from simulation import LADDER, Machine, Scripted, add, add_texts, empty_run, simulate, timed_block, timing
+from simulation import LADDER, Machine, Scripted, add, empty_run, simulate, timed_block, timing
 
-from bench.experiments.speculation import plans, spec, wording
-from bench.experiments.speculation.analyse import Rung, all_curves, curve_of
+from bench.experiments.speculation import spec, wording
+from bench.experiments.speculation.analyse import Rung, all_curves
 from bench.experiments.speculation.counted.analyse import replay_draft, replay_lookup
-from bench.experiments.speculation.counted.spec import for_model
 from bench.experiments.speculation.drafts import by_answer_position, by_draft_position
 from bench.experiments.speculation.pairs import block_speedup
-from bench.experiments.speculation.placement import sets_to_time
+from bench.experiments.speculation.projection import guess_costs
 from bench.experiments.speculation.selfcheck.analyse import self_checks
 from bench.experiments.speculation.selfcheck.spec import checks
 from bench.lab.pairing import alternate, steps_on_one_core
@@ -34,7 +32,6 @@ from decoder import _harness
 
 STUDY = spec.optimistic("headline", "m", "reference", ["wait"], seconds=1, sets=("prose",), temperatures=LADDER)
 HIT, MISS = 0.7, 1.6
-TRIALS = 100
 
 
 def falling(_, temperature):
@@ -43,50 +40,7 @@ def falling(_, temperature):
 
 def headline(seed, pairs=8, plan=(STUDY,), **costs):
     run = simulate(empty_run(plan), Machine(seed), pairs, falling, **{"hit": HIT, "miss": MISS} | costs)
-    return run, curve_of(run, STUDY, "prose", "wait", "reserved")
-
-
-def cliff(_, temperature):
-    """As filler is on a larger model: certain, and then suddenly not."""
-    return 1 / (1 + math.exp(9 * (temperature - 1.05)))
-
-
-def as_make_bench_does(seed, truth, believed, pairs=(8, 3, 10)):
-    request = Choices(models=("m",), sets=("prose",))
-    curves, timed = for_model("crossover", request, "m"), plans.crossover(request, "optimistic")[1:4]
-    run = add_texts(empty_run([curves, *timed]), curves, seed, 3, believed, lambda _: 1, tokens=2)
-    simulate(run, Machine(seed, 0.7), pairs, truth, hit=0.9, miss=1.8)
-    return curve_of(run, timed[1], "prose", "wait", "reserved")
-
-
-@pytest.mark.parametrize(
-    ("truth", "believed"),
-    [(falling, falling), (cliff, cliff), (falling, lambda _, t: math.exp(-t / 4))],
-    ids=["prose", "filler", "misprojected"],
-)
-def test_placed_rungs_recover_the_crossover_and_its_interval_covers_the_truth(monkeypatch, truth, believed):
-    monkeypatch.setattr(bootstrap, "RESAMPLES", 200)
-    true = brentq(lambda temperature: truth("", temperature) - 0.8 / 0.9, 0, 2)
-    found = [as_make_bench_does(seed, truth, believed).crossover for seed in range(TRIALS)]
-    covered = np.mean([c.temperature.low <= true <= c.temperature.high for c in found])
-    answered = np.mean([c.outcome in ("crosses", "bounded") for c in found])
-    assert (covered >= 0.93, answered >= 0.98) == (True, True)
-    assert np.median([c.temperature.value for c in found]) == pytest.approx(true, abs=0.03)
-    assert np.median([c.temperature.high - c.temperature.value for c in found]) < 0.12
-
-
-def test_the_interval_still_covers_with_the_few_pairs_that_a_larger_models_filler_gets(monkeypatch):
-    monkeypatch.setattr(bootstrap, "RESAMPLES", 200)
-    true = brentq(lambda temperature: cliff("", temperature) - 0.8 / 0.9, 0, 2)
-    found = [as_make_bench_does(seed, cliff, cliff, pairs=(3, 1, 3)).crossover.temperature for seed in range(TRIALS)]
-    assert np.mean([own.low <= true <= own.high for own in found]) >= 0.93
-
-
-def test_a_synthetic_sets_ends_are_timed_once():
-    planned = plans.crossover(Choices(models=("m",)), "optimistic")
-    run, (look, focus) = empty_run(planned), planned[2:4]
-    rounds = [list(sets_to_time(run, study, number)) for study, number in ((look, 0), (look, 1), (focus, 1))]
-    assert rounds == [["filler", "filler-chat", "prose"], ["prose"], ["filler"]]
+    return run, all_curves(run)[0]
 
 
 @pytest.mark.parametrize(
@@ -104,7 +58,7 @@ def test_a_crossover_gets_whichever_bounds_the_data_set(speedups, words):
     for pair, (temperature, speedup) in itertools.product(range(20), zip(LADDER, speedups, strict=False)):
         seconds = {"reserved": 1, "control": 1 + 0.03 * (-1) ** pair, "wait": 1 / speedup + 0.04 * (-1) ** pair}
         add(run, STUDY, timed_block({arm: timing(own, 9) for arm, own in seconds.items()}, "prose", temperature, pair))
-    assert re.fullmatch(words, wording.crossover(curve_of(run, STUDY, "prose", "wait", "reserved")))
+    assert re.fullmatch(words, wording.crossover(all_curves(run)[0]))
 
 
 @pytest.mark.parametrize(
@@ -117,7 +71,7 @@ def test_a_crossover_gets_whichever_bounds_the_data_set(speedups, words):
 )
 def test_curves_that_never_cross_are_reported_so(costs, outcome, gate):
     curve = headline(1, **costs)[1]
-    assert (curve.crossover.outcome, curve.gate) == (outcome, gate)
+    assert (curve.crossover.outcome, curve.pays_up_to) == (outcome, gate)
 
 
 def test_equal_arms_are_rarely_called_a_win_or_a_loss():
@@ -127,7 +81,7 @@ def test_equal_arms_are_rarely_called_a_win_or_a_loss():
 
 def test_nothing_inside_the_noise_floor_is_a_win():
     samples = np.linspace(1.02, 1.03, 100)
-    assert [Rung(0.1, [Block(pair=n) for n in range(9)], samples, floor).verdict for floor in (0.01, 0.05)] == [
+    assert [Rung(0.1, samples, 9, floor, []).verdict for floor in (0.01, 0.05)] == [
         "pays",
         "unresolved",
     ]
@@ -144,28 +98,22 @@ def test_no_shape_is_assumed_for_drafts():
     assert found.outcome == "unresolved"
 
 
-def test_the_cost_model_recovers_the_costs_and_the_curve():
-    run = headline(2, 100, (spec.calibration(STUDY, 1), STUDY))[0]
-    curve = all_curves(run)[0]
-    costs = costs_of(run, STUDY)
-    assert (costs.hit[0], costs.miss[0]) == pytest.approx((HIT, MISS), rel=0.02)
-    before = predictions(run)[curve]
-    assert [found.value for found in before] == pytest.approx([rung.speedup.value for rung in curve.rungs], abs=0.04)
-    for block in curve.rungs[0].blocks:
-        block.arms["wait"].seconds *= 2
-    run.worked_out.clear()
-    assert [found == old for found, old in zip(predictions(run)[all_curves(run)[0]], before, strict=True)] == [True] + [
-        False
-    ] * 7
-
-
-def test_the_cost_models_interval_covers_the_truth(monkeypatch):
+def test_forced_guesses_recover_the_costs_with_intervals_that_cover(monkeypatch):
     monkeypatch.setattr(bootstrap, "RESAMPLES", 200)
-    study = replace(STUDY, temperatures=(0.1, 1.0))
-    plan = spec.calibration(study, 1), study
-    runs = (simulate(empty_run(plan), Machine(seed), 5, falling, HIT, MISS) for seed in range(100))
-    found = [bootstrap.Estimate.of(costs_of(run, study).hit) for run in runs]
-    assert 0.9 <= np.mean([hit.low <= HIT <= hit.high for hit in found]) < 1
+    plan = (spec.calibration(STUDY, 1),)
+    runs = (simulate(empty_run(plan), Machine(seed), 12, falling, HIT, MISS) for seed in range(100))
+    found = [guess_costs(run, STUDY, "wait", "reserved") for run in runs]
+    assert np.mean([(own.hit[0], own.miss[0]) for own in found], axis=0) == pytest.approx((HIT, MISS), rel=0.02)
+    assert 0.9 <= np.mean([Estimate.of(own.hit).includes(HIT) for own in found]) < 1
+
+
+def test_timed_pairs_alone_cover_the_crossover(monkeypatch):
+    """As they must for a user's sampler whose answers can't be counted, and for runs of the older formats."""
+    monkeypatch.setattr(bootstrap, "RESAMPLES", 200)
+    true = brentq(lambda temperature: falling("", temperature) - (MISS - 1) / (MISS - HIT), 0, 2)
+    found = [headline(seed)[1].crossover.temperature for seed in range(50)]
+    assert np.mean([own.includes(true) for own in found]) >= 0.94
+    assert np.median([own.value for own in found]) == pytest.approx(true, abs=0.03)
 
 
 def test_arms_of_different_lengths_are_compared_by_the_token():
@@ -270,7 +218,7 @@ def test_cores_of_different_speeds_favour_no_arm(monkeypatch):
 def test_a_cooler_rungs_loss_can_show_a_conclusion_but_not_rule_it_out(hottest, miss, lopsided):
     study = replace(STUDY, temperatures=tuple(sorted({0.05, 0.7, hottest})))
     run = simulate(empty_run([study]), Machine(0, 0.1), 40, falling, hit=0.88, miss=miss)
-    prose = curve_of(run, study, "prose", "wait", "reserved")
+    prose = all_curves(run)[0]
     assert (rules.pays_low_loses_high(prose), rules.payoff_is_lopsided(prose)[0]) == ("holds", lopsided)
 
 

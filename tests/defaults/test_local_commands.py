@@ -69,9 +69,9 @@ def test_a_sound_clock_passes_the_self_check():
 def test_advice_allows_for_the_number_of_cells():
     def advises_a_change(seed):
         studies = plans.advise(Choices(sets=tuple("abcdefghijkl"), max_new_tokens=16), 0.7, overlaps=True)
-        studies[0].control_every = 1
+        studies[-1].control_every = 1
         curves = all_curves(simulate(empty_run(studies), Machine(seed, noise=2), 6, lambda *_: 0.5, hit=1, miss=1))
-        return any(fastest_arm([c for c in curves if c.prompt_set == name]) != "best" for name in studies[0].sets)
+        return any(fastest_arm([c for c in curves if c.prompt_set == name]) != "best" for name in studies[-1].sets)
 
     assert sum(map(advises_a_change, range(30))) <= 1
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-REAL, TINY, REFUSED = "run on real weights", "tested on a tiny checkpoint", "refused"
+REAL, TINY, REFUSED = "real weights", "tiny checkpoint", "refused"
 PLAIN_ONLY = "`Plain` only"
 NO_WINDOW = "ignores the sliding window"
 SHORT_ONLY = "refused past the original context: `longrope`"

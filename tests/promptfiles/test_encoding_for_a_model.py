@@ -79,7 +79,7 @@ def test_advise_takes_the_logs_commonest_settings(folder, write, monkeypatch, ca
     log = write("log.json", json.dumps([*requests, {"prompt": "b", "temperature": 1}]))
     words = ["advise", "--model", folder, "--threads", "1", "--prompts", str(log), "--top-k", "9"]
     assert main(words) == main([*words, "--temperature", "0.5"]) == 0
-    settings = [(studies[0].temperatures, studies[0].sampling) for studies, _, _ in planned]
+    settings = [(studies[-1].temperatures, studies[-1].sampling) for studies, _, _ in planned]
     assert settings == [((0.3,), {"top_k": 9, "top_p": 0.8}), ((0.5,), {"top_k": 9})]
     assert capsys.readouterr().err.count("75% of requests (3 of 4)") == 1
     assert "75% of requests" in planned[0][2]["log.json"].file.notes[0]

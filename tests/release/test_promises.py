@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shlex
 from pathlib import Path
 
@@ -12,14 +13,22 @@ from release.interface import RUNS, figures
 import decoder
 from bench.cli import parse
 from bench.experiments.table import STUDIES, open_run
-from bench.render.document import Table
 from bench.render.write import csv_text
-from bench.report.primer import primer
+from bench.report.primer import tables
+
+# The releases' timed figures are now the check beside each estimate, and their own projections are replaced by it.
+TIMED = re.compile(r"drafts|optimistic|main-rungs(-\d)?")
+REPLACED = {"gates", "crossovers", "draft-crossovers", "cost-model", "crossover-by-vocabulary"}
+CHANGED = {
+    "drafts-by-category": ["Pairs"],  # now "Answers"
+    "batch-guesses": ["Hit rate", "All hit", "Projected, at best high"],  # from the answers of every batch size
+    "server-filters": ["Beyond greedy, µs low", "Beyond greedy, µs high", "Share"],  # noise passed for a cost
+}
 
 
 def test_every_kind_of_study_is_pinned():
     kinds = {study["kind"] for run in RUNS for study in json.loads((run / "run.json").read_text())["studies"]}
-    assert kinds == {kind.__struct_config__.tag for kind in STUDIES}
+    assert kinds == {kind.__struct_config__.tag for kind in STUDIES} - {"steps"}  # which no release has stored
 
 
 def corrected(column, cell):
@@ -31,18 +40,23 @@ def corrected(column, cell):
     return "9" if cell and column == "Gap high" and float(cell) > 9 else cell
 
 
+def rows_of(columns, speedup):
+    names = "T", "Pairs", speedup, f"{speedup} low", f"{speedup} high"
+    return set(zip(*([corrected(name, cell) for cell in columns[name].split(" ")] for name in names), strict=True))
+
+
 @pytest.mark.parametrize("folder", RUNS, ids=lambda folder: f"{folder.parent.name}/{folder.name}")
 def test_a_released_run_opens_whole_with_the_same_figures(folder):
     run = open_run(folder)
     assert len(run.blocks) == len((folder / "blocks.jsonl").read_text().splitlines())
-    tables = {e.name: figures(csv_text(e)) for e in primer(run) if isinstance(e, Table) and e.rows}
+    now = {table.name: figures(csv_text(table)) for table in tables(run)}
     for name, columns in json.loads((folder / "figures.json").read_text()).items():
-        columns.pop("Cost model", None)  # the release calibrated it on too few blocks, and it is now fitted to all
-        for bound in ("Beyond greedy, µs low", "Beyond greedy, µs high"):  # it let noise pass for a filter's cost
-            columns.pop(bound, None)
-        for column, cells in columns.items():
-            expected = " ".join(corrected(column, cell) for cell in cells.split(" "))
-            assert tables[name].get(column, expected if not expected.strip() else None) == expected, (name, column)
+        if TIMED.fullmatch(name):
+            assert rows_of(columns, "Speed-up") <= rows_of(now["timed-pairs"], "Timed alone"), name
+        elif name not in REPLACED:
+            for column in columns.keys() - CHANGED.get(name, ()):
+                expected = " ".join(corrected(column, cell) for cell in columns[column].split(" "))
+                assert now[name].get(column, None if expected.strip() else expected) == expected, (name, column)
 
 
 def test_a_program_with_positional_arguments_still_runs(tiny_folder):

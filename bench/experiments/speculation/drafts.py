@@ -43,13 +43,13 @@ def groups(run: Run) -> list[list[Curve]]:
     return list(grouped(drafting(run), lambda curve: (curve.study.name, curve.candidate)).values())
 
 
-def _outcome(curve: Curve, rung: Rung) -> str:
-    return "many answers loop" if rung.loops else curve.verdict_at(rung)
+def _outcome(curve: Curve, rung: Rung) -> list[object]:
+    return [None, "many answers loop"] if rung.loops else [rung.speedup, curve.verdict_at(rung)]
 
 
 def summary(run: Run) -> Table:
     rows = [
-        [wording.strategy(c), wording.model(c), c.prompt_set, rung.temperature, rung.speedup, _outcome(c, rung)]
+        [wording.strategy(c), wording.model(c), c.prompt_set, rung.temperature, *_outcome(c, rung)]
         for c in drafting(run)
         for rung in c.rungs
     ]

@@ -89,7 +89,7 @@ def _by_crossover(run: Run) -> Headline | None:
     if not is_biased and any(_quoted(run, [own]) for own in comparisons(run)):
         return None  # the hit rates show what the crossovers can't
     action = "Benchmark speculation on real prompts, and on the model that you serve." + _CHECK
-    return Headline(_QUESTION, Point("Yes:" if is_biased else "Too close to call:", text), action)
+    return Headline(_QUESTION, Point("Yes:" if is_biased else "Too close to call:", text), [action])
 
 
 def reply(run: Run) -> Headline | None:
@@ -106,7 +106,7 @@ def reply(run: Run) -> Headline | None:
     else:
         action = "To settle whether the prompts mislead, give it more --minutes, or more prompts."
     if not was_asked_to_compare(run):
-        return Headline(_QUESTION, _answer(run, found), action + _CHECK)
+        return Headline(_QUESTION, _answer(run, found), [action + _CHECK])
     if len({own.judgement for own in found}) > 1:
         action += " No model here speaks for yours: pass it with --model."
-    return Headline(_QUESTION, _answer(run, found), action, [verdicts.table(run)])
+    return Headline(_QUESTION, _answer(run, found), [action], [verdicts.table(run)])

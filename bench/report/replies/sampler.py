@@ -44,4 +44,6 @@ def reply(run: Run) -> Headline | None:
     if smallest is not main:
         text += f" On the smaller {words.short(smallest.model)}, with its own, it is {smallest.share[0]:.1%}."
     fused = next((cost for cost in alike if cost.sampler == "fused" and not cost.resized), None)
-    return Headline(_QUESTION, Point(show_estimate(Estimate.of(main.share), words.PERCENT), text), _action(main, fused))
+    return Headline(
+        _QUESTION, Point(show_estimate(Estimate.of(main.share), words.PERCENT), text), [_action(main, fused)]
+    )

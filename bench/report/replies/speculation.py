@@ -54,19 +54,25 @@ def _guessing_action(curve: Curve) -> str:
     return f"Use {name} only {below}, and only if the sampler runs on a CPU core that the model's step can't use."
 
 
+def _why_no_hotter(rung: Rung) -> str:
+    if rung.loops:
+        return f"at {rung.temperature:g} many answers loop"
+    doubt = "a loss" if rung.verdict == "loses" else "too uncertain to advise"
+    return f"at {rung.temperature:g}, {words.times(rung.speedup)} is {doubt}"
+
+
 def _drafting_action(curves: Sequence[Curve]) -> str:
-    name = f"{wording.strategy(curves[0])} on {wording.model(curves[0])}"
+    model, name = wording.model(curves[0]), wording.strategy(curves[0])
     if not (paying := [curve for curve in curves if curve.pays_up_to is not None]):
-        is_open = any(curve.advice.verdict == "unresolved" for curve in curves)
-        return f"Leave off {name}{' for now: more --minutes may show a gain' if is_open else ''}."
+        if open_ := [curve for curve in curves if curve.advice.verdict == "unresolved"]:
+            return f"On {model}, {name} is not advised yet. {open_[0].advice.reasons[0]}"
+        return f"On {model}, leave {name} off."
     parts = []
     for curve in paying:
         parts.append(f"on {curve.prompt_set} {'up to' if len(curve.rungs) > 1 else 'at'} T = {curve.pays_up_to:g}")
         if hotter := [rung for rung in curve.ladder if rung.temperature > (curve.pays_up_to or 0)]:
-            rung = hotter[0]
-            doubt = "a loss" if rung.verdict == "loses" else "too uncertain to advise"
-            parts[-1] += f" (at {rung.temperature:g}, {words.times(rung.speedup)} is {doubt})"
-    return f"If you decode with this library, switch on {name}. It clearly pays {words.listed(parts)}."
+            parts[-1] += f" ({_why_no_hotter(hotter[0])})"
+    return f"If you decode {model} with this library, switch on {name}. It clearly pays {words.listed(parts)}."
 
 
 def _by_temperature(run: Run) -> Headline | None:
@@ -77,7 +83,7 @@ def _by_temperature(run: Run) -> Headline | None:
         return None
     actions = [*map(_drafting_action, groups), *map(_guessing_action, guessing)]
     shown = [drafts.summary(run), *drafts.plot(run)]
-    return Headline(_QUESTION, _sentence(chosen[0], _usual(chosen[0])), " ".join(actions), shown)
+    return Headline(_QUESTION, _sentence(chosen[0], _usual(chosen[0])), actions, shown)
 
 
 def _served(run: Run, curves: Sequence[Curve]) -> Headline | None:
@@ -95,7 +101,7 @@ def _served(run: Run, curves: Sequence[Curve]) -> Headline | None:
         )
     else:
         action = f"Switch on {fastest.arm.way.label}, with {words.sampler(fastest.arm.sampler)}."
-    return Headline(_QUESTION, _sentence(curve, curve.rungs[0]), action)
+    return Headline(_QUESTION, _sentence(curve, curve.rungs[0]), [action])
 
 
 def _by_batch(run: Run) -> Headline | None:
@@ -105,7 +111,7 @@ def _by_batch(run: Run) -> Headline | None:
         return None
     line = min(own, key=lambda line: abs(line.temperature - words.USUAL_TEMPERATURE))
     action = f"Go by your load: {wording.strategy(line.curve)} {line.where_it_ends()}."
-    return Headline(_QUESTION, _sentence(line.curves[-1], line.rungs[-1]), action, batches.plot(run))
+    return Headline(_QUESTION, _sentence(line.curves[-1], line.rungs[-1]), [action], batches.plot(run))
 
 
 def reply(run: Run) -> Headline | None:
