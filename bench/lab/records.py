@@ -55,6 +55,10 @@ class Text(Record, kw_only=True, omit_defaults=True):
         if not {len(self.lookup_runs), len(self.draft_acceptance)} <= {0, self.tokens}:
             raise ValueError("a list has not one entry for each token")
 
+    @property
+    def loops(self) -> bool:
+        return self.repetition > LOOPS_ABOVE
+
     def hit_rate_within(self, length: int) -> tuple[int, float]:
         """The tokens that count toward an answer of about this length, and their hit rate."""
         marks = self.hit_rate_so_far or [(self.tokens, self.hit_rate)]
@@ -78,4 +82,4 @@ def by_category(blocks: Sequence[A]) -> dict[str, list[A]]:
 
 
 def often_loops(blocks: Sequence[AnswerBlock]) -> bool:
-    return sum(block.text.repetition > LOOPS_ABOVE for block in blocks) >= _LOOPING_SHARE * len(blocks)
+    return sum(block.text.loops for block in blocks) >= _LOOPING_SHARE * len(blocks)

@@ -41,17 +41,16 @@ def _load(run: Run) -> list[Point]:
 
 
 def _loops(run: Run) -> list[Point]:
-    cells = grouped(
-        (block for block in run.blocks if isinstance(block, AnswerBlock) and run.is_realistic(block.set)),
-        lambda b: (b.set, b.temperature),
-    )
+    answers = (b for b in run.blocks if isinstance(b, AnswerBlock) and run.is_realistic(b.set))
+    models = {study.name: study.models[:1] for study in run.studies}
+    cells = grouped(answers, lambda block: (models[block.study], block.set, block.temperature))
     looping = grouped(
-        sorted(cell for cell, blocks in cells.items() if len(blocks) > 1 and often_loops(blocks)), lambda cell: cell[0]
+        sorted({cell[1:] for cell, own in cells.items() if len(own) > 1 and often_loops(own)}), lambda cell: cell[0]
     )
     where = "; ".join(f"{name} at {words.rungs([rung for _, rung in own])}" for name, own in looping.items())
     text = (
-        f"At least a quarter of the answers mostly repeat themselves on {where}. Every kind of speculation wins "
-        "on a loop, so no speed-up is quoted from those. Try a repetition penalty."
+        f"On {where}, a quarter or more of a model's answers mostly repeat themselves. Any speculation wins on a "
+        "loop, so a speed-up that is quoted there rests on the other answers. A repetition penalty may stop the loops."
     )
     return [Point("Output loops.", text)] if looping else []
 

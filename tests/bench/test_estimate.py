@@ -210,3 +210,15 @@ def test_a_drafter_is_replayed_along_an_answer_at_the_costs_given():
     assert lengths(decoder.PromptLookup(4), 0.1) == [4, 4, 4]
     assert set(lengths(decoder.PromptLookup(), 1)) == {0}
     assert len(lengths(decoder.PromptLookup(), 0.01)) < 4
+
+
+def test_where_many_answers_loop_the_estimate_rests_on_the_others():
+    run = drafting_run(0, World())
+    for block in run.blocks_of(run.studies[1]):
+        if block.pair % 3 == 0:
+            block.text.repetition = 0.9
+            block.text.drafts = {key: DraftSteps(64, drafting_steps(1)) for key in block.text.drafts}
+    rung = all_curves(run)[1].rungs[0]
+    assert (rung.count, rung.loops) == (32, False)
+    assert rung.speedup.value == pytest.approx(64 / World().drafting(drafting_steps(0.25), 0), rel=0.07)
+    assert any("rests on the other answers" in warning for warning in as_data(run)["warnings"])

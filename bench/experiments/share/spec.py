@@ -17,7 +17,7 @@ _PRESETS: Presets = {
     "in a run": {
         "quick": Preset(8, 4, _PROSE, filters=_TWO, vocabularies=(151936,)),
         "default": Preset(42, 6, _PROSE, filters=_TWO, vocabularies=(32064, 128256, 151936, 262144)),
-        "full": Preset(200, 6, _PROSE, filters=_TWO, vocabularies=(32064, 128256, 151936, 262144)),
+        "full": Preset(150, 6, _PROSE, filters=_TWO, vocabularies=(32064, 128256, 151936, 262144)),
     },
     "isolated": {
         "quick": Preset(4, 4, _PROSE, filters=("top-p 0.9",)),

@@ -49,7 +49,7 @@ class Rung:
 
     @property
     def loops(self) -> bool:
-        return often_loops([*self.answers, *self.blocks])
+        return often_loops(self.answers or self.blocks)
 
 
 @dataclass(frozen=True, eq=False)
@@ -218,11 +218,15 @@ def _curve(
         checks[temperature] = Rung(temperature, samples, len(own), study_floor(run, study, len(own)), own)
     rungs = {} if study.is_sparse and answers else dict(checks)  # a stray pair or two is no part of the curve
     for temperature, counted in grouped(answers, lambda block: block.temperature).items():
+        # Any speculation wins on a loop. Synthetic sets keep theirs, since that is how they mislead.
+        if without_loops := run.is_realistic(name) and often_loops(counted):
+            counted = [block for block in counted if not block.text.loops]
         if estimator and (count := estimator.draws_in(counted)) >= _LEAST_ANSWERS:
             samples, check = estimator.speedup(counted), checks.get(temperature)
             floor = study_floor(run, study, estimator.pairs)
             rungs[temperature] = Rung(temperature, samples, count, floor, check.blocks if check else [], counted)
-            if check and _contradicts(check.samples, samples, check.count, len(study.sets) * len(checks)):
+            looks = len(study.sets) * len(checks)
+            if check and not without_loops and _contradicts(check.samples, samples, check.count, looks):
                 rungs[temperature] = replace(check, contradicts=True)
     if not (ladder := [rung for _, rung in sorted((rungs or checks).items())]):
         return None

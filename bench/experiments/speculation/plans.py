@@ -11,7 +11,7 @@ from bench.experiments.speculation import spec
 from bench.experiments.speculation.counted.spec import Curves
 from bench.experiments.speculation.spec import ESTIMATING, FIRST_LOOK, STAGES, Timed, plain, timed
 from bench.prompts.catalogue import FILLERS
-from bench.runs.plan import SMALL, USUAL_SAMPLER, Choices, Preset, Presets
+from bench.runs.plan import LARGE, SMALL, USUAL_SAMPLER, Choices, Preset, Presets
 from bench.runs.records import Study
 
 Studies = list[Study[Any]]
@@ -43,10 +43,10 @@ _PRESETS: Presets = {
     "one mode": _by_preset((20, 240, 600), 64, ("prose",), _COARSE),
     "drafts in a run": {
         "quick": Preset(15, 64, ("edit",), (0.7,)),
-        "default": Preset(115, 256, _DRAFTED, (0.7,)),
+        "default": Preset(120, 256, _DRAFTED, (0.7,)),
         "full": Preset(330, 256, _DRAFTED, (0.7,)),
     },
-    "draft model in a run": _by_preset((8, 28, 150), 96, ("chat",), (0.7,), quick_tokens=32),
+    "draft model in a run": _by_preset((8, 120, 170), 96, ("chat",), (0.7,), quick_tokens=32),
     "drafts": _by_preset((20, 270, 600), 256, _DRAFTED, (0.0, 0.7, 1.0, 1.5), quick_tokens=64),
     "draft model": _by_preset((20, 270, 600), 96, ("chat",), (0.0, 0.7, 1.5), quick_tokens=32),
     "batch": {
@@ -169,7 +169,7 @@ def whole_run(choices: Choices) -> Studies:
         heads = (None, RESIZED_VOCABULARY) if place == 1 and choices.preset != "quick" else (None,)
         row = ("first model", "second model", "further model")[min(place, 2)]
         studies += _optimistic(choices, row, model, ["original"], heads)
-    for name in drafters(has_draft_model=bool(choices.draft_model or not choices.models)):
+    for name in drafters(has_draft_model=bool(choices.draft_model) or sizes[-1] == LARGE):
         if STRATEGIES[name].needs_draft_model:
             studies += _with_counts([_drafting(choices, name, sizes[-1], _cells("draft model in a run", choices))])
         else:  # a whole set's answers take a larger model too long for the usual run
