@@ -67,8 +67,11 @@ class _Tally:
     @property
     def left(self) -> float | None:
         """None where a fixed number of pairs has yet to show its pace."""
+        has_fixed_pairs = self.study.least_pairs == self.study.most_pairs > 1
+        if not self.rounds and not has_fixed_pairs:  # the first blocks hold the loading, and overstate the pace
+            return max(0.0, self.seconds - self.spent)
         if not self.blocks:
-            return None if self.study.least_pairs == self.study.most_pairs > 1 else self.seconds
+            return None
         round_seconds = (
             self.spent_on_rounds / self.rounds if self.rounds else self.spent / self.blocks * self.blocks_a_round
         )

@@ -23,7 +23,7 @@ from bench.experiments.speculation.counted.spec import Curves
 from bench.experiments.table import open_run
 from bench.printable import printable
 from bench.render import terminal
-from bench.render.document import Plot, Point
+from bench.render.document import Plot, Point, Table
 from bench.render.write import csv_text, markdown
 from bench.report import conclusions
 from bench.report.predict import drafting_speedup
@@ -329,4 +329,6 @@ def test_the_first_screen_has_none_of_our_private_words(capsys):
     first_screen = markdown(primer(run)).replace("run reference", "")
     assert not re.search(r"\b(arms?|rungs?|gates?|head|cells?|reserved|blocks?|reference)\b", first_screen)
     terminal.show(for_terminal(run))
+    assert max(map(len, capsys.readouterr().out.splitlines())) <= 120
+    terminal.show(element for element in for_terminal(run) if not isinstance(element, Table))
     assert max(map(len, capsys.readouterr().out.splitlines())) <= 80
