@@ -15,6 +15,7 @@ from bench.render.document import Column, Element, Plot, Table
 from bench.runs.run import Run, grouped
 from bench.stats.bootstrap import Estimate
 
+_WHAT_IT_IS = "Optimistic forward starts the next step on a guess, the likeliest token, while the sampler is choosing."
 _QUOTED_FILTERS = GIVEN_SETTINGS, *DEFAULTS_LABELS.values(), "temperature only", "top-p 0.9"
 _MODEL_COLOURS = "#44AA99", "#882255", "#332288", "#999933"
 
@@ -86,7 +87,7 @@ def elements(run: Run) -> list[Element]:
     parts = ["what the sampler costs"] * bool(costs) + ["when hiding it behind a guess pays"] * bool(curves)
     if not parts:
         return []
-    notes = [f"Optimistic forward ran {optimistic.setting(curves[0])}."] if curves else []
+    notes = [f"{_WHAT_IT_IS} It ran {optimistic.setting(curves[0])}."] if curves else []
     if any(cost.resized for cost in costs) or any(own[0].study.vocabulary for own in panels(run)):
         mark = "* " * any(own[0].study.vocabulary for own in panels(run))
         notes.insert(

@@ -48,7 +48,7 @@ def _guessing_action(curve: Curve) -> str:
         return _drafting_action([curve])
     if curve.crossover.outcome == "unresolved":
         return f"To judge {name}, give it more --minutes."
-    if not (limit := curve.crossover.temperature.low) > 0:
+    if not (limit := curve.crossover.temperature.low) >= curve.temperatures[0]:
         return f"Leave {name} off: no gain is clear on {curve.prompt_set} at any temperature that was measured."
     below = f"below T = {limit:.2f}" if limit <= curve.temperatures[-1] else "at these temperatures"
     return f"Use {name} only {below}, and only if the sampler runs on a CPU core that the model's step can't use."
