@@ -50,7 +50,7 @@ def _loops(run: Run) -> list[Point]:
     where = "; ".join(f"{name} at {words.rungs([rung for _, rung in own])}" for name, own in looping.items())
     text = (
         f"On {where}, a quarter or more of a model's answers mostly repeat themselves. Any speculation wins on a "
-        "loop, so a speed-up that is quoted there rests on the other answers. A repetition penalty may stop the loops."
+        "loop, so the speed-ups there leave the looping answers out. A repetition penalty may stop the loops."
     )
     return [Point("Output loops.", text)] if looping else []
 

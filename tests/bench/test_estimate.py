@@ -221,4 +221,4 @@ def test_where_many_answers_loop_the_estimate_rests_on_the_others():
     rung = all_curves(run)[1].rungs[0]
     assert (rung.count, rung.loops) == (32, False)
     assert rung.speedup.value == pytest.approx(64 / World().drafting(drafting_steps(0.25), 0), rel=0.07)
-    assert any("rests on the other answers" in warning for warning in as_data(run)["warnings"])
+    assert any("leave the looping answers out" in warning for warning in as_data(run)["warnings"])

@@ -59,7 +59,7 @@ def outcome_sentence(curve: Curve) -> str:
 
 def design(curve: Curve) -> str:
     """The arms, for a reader who hasn't met their names."""
-    on_miss = "waiting out wrong guesses" if curve.arm.strategy == "wait" else "cancelling wrong guesses"
+    on_miss = "letting a wrong guess's step finish" if curve.arm.strategy == "wait" else "cancelling wrong guesses"
     against = "with a spare core for the sampler" if curve.against.threads == "reserved" else "on the same cores"
     return f"{on_miss}, {against}"
 

@@ -16,6 +16,10 @@ from bench.runs.run import Run, grouped
 from bench.stats.bootstrap import Estimate
 
 _WHAT_IT_IS = "Optimistic forward starts the next step on a guess, the likeliest token, while the sampler is choosing."
+_SETS = {
+    "filler-chat": "The prompt set filler-chat is filler sent as a chat message.",
+    "prose": "The set prose is natural text to continue.",
+}
 _QUOTED_FILTERS = GIVEN_SETTINGS, *DEFAULTS_LABELS.values(), "temperature only", "top-p 0.9"
 _MODEL_COLOURS = "#44AA99", "#882255", "#332288", "#999933"
 
@@ -87,13 +91,14 @@ def elements(run: Run) -> list[Element]:
     parts = ["what the sampler costs"] * bool(costs) + ["when hiding it behind a guess pays"] * bool(curves)
     if not parts:
         return []
-    notes = [f"{_WHAT_IT_IS} It ran {optimistic.setting(curves[0])}."] if curves else []
-    if any(cost.resized for cost in costs) or any(own[0].study.vocabulary for own in panels(run)):
-        mark = "* " * any(own[0].study.vocabulary for own in panels(run))
-        notes.insert(
-            0, f"{mark}Other vocabularies are the same model with rows added to its output layer, or cut from it."
-        )
+    sets = dict.fromkeys(curve.prompt_set for curve in curves)
+    lead = [" ".join([_WHAT_IT_IS, *(_SETS[name] for name in sets if name in _SETS)])] if curves else []
+    notes = [f"It ran {optimistic.setting(curves[0])}."] if curves else []
+    if any(curve.crossover.temperature.low == 0 for own in panels(run) for curve in own):
+        notes.append("An interval from 0.00 means that it may never pay.")
+    if any(own[0].study.vocabulary for own in panels(run)):
+        notes.append("A * marks the same model with rows added to its output layer.")
     plot = Plot(
         "overview", ", and ".join(parts).capitalize(), partial(_draw, run), (9.5 if len(parts) > 1 else 6.5, 4.6)
     )
-    return [_table(run), *([" ".join(notes)] if notes else ()), plot]
+    return [*lead, _table(run), *([" ".join(notes)] if notes else ()), plot]

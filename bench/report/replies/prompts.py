@@ -45,7 +45,8 @@ def _bias(found: Comparison, gap: Gap) -> str:
     where = f"on {words.short(found.model)} at temperature {gap.temperature:g}"
     if gap.strategy != "optimistic":
         drafter = STRATEGIES[gap.strategy].label
-        return f"{where}, {name} gives {drafter} {words.times(gap.estimate)} the tokens per step of {found.real}"
+        times = words.times(gap.estimate)
+        return f"{where}, {name} gives {drafter} {times} as many tokens from each forward pass as {found.real} does"
     sign = 100 if gap.judgement == "overstates" else -100
     points = Estimate(sign * gap.estimate.value, *sorted([sign * gap.estimate.low, sign * gap.estimate.high]))
     size = show_estimate(points, "{:.0f}").replace(" (", " points (")

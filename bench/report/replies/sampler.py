@@ -13,9 +13,13 @@ _QUESTION = "What does my sampler cost?"
 _NEGLIGIBLE = 0.03
 
 
+def _is_negligible(cost: SamplerCost) -> bool:
+    return Estimate.of(cost.share).high < _NEGLIGIBLE
+
+
 def _action(main: SamplerCost, fused: SamplerCost | None) -> str:
     where = f"on {words.short(main.model)}"
-    if Estimate.of(main.share).high < _NEGLIGIBLE:
+    if _is_negligible(main):
         return f"Leave the sampler alone {where}: even one that cost nothing would give under 3% more tokens a second."
     if fused and Estimate.of(main.share - fused.share).low > 0:
         return (
@@ -37,13 +41,15 @@ def reply(run: Run) -> Headline | None:
     settings = words.filters(run.measured(InPlace)[0].sampling) if main.filter == GIVEN_SETTINGS else main.filter
     text = (
         f"of the time per token goes to {words.sampler(main.sampler)} ({settings}), on {words.short(main.model)} with "
-        f"its vocabulary of {main.vocabulary:,} tokens."
+        f"its vocabulary of {main.vocabulary:,} tokens. The sampler ran on the CPU."
     )
     if larger := [cost for cost in alike if cost.sampler == main.sampler and cost.vocabulary > main.vocabulary]:
-        text += f" With a vocabulary of {larger[-1].vocabulary:,} it is {larger[-1].share[0]:.1%}."
+        text += f" With the vocabulary widened to {larger[-1].vocabulary:,}, it is {larger[-1].share[0]:.1%}."
     if smallest is not main:
-        text += f" On the smaller {words.short(smallest.model)}, with its own, it is {smallest.share[0]:.1%}."
-    fused = next((cost for cost in alike if cost.sampler == "fused" and not cost.resized), None)
-    return Headline(
-        _QUESTION, Point(show_estimate(Estimate.of(main.share), words.PERCENT), text), [_action(main, fused)]
-    )
+        text += (
+            f" On the smaller {words.short(smallest.model)}, with its own vocabulary, it is {smallest.share[0]:.1%}."
+        )
+    fused = {cost.model: cost for cost in costs if cost.sampler == "fused" and not cost.resized}
+    advised = [main, smallest] if _is_negligible(main) and not _is_negligible(smallest) else [main]
+    actions = [_action(cost, fused.get(cost.model)) for cost in advised]
+    return Headline(_QUESTION, Point(show_estimate(Estimate.of(main.share), words.PERCENT), text), actions)

@@ -49,7 +49,7 @@ def _guessing_action(curve: Curve) -> str:
     if curve.crossover.outcome == "unresolved":
         return f"To judge {name}, give it more --minutes."
     if not (limit := curve.crossover.temperature.low) >= curve.temperatures[0]:
-        return f"Leave {name} off: no gain is clear on {curve.prompt_set} at any temperature that was measured."
+        return f"Leave {name} off: on {curve.prompt_set}, no gain is clear from T = {curve.temperatures[0]:g} up."
     below = f"below T = {limit:.2f}" if limit <= curve.temperatures[-1] else "at these temperatures"
     return f"Use {name} only {below}, and only if the sampler runs on a CPU core that the model's step can't use."
 
