@@ -9,6 +9,7 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import Field, fields
+from functools import cache
 from importlib import import_module
 from typing import Any, NoReturn, get_type_hints
 
@@ -124,7 +125,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     command, options = parse(sys.argv[1:] if argv is None else argv)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: _say(f"warning: {message}")
+            say_once = cache(_say)
+            warnings.showwarning = lambda message, *_: say_once(f"warning: {message}")
             return status if isinstance(status := command(options), int) else 0
     except ValueError as error:
         _say(". ".join([f"decoder-bench: {error}", *getattr(error, "__notes__", ())]))

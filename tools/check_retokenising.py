@@ -15,7 +15,7 @@ import numpy as np
 from bench.engines import ENGINES
 from bench.engines.drafting.transcript import Transcript
 from bench.experiments.replay.encoding import Encoder
-from bench.prompts.files import stream_prompts
+from bench.prompts.files import PromptStream
 from bench.prompts.prompt import Answer
 from decoder import _harness
 
@@ -36,7 +36,7 @@ def main() -> None:
     args = parser.parse_args()
     tokenizer = _harness.load_tokenizer(args.tokenizer)
     encoder, by_temperature = Encoder(tokenizer), defaultdict(list)
-    for prompt in stream_prompts(args.log):
+    for prompt in PromptStream(args.log):
         if prompt.answer and len(produced := prompt.answer.token_ids) > 1:
             reason = "stop" if produced[-1] in tokenizer.eos else "length"
             as_text = replace(prompt, answer=Answer(tokenizer.decode(produced, special=False), finish_reason=reason))

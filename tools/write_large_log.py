@@ -9,11 +9,18 @@ import random
 from pathlib import Path
 
 from bench.prompts.catalogue import REALISTIC, shipped_file
-from bench.prompts.files import stream_prompts
+from bench.prompts.files import PromptStream
 from bench.runs.plan import SMALL
 from decoder import _harness
 
 PIECE = 20  # tokens
+
+
+def shipped_pieces() -> tuple[_harness.Tokenizer, list[list[int]]]:
+    tokenizer = _harness.load_tokenizer(SMALL)
+    texts = [prompt.text for name in REALISTIC for prompt in PromptStream(shipped_file(name))]
+    corpus = tokenizer.encode("\n".join(texts))
+    return tokenizer, [corpus[start : start + PIECE] for start in range(len(corpus) - PIECE)]
 
 
 def main() -> None:
@@ -22,10 +29,7 @@ def main() -> None:
     parser.add_argument("--requests", type=int, default=10_000)
     parser.add_argument("--text", action="store_true", help=f"as text for {SMALL}'s tokenizer, not as ids")
     args = parser.parse_args()
-    tokenizer, draw = _harness.load_tokenizer(SMALL), random.Random(0)
-    texts = [prompt.text for name in REALISTIC for prompt in stream_prompts(shipped_file(name))]
-    corpus = tokenizer.encode("\n".join(texts))
-    pieces = [corpus[start : start + PIECE] for start in range(len(corpus) - PIECE)]
+    (tokenizer, pieces), draw = shipped_pieces(), random.Random(0)
     with args.file.open("w", encoding="utf-8") as file:
         for _ in range(args.requests):
             asked = draw.choices(pieces, k=1000 // PIECE)

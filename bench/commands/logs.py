@@ -7,7 +7,7 @@ from bench.commands.reading import PromptReading
 from bench.experiments.replay.encoding import Encoder
 from bench.experiments.replay.log import TokenLog
 from bench.prompts.catalogue import SHIPPED_AS_CHAT, SYNTHETIC, shipped_file
-from bench.prompts.files import stream_logs, stream_prompts
+from bench.prompts.files import PromptStream, stream_logs
 from decoder import _harness
 
 
@@ -23,7 +23,7 @@ def open_logs(
     for name, source in sources.items():
         if source in SHIPPED_AS_CHAT:
             encoder = Encoder(loaded, None if SHIPPED_AS_CHAT[source] else False, reading.template_options or {})
-            logs.append(TokenLog(name, stream_prompts(shipped_file(source)), encoder, most, is_shipped=True))
+            logs.append(TokenLog(name, PromptStream(shipped_file(source)), encoder, most, is_shipped=True))
         elif paths[source] in streams:  # a batch's output has none: it is joined to its input
             logs.append(
                 TokenLog(

@@ -57,12 +57,10 @@ def _replay_logs(options: PredictOptions, model: str) -> tuple[list[Study[Any]],
     from bench.experiments.replay.measure import plan_replay, replayed
 
     files = {name: source for name, source in set_names(options.prompts).items() if not is_named(source)}
-    if options.extra_token_ms is None or not (
-        logs := [own for own in open_logs(options, files, model) if own.has_answers]
-    ):
+    if options.extra_token_ms is None or not (logs := [own for own in open_logs(options, files, model) if own.answers]):
         return [], []
     rules = [Lookup(length) for length in LENGTHS]
-    blocks: list[Block] = [block for log in logs for block in replayed(log, rules, {})]
+    blocks: list[Block] = [*replayed(logs, rules, {})]
     return [plan_replay(rules, {}, logs, for_predict=True)], blocks
 
 

@@ -56,11 +56,13 @@ def _mode(found: PromptFile, chat: bool | None) -> str:
         return "raw (--raw)"
     if chat:
         return "chat (--chat)"
+    if found.mix.raw:
+        return f"raw for {found.mix.raw:,} completions, and chat for any others (--chat templates them all)"
     return "chat (the format implies it)" if found.chat else "chat (the default; --raw continues the text)"
 
 
 def _skips(found: PromptFile) -> list[str]:
-    return [f"Skipped  {count:,}: {reason}" for reason, count in found.skipped.items()]
+    return [f"Skipped  {count:,}: {reason}" for reason, count in found.skipped.items() if count]
 
 
 def _preview(prompt: Prompt) -> str:
@@ -73,7 +75,7 @@ def _preview(prompt: Prompt) -> str:
 
 
 def _as_json(prompt: Prompt) -> dict[str, object]:
-    entry = vars(prompt) | {"messages": prompt.messages and prompt.conversation()}
+    entry = vars(prompt) | {"messages": prompt.messages and prompt.turns()}
     if prompt.answer:
         answer = asdict(replace(prompt.answer, counted_tokens=None))
         entry["answer"] = {"text": ""} | {name: value for name, value in answer.items() if value}

@@ -16,6 +16,8 @@ class FileLayout(Options):
 
     field: str | None = flag(None, "the field or column that holds the prompt, or a path such as a.b[0]", "NAME")
     template: str | None = flag(None, r"build the prompt from fields: '{context}\n\n{question}'", "TEXT")
+    answer_field: str | None = flag(None, "the path to a log's answer or response, if it is not found", "PATH")
+    settings_field: str | None = flag(None, "the path to its object of settings, if that is not found", "PATH")
     answers: tuple[Path, ...] = flag((), "a batch's output, joined by custom_id", "FILE", "file", type=Path)
     split: Split | None = flag(
         None, "what one prompt is in plain text (default: a line; in a folder, a file)", choices=get_args(Split)
@@ -39,4 +41,5 @@ class PromptReading(FileLayout, Templating):
             raise ValueError(r"--template names no field. Write it as '{context}\n\n{question}'.")
         if self.template and self.field and not self.field.endswith("!"):  # 'Sheet2!' only picks a sheet
             raise ValueError("--field and --template both say where the prompt is. Give one of them.")
-        return ReadOptions(self.field, self.split, self.template, self.answers, template_options(self.template_option))
+        for_chat, paths = template_options(self.template_option), (self.answer_field, self.settings_field)
+        return ReadOptions(self.field, self.split, self.template, self.answers, for_chat, *paths)

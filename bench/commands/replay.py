@@ -9,8 +9,9 @@ It replays each engine's own n-gram drafters on the logged answers, so it needs 
 Given several logs, it says whether the others stand in for the last.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,7 +31,7 @@ from bench.experiments.speculation import projection
 from bench.experiments.table import STUDIES, open_run
 from bench.printable import note
 from bench.prompts.catalogue import set_names
-from bench.render.words import counted, short
+from bench.render.words import counted, listed, short
 from bench.report.conditions import cautions
 from bench.runs.conditions import conditions_here
 from bench.runs.lifecycle import complete
@@ -102,10 +103,10 @@ def _costs(options: ReplayOptions, engines: Sequence[str]) -> dict[str, StepCost
 
 
 def _supply_answers(options: ReplayOptions, logs: Sequence["TokenLog"]) -> dict[str, ModelFacts]:
-    """Weights are loaded only for a log with no answers at all."""
+    """Weights are loaded only for a log that is mostly prompts, whose histories may hold a few answers."""
     from bench.experiments.replay.measure import answerer
 
-    if not (unanswered := [log for log in logs if not log.has_answers]):
+    if not (unanswered := [log for log in logs if log.answers <= bool(options.model) * log.requests / 2]):
         loading = [name for name in Loading.__dataclass_fields__ if options.tokenizer or name != "model"]
         options.refuse(*loading, Quantising, Serving, since="every log has its own answers")
         return {}
@@ -118,8 +119,14 @@ def _supply_answers(options: ReplayOptions, logs: Sequence["TokenLog"]) -> dict[
     return {name: ModelFacts(**_harness.facts(model))}
 
 
+def _begun(blocks: Iterator[Block]) -> Iterator[Block]:
+    """A log that can't be replayed at all is refused before anything is stored or replaced."""
+    return chain([next(blocks)], blocks)
+
+
 def replay(options: ReplayOptions) -> Run:
     from bench.commands.logs import open_logs
+    from bench.experiments.replay.checkpoint import Checkpoint
     from bench.experiments.replay.measure import plan_replay, replayed
 
     options.one_model()
@@ -127,11 +134,16 @@ def replay(options: ReplayOptions) -> Run:
     costs = _costs(options, list(dict.fromkeys(rule.engine for rule in rules)))
     logs = open_logs(options, sources, options.tokenizer or next(iter(options.model), None), options.requests)
     with open_store(folder, options.overwrite, STUDIES) as store:
-        models, blocks = _supply_answers(options, logs), list[Block]()
-        for log in logs:
-            note(f"Replaying {log.name} under {counted(len(rules), 'setting')}")
-            blocks += replayed(log, rules, costs)
-        conditions = conditions_here(models, {log.name: log.facts for log in logs})
-        run = complete(store, command_line(options), [plan_replay(rules, costs, logs)], conditions, ready=blocks)
+        models, checkpoint = _supply_answers(options, logs), Checkpoint(folder, store.is_resuming)
+        conditions = conditions_here(models, {log.name: log.facts_before for log in logs})
+
+        def blocks() -> Iterator[Block]:
+            yield from replayed(logs, rules, costs, checkpoint)
+            store.run.sets.update((log.name, log.facts) for log in logs)
+
+        note(f"Replaying {listed([log.name for log in logs])} under {counted(len(rules), 'setting')}")
+        coming = blocks() if store.is_resuming else _begun(blocks())
+        run = complete(store, command_line(options), [plan_replay(rules, costs, logs)], conditions, ready=coming)
+        checkpoint.remove()
     measuring.report(options, run, lambda run: section.for_terminal(run, cautions(run)))
     return run

@@ -81,10 +81,10 @@ def _encode(prompt: Prompt, model: decoder.Model, chat: bool, options: dict[str,
         return model.encode(prompt.whole_text()), prompt
     encode = partial(model.encode, chat=True, tools=prompt.tools or None)
     options = {**prompt.template_options, **options}
-    ids = encode(prompt.conversation(), template_options=options)
+    ids = encode(prompt.turns(), template_options=options)
     if has_calls:
         with suppress(ValueError):  # a template that misses the calls does read them
-            if ids == encode([turn | {"tool_calls": None} for turn in prompt.conversation()], template_options=options):
+            if ids == encode([turn | {"tool_calls": None} for turn in prompt.turns()], template_options=options):
                 warnings.warn("the model's chat template leaves out tool calls", stacklevel=2)
     return ids, prompt
 
@@ -111,7 +111,8 @@ def encode_set(source: Source, model: decoder.Model, new_tokens: int, day: datet
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
             for prompt in file.prompts:
                 try:
-                    entries.append(_encode(prompt, model, chat, options))
+                    is_chat = chat and (source.chat_was_asked_for or not prompt.raw)
+                    entries.append(_encode(prompt, model, is_chat, options))
                 except ValueError as error:
                     skipped[str(error)] += 1
         # What a template leaves out belongs in the report too.

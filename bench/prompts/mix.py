@@ -1,20 +1,25 @@
 """The settings and lengths of a log's requests, counted as they stream past."""
 
+from array import array
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from itertools import accumulate
+from collections.abc import Iterator, Mapping
+from itertools import accumulate, pairwise
 
 from bench.prompts.prompt import Prompt
 
 Settings = tuple[tuple[str, float], ...]
 _MOST_SETTINGS = 10_000  # a log of random settings must not fill the memory
-_TEMPERATURES_SHOWN = 5
+_TEMPERATURES_SHOWN, _FIELDS_SHOWN = 5, 12
 
 
 class Mix:
     def __init__(self) -> None:
         self.settings: Counter[Settings] = Counter()
         self.lengths: defaultdict[tuple[str, str], Counter[int]] = defaultdict(Counter)  # by what, and its unit
+        self.fields: Counter[str] = Counter()  # beside the sampling settings
+        self.raw = self.answers = self.calls = self.in_conversations = 0
+        self._conversations: set[str] = set()
+        self._starts, self._ends = array("d"), array("d")
 
     def counted(self, prompt: Prompt) -> Prompt:
         settings = (
@@ -24,6 +29,7 @@ class Mix:
             self.settings[settings] += 1
         characters = sum(len(turn.content) for turn in prompt.messages) or len(prompt.text)
         self._add_length("Prompt", len(prompt.token_ids), characters)
+        self._count_the_rest(prompt)
         if answer := prompt.answer:
             calls = sum(len(call.name) + len(call.arguments) for call in answer.tool_calls)
             self._add_length("Answer", len(answer.token_ids), len(answer.text) + len(answer.reasoning) + calls)
@@ -31,13 +37,51 @@ class Mix:
             self._add_length("Limit", prompt.max_tokens, 0)
         return prompt
 
+    def _count_the_rest(self, prompt: Prompt) -> None:
+        self.raw += prompt.raw
+        if prompt.answer:
+            self.answers, self.calls = self.answers + 1, self.calls + bool(prompt.answer.tool_calls)
+        if prompt.conversation:
+            self._conversations.add(prompt.conversation)
+            self.in_conversations += 1
+        if prompt.extra or prompt.tools:
+            names = (*prompt.extra, *["tools"] * bool(prompt.tools))
+            self.fields.update(name for name in names if name in self.fields or len(self.fields) < _MOST_SETTINGS)
+        if prompt.started is not None and prompt.ended is not None and prompt.started < prompt.ended:
+            self._starts.append(prompt.started)
+            self._ends.append(prompt.ended)
+
+    def load(self) -> tuple[int, int] | None:
+        """The median and 95th percentile of the requests in flight, over the time when there were any."""
+        changes = sorted([*((time, 1) for time in self._starts), *((time, -1) for time in self._ends)])
+        seconds: defaultdict[int, float] = defaultdict(float)
+        for in_flight, ((since, _), (until, _)) in zip(
+            accumulate(step for _, step in changes), pairwise(changes), strict=False
+        ):
+            seconds[in_flight] += (until - since) * (in_flight > 0)
+        return (_quantile(seconds, 0.5), _quantile(seconds, 0.95)) if changes else None
+
+    def _other_lines(self, total: int) -> Iterator[str]:
+        if self.answers:
+            yield f"Answers      {self.answers:,}" + f", of which {self.calls:,} call a tool" * bool(self.calls)
+        if (count := len(self._conversations)) < self.in_conversations:
+            yield f"Turns        {self.in_conversations:,} requests in {count:,} conversation{'s' * (count > 1)}"
+        if shown := self.fields.most_common(_FIELDS_SHOWN):
+            shares = ", ".join(f"{name[:40]} ({times / total:.0%})" for name, times in shown)
+            yield f"Fields       {shares}" + f" and {len(self.fields) - len(shown):,} more" * (
+                len(self.fields) > len(shown)
+            )
+        if load := self.load():
+            timed = f" (from {len(self._starts):,} with times)" * (len(self._starts) < total)
+            yield f"Load         median {load[0]:,} in flight, 95th percentile {load[1]:,}{timed}"
+
     def _add_length(self, what: str, tokens: int, characters: int) -> None:
         self.lengths[what, "tokens" if tokens else "characters"][tokens or characters] += 1
 
     def lines(self, total: int) -> list[str]:
         """Nothing for a file of bare prompts."""
         if not any(self.settings) and list(self.lengths) == [("Prompt", "characters")]:
-            return []
+            return [*self._other_lines(total)]
         temperatures: Counter[float | None] = Counter()
         for settings, count in self.settings.items():
             temperatures[dict(settings).get("temperature")] += count
@@ -51,7 +95,7 @@ class Mix:
             low, middle, high = (_quantile(counts, share) for share in (0.1, 0.5, 0.9))
             spread = f"median {middle:,} {unit}, 10th to 90th percentile {low:,} to {high:,}"
             lines.append(f"{what:<13}{spread}" + (f" (in {counts.total():,})" if counts.total() < total else ""))
-        return lines
+        return [*lines, *self._other_lines(total)]
 
 
 def commonest(settings: Counter[Settings], total: int) -> tuple[dict[str, float], str]:
@@ -61,7 +105,7 @@ def commonest(settings: Counter[Settings], total: int) -> tuple[dict[str, float]
     return dict(own), f"{words}: {count / total:.0%} of requests ({count:,} of {total:,})"
 
 
-def _quantile(counts: Mapping[int, int], share: float) -> int:
+def _quantile(counts: Mapping[int, float], share: float) -> int:
     values, total = sorted(counts), sum(counts.values())
     reached = accumulate(counts[value] for value in values)
     return next(value for value, below in zip(values, reached, strict=True) if below >= share * total)

@@ -24,6 +24,7 @@ class Message:
     tool_call_id: str | None = None  # the call that a tool's result answers
     name: str | None = None
     reasoning: str = ""
+    time: float | None = field(default=None, compare=False)  # when it was written, where a log has that
 
     def all_text(self) -> str:
         calls = "".join(f"{call.name}{call.arguments}{call.id or ''}" for call in self.tool_calls)
@@ -50,6 +51,10 @@ class Answer:
     counted_tokens: int | None = field(default=None, compare=False)  # by the server, in the log's `usage`
     retokenised: bool = False  # the ids were made from the text, which the model may have split otherwise
 
+    @classmethod
+    def of(cls, turn: Message) -> "Answer | None":
+        return cls(turn.content, turn.reasoning, turn.tool_calls) if turn.all_text() else None
+
     def as_message(self) -> Message:
         return Message("assistant", self.text, self.tool_calls, reasoning=self.reasoning)
 
@@ -65,11 +70,24 @@ class Prompt:
     max_tokens: int | None = None
     answer: Answer | None = None
     template_options: Mapping[str, Any] = field(default_factory=dict)  # the request's own, for the chat template
+    raw: bool = False  # it is to be continued as it is, with no chat template
+    extra: Mapping[str, Any] = field(default_factory=dict)  # the request's other fields, as they were logged
+    conversation: str | None = field(default=None, compare=False)  # the log's id for it, or one of ours
+    started: float | None = None  # in Unix seconds
+    ended: float | None = None
 
-    def conversation(self) -> list[dict[str, Any]]:
+    def turns(self) -> list[dict[str, Any]]:
         """For a chat template or a request's body. Plain text is one user turn."""
         return [message.as_dict() for message in self.messages or [Message("user", self.text)]]
 
     def whole_text(self) -> str:
         """For a model that continues raw text."""
         return "\n\n".join(message.content for message in self.messages) or self.text
+
+
+def joined(turns: Sequence[Message]) -> Message:
+    """The assistant's turns that one request wrote."""
+    content = "\n".join(turn.content for turn in turns if turn.content)
+    reasoning = "\n".join(turn.reasoning for turn in turns if turn.reasoning)
+    calls = sum((turn.tool_calls for turn in turns), ())
+    return Message("assistant", content, calls, reasoning=reasoning, time=turns[-1].time if turns else None)

@@ -20,18 +20,18 @@ def complete(
     conditions: Conditions,
     *,
     tasks: Callable[[Study[Any], int], Iterable[Task]] = lambda *_: (),
-    ready: Sequence[Block] = (),
+    ready: Iterable[Block] = (),
     limit_seconds: float | None = None,
     is_open: Callable[[Run], bool] = lambda _: False,
 ) -> Run:
-    """`ready` blocks were made before the run began. `tasks` gives one round of any other study."""
+    """`ready` blocks need no scheduling. `tasks` gives one round of any other study."""
     store.begin(command, studies, conditions)
     if store.run.blocks:
         note(f"Resuming after {len(store.run.blocks)} stored blocks")
-    store.add_missing(ready)
-    waiting = [study for study in studies if study.name not in {block.study for block in ready}]
     guard = LoadGuard(max((model.threads for model in conditions.models.values()), default=1))
     try:
+        done = store.add_missing(ready)
+        waiting = [study for study in studies if study.name not in done]
         with progress_bars() as bars:
             run_studies(store, waiting, tasks, guard, bars, limit_seconds, is_open)
     except (KeyboardInterrupt, OSError, ValueError) as stop:

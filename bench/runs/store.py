@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -83,12 +83,14 @@ class Store:
             os.fsync(file.fileno())
         self.run.add(block)
 
-    def add_missing(self, blocks: Sequence[Block]) -> None:
-        """For blocks that were made before the run began, some of which a stopped run may hold already."""
-        stored = {block.id for block in self.run.blocks}
+    def add_missing(self, blocks: Iterable[Block]) -> set[str]:
+        """A stopped run may hold some of them already. Returns their studies' names."""
+        stored, studies = {block.id for block in self.run.blocks}, set()
         for block in blocks:
+            studies.add(block.study)
             if block.id not in stored:
                 self.add(block)
+        return studies
 
     def finish(self, out_of_time: Sequence[str] = ()) -> None:
         self.run.header.out_of_time = [*out_of_time]

@@ -30,7 +30,7 @@ GOOD = '{"prompt": "a"}\n'
         ("a.json", '["a"]\nmore', r"line 2: this is not valid JSON"),
         ("a.json", '```json\n["a"]\n```', r"line 1: .*code fence"),
         ("a.json", '{"data": ["a"], "prompts": ["b"]}', r"'data', 'prompts' could each"),
-        ("a.jsonl", GOOD + '{"id": 1}', r"line 2: no field is named .*Found: 'id'.*--field"),
+        ("a.jsonl", GOOD + '{"id": "a"}', r"line 2: no field is named .*Found: 'id'.*--field"),
         ("a.jsonl", GOOD + '{"text": "b"}', r"line 2: .*'text' where earlier ones have 'prompt'"),
         ("a.jsonl", '{"prompt": "a", "text": "b"}', r"line 1: .*any of 'prompt', 'text'.*--field"),
         ("a.jsonl", '{"prompt": [1, -2]}', r"line 1: token ids must be whole numbers"),

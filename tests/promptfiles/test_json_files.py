@@ -41,12 +41,13 @@ def test_plain_fields_keep_white_space_and_category_and_imply_no_mode(read):
     assert (found.kind, found.field, found.chat, found.total) == ("JSON Lines", "prompt", None, 2)
 
 
-def test_openai_batch_stops_at_the_last_user_turn(read):
+def test_openai_batch(read):
     parts = [{"type": "text", "text": "c"}, {"type": "text", "text": "d"}]
     turns = [turn("developer", "s"), turn("user", "a"), turn("assistant", "b"), turn("user", parts)]
     found = read("a.jsonl", lines({"body": {"messages": [*turns, turn("assistant", "e")]}}))
     said = [("system", "s"), ("user", "a"), ("assistant", "b"), ("user", "c\nd")]
-    assert found.prompts == (Prompt("c\nd", tuple(Message(*pair) for pair in said), answer=Answer("e")),)
+    asked = tuple(Message(*pair) for pair in said)
+    assert found.prompts == (Prompt("a", asked[:2], answer=Answer("b")), Prompt("c\nd", asked, answer=Answer("e")))
     assert (found.kind, found.field, found.chat) == ("JSON Lines (OpenAI chat)", "body.messages", True)
 
 
@@ -63,7 +64,7 @@ def test_a_bare_conversation_a_line(texts):
 
 def test_answers_in_a_log_of_turns_are_not_prompts(read):
     found = read("a.jsonl", lines(turn("user", "a"), turn("assistant", "b")))
-    assert (found.prompts, found.skipped) == ((Prompt("a"),), {"not a user turn": 1})
+    assert (found.prompts, found.skipped) == ((Prompt("a", (Message("user", "a"),), answer=Answer("b")),), {})
 
 
 def test_mt_bench(read):

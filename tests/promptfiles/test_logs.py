@@ -27,6 +27,7 @@ WHOLE = Prompt(
     max_tokens=50,
     answer=Answer("Once more.", "Go lower now.", (SECOND,), finish_reason="length"),
 )
+EARLIER = replace(WHOLE, messages=WHOLE.messages[:2], answer=Answer("On it.", tool_calls=(FIRST,)))
 ASK = {"role": "user", "content": "Dim the lamp."}
 SETTINGS = {"model": "m", "temperature": 0.2, "top_p": 0.9}
 
@@ -137,17 +138,19 @@ def lines(*records):
 @pytest.mark.parametrize("api", APIS)
 def test_each_api_gives_the_same_request(read, api, logged_as):
     record = LOGGED_AS[logged_as](*APIS[api])
+    extra = {"text": {"format": {"type": "text"}}} if api == "responses" else {}
+    expected = replace(EARLIER, extra=extra), replace(WHOLE, extra=extra)
     for found in (read("a.jsonl", lines(record)), read("a.json", json.dumps([record], indent=1))):
-        assert (found.prompts, found.notes, found.chat) == ((WHOLE,), (), True)
+        assert (found.prompts, found.notes, found.chat) == (expected, (), True)
 
 
 def test_a_log_in_a_table(read):
     csv.writer(out := io.StringIO()).writerows([["request", "response"], map(json.dumps, APIS["chat"])])
-    assert read("a.csv", out.getvalue()).prompts == (WHOLE,)
+    assert read("a.csv", out.getvalue()).prompts == (EARLIER, WHOLE)
 
 
 def test_messages_give_themselves_back_in_openais_format():
-    assert WHOLE.conversation()[1:] == APIS["chat"][0]["messages"][1:]
+    assert WHOLE.turns()[1:] == APIS["chat"][0]["messages"][1:]
 
 
 @pytest.mark.parametrize("api", ["chat", "anthropic"])
@@ -158,7 +161,7 @@ def test_a_batch_is_joined_by_custom_id_and_keeps_its_order(read, write, api):
         key, done, failed = "params", {"result": {"message": response}}, {"result": {"type": "expired"}}
     inputs = lines(*({"custom_id": name, key: request} for name in "abc"))
     outputs = lines({"custom_id": "b", **failed}, {"custom_id": "a", **done})
-    expected = (WHOLE, replace(WHOLE, answer=None), replace(WHOLE, answer=None))
+    expected = (EARLIER, WHOLE, replace(WHOLE, answer=None), replace(WHOLE, answer=None))
     found = read("in.jsonl", inputs, answers=(write("out.jsonl", outputs),))
     assert (found.prompts, found.notes) == (expected, ("No output has the request's custom_id (1 of 3 records).",))
     assert read("both.jsonl", outputs + inputs).prompts == expected
@@ -187,7 +190,9 @@ TURNS = [{"role": role, "content": text} for role, text in RIVER]
 def test_conversations(read, record, turns):
     for indent in (None, 1):
         found = read("a.json", json.dumps(record, indent=indent))
-        assert (found.prompts, found.notes) == ((Prompt(turns[-1][1], tuple(Message(*own) for own in turns)),), ())
+        *earlier, last = found.prompts
+        assert (last, found.notes) == (Prompt(turns[-1][1], tuple(Message(*own) for own in turns)), ())
+        assert [own.answer.text for own in earlier] == [text for role, text in turns if role == "assistant"]
 
 
 def test_sharegpt_with_tools(read):
@@ -197,7 +202,8 @@ def test_sharegpt_with_tools(read):
         "conversations": [{"from": who, "value": text} for who, text in turns.items()],
         "tools": json.dumps([DIM]),
     }
-    [prompt] = read("a.jsonl", lines(record)).prompts
+    calling, prompt = read("a.jsonl", lines(record)).prompts
+    assert calling.answer.as_message() == prompt.messages[1]
     assert prompt.messages[1:] == (Message("assistant", "", (replace(FIRST, id=None),)), Message("tool", "Done."))
     assert (prompt.tools, prompt.answer) == (WHOLE.tools, Answer("It is dim."))
 
@@ -216,8 +222,8 @@ CHOICES = [{"text": "x", "prompt_token_ids": [1], "token_ids": [2]}, {"text": "y
         (
             {"request": {"prompt": ["a b", "c d"]}, "response": {"choices": CHOICES}},
             [
-                Prompt("a b", token_ids=[1], answer=Answer("x", token_ids=[2])),
-                Prompt("c d", answer=Answer("y", finish_reason="stop")),
+                Prompt("a b", token_ids=[1], answer=Answer("x", token_ids=[2]), raw=True),
+                Prompt("c d", answer=Answer("y", finish_reason="stop"), raw=True),
             ],
         ),
         (
@@ -254,5 +260,6 @@ def test_a_log_may_mix_its_apis(texts):
         "a.jsonl", lines({"model": "m", "prompt": "a"}, {"model": "m", "input": "b"}, {"messages": TURNS})
     ) == [
         *"ab",
+        "A river?",
         "A lake?",
     ]

@@ -47,7 +47,7 @@ def test_json_goes_to_stdout_and_skips_to_stderr(write, run):
     turns = [{"role": "user", "content": "a"}]
     path = write("a.json", json.dumps([{"messages": turns, "category": "c"}, "b", ""]))
     out, err = run(path, "--json")
-    assert json.loads(out) == [{"text": "a", "category": "c", "messages": turns}, {"text": "b"}]
+    assert json.loads(out) == [{"text": "a", "category": "c", "messages": turns, "conversation": "#1"}, {"text": "b"}]
     assert err == "Skipped  1: empty prompt\n"
 
 

@@ -99,8 +99,8 @@ def test_parquet(read, texts):
     assert texts("a.parquet", parquet(Text=[text.encode() for text in TEXTS])) == TEXTS
 
 
-def test_parquet_without_a_prompt_lists_its_columns(read):
-    with pytest.raises(ValueError, match="Found: 'id', 'query'"):
+def test_parquet_without_a_prompt_lists_its_columns_of_text(read):
+    with pytest.raises(ValueError, match="Found: 'query'"):
         read("a.parquet", parquet(id=[1], query=["a"]))
 
 

@@ -27,7 +27,7 @@ def suggested(found):
         ({"question": "When?", "scores": {"at nine, they say": 1}}, 'When?\n\n{"at nine, they say": 1}'),
         ({"question": "When?", "history": "A late ferry"}, "When?\n\nA late ferry"),
         ({"context": FERRY, "questions": [{"question": "When?"}]}, f"{FERRY}\n\nWhen?"),
-        ({"question": "When?", "span": {"a.b": FERRY}}, f'When?\n\n{{"a.b": "{FERRY}"}}'),
+        ({"question": "When?", "span": {"a.b": FERRY}}, f"When?\n\n{FERRY}"),
         ({"turns": ["When?", "Why?"]}, "When?\nWhy?"),
         ({"it's": FERRY, "messages": USER}, f"{FERRY}\n\nWhen?"),
         ({"body": {"messages": USER, "documents": [{"text": FERRY}]}}, f"When?\n\n{FERRY}"),
@@ -41,7 +41,7 @@ def test_the_note_shows_a_template_that_leaves_nothing_out(read, record, whole):
 def test_the_choices_of_a_quiz_in_a_table(read, texts):
     content = "question,A,B,C,D,answer\nWhen?,nine,10,noon,never,A\nWhy?,tide,wind,,,B\n"
     found = read("a.csv", content)
-    assert "'A' (2 of 2 records), 'B' (2 of 2 records), 'C' (1 of 2 records), 'D' (1 of 2" in found.notes[0]
+    assert "Text in 'A', 'B', 'C', 'D' (2 of 2 records)" in found.notes[0]
     assert texts("a.csv", content, template=suggested(found))[0] == "When?\n\nnine\n\n10\n\nnoon\n\nnever"
 
 
@@ -63,7 +63,7 @@ def test_text_beside_a_wrapped_array_or_in_a_column_with_no_name(read):
 
 def test_a_file_of_many_names_gives_one_short_note(read):
     [note] = read("a.jsonl", "\n".join(json.dumps({"text": "a", f"k{n}": FERRY}) for n in range(99))).notes
-    assert "'k19' (1 of 99 records) and more fields" in note
+    assert "'k8' and more fields (1 of 99 records)" in note
 
 
 @pytest.mark.parametrize(

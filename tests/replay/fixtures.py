@@ -18,11 +18,13 @@ def log(tmp_path):
 def replay(tmp_path, capsys, monkeypatch):
     """The command's status, output and errors. Only `with_report` draws the report, which is the slow part."""
 
-    def run(*words, with_report=False):
+    def run(*words, with_report=False, name="own", overwrite=True):
         with monkeypatch.context() as patch:
             if not with_report:
                 patch.setattr("bench.commands.measuring.write_pages", lambda *_: None)
-            status = main([*map(str, ["replay", *words, "--out", tmp_path, "--name", "own", "--overwrite"])])
+            status = main(
+                [*map(str, ["replay", *words, "--out", tmp_path, "--name", name]), *["--overwrite"] * overwrite]
+            )
         return status, *capsys.readouterr()
 
     return run
@@ -30,8 +32,8 @@ def replay(tmp_path, capsys, monkeypatch):
 
 @pytest.fixture
 def found(replay):
-    def run(*words):
-        status, out, err = replay(*words, "--json")
+    def run(*words, **how):
+        status, out, err = replay(*words, "--json", **how)
         assert status == 0, err
         return json.loads(out)
 

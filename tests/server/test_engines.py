@@ -9,7 +9,7 @@ import pytest
 from server.fakes import WORDS
 
 import bench
-from bench.prompts.files import ReadOptions, stream_prompts
+from bench.prompts.files import PromptStream, ReadOptions
 
 COMMON = {"temperature": 0.7, "top_p": 1, "presence_penalty": 0, "frequency_penalty": 0, "model": "org/tiny"}
 OFF = {"top_k": -1, "min_p": 0, "repetition_penalty": 1}
@@ -125,8 +125,8 @@ def test_a_saved_log_is_read_back_whole(serve, fake, tmp_path):
     saving = "--save-log", logs[0], "--save-log", logs[1]
     serve(server, fake(words=WORDS[:3]), "--prompts", prompts, *saving, "--top-p", 0.9, pairs=1, temperatures="0.7")
     assert (server.bodies[1]["messages"], server.bodies[1]["tools"]) == (messages, tools)
-    (ours,), (theirs,) = streams = [stream_prompts(log, ReadOptions()) for log in logs]
-    assert (ours.conversation(), list(ours.tools), ours.max_tokens) == (messages, tools, 20)
+    (ours,), (theirs,) = streams = [PromptStream(log, ReadOptions()) for log in logs]
+    assert (ours.turns(), list(ours.tools), ours.max_tokens) == (messages, tools, 20)
     assert dict(ours.sampling) == {"temperature": 0.7, "top_p": 0.9, "seed": server.bodies[1]["seed"]}
     assert (list(ours.token_ids), list(ours.answer.token_ids)) == ([7, 8, 9], list(range(100, 108)))
     assert (theirs.answer.text, list(theirs.answer.token_ids)) == ("Zebras graze near", [])

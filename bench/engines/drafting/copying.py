@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from bench.engines.drafting.index import Ints
 from bench.engines.drafting.rule import Steps
-from bench.engines.drafting.transcript import Ints, Transcript
+from bench.engines.drafting.transcript import Transcript
 from decoder._jit.compile import kernel
 
 

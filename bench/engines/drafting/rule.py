@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import ClassVar, NamedTuple, Self
 
-from bench.engines.drafting.transcript import Ints, Transcript
+from bench.engines.drafting.index import Ints
+from bench.engines.drafting.transcript import Transcript
 
 
 class Steps(NamedTuple):

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from bench.engines.drafting.index import Ints
 from bench.engines.drafting.rule import Steps
-from bench.engines.drafting.transcript import Ints, Transcript
+from bench.engines.drafting.transcript import Transcript
 from decoder._jit.compile import int64, kernel
 
 _CELLS = 2**18
@@ -172,6 +173,9 @@ def _walk(
         by_draft[length] += 1
         accepted += agreed
         place += agreed + 1
+    for number in range(state.key_count):
+        if keys[number].position + state.n <= len(tokens):
+            key_numbers[earliest[keys[number].position + state.n]] = -1
     return accepted
 
 
@@ -181,11 +185,14 @@ class Slot:
         self._n, self._m = n, m
         self._state = np.array([(n, m, min_hits, 0, 0, 0, 0, 0, trims)], _STATE)
         self._index, self._keys = np.zeros((2, _CELLS), np.int32), np.zeros(0, _KEY)
+        self._scratch = np.zeros((2, 0), np.int64)
 
     def steps(self, request: Transcript) -> Steps:
         most_keys = self._state["key_count"][0] + len(request.places)
         if len(self._keys) < most_keys:
             self._keys = np.resize(self._keys, 2 * most_keys)
+        if self._scratch.shape[1] <= len(request.tokens):
+            self._scratch = np.full((2, 2 * len(request.tokens) + 1), -1, np.int64)
         by_draft = np.zeros(self._m + 1, np.int64)
         accepted = _walk(
             self._state,
@@ -196,7 +203,7 @@ class Slot:
             request.repeats(self._n),
             request.start,
             request.limit,
-            np.full((2, len(request.tokens) + 1), -1, np.int64),
+            self._scratch,
             by_draft,
         )
         return Steps(by_draft, accepted)

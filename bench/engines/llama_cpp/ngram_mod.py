@@ -9,8 +9,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bench.costs import LONGEST_DRAFT
+from bench.engines.drafting.index import Ints
 from bench.engines.drafting.rule import Drafting, Rule, Steps
-from bench.engines.drafting.transcript import Ints, Transcript
+from bench.engines.drafting.transcript import Transcript
 from bench.engines.llama_cpp.flags import LLAMA, OLD_LLAMA, llama_flags
 from decoder._jit.compile import int64, kernel
 
@@ -30,6 +31,8 @@ _STATE = np.dtype(
         ("used", "i8"),
         ("poor_drafts", "i8"),
         ("must_wipe", "?"),
+        ("stored", "i8"),  # the last request's places before it were stored last, with no wipe since
+        ("holds_only_those", "?"),
     ]
 )
 
@@ -72,6 +75,7 @@ def _walk(
     tokens: Ints,
     hashes: Ints,
     start: int,
+    shared: int,
     limit: int,
     draft: Ints,
     by_draft: Ints,
@@ -80,14 +84,20 @@ def _walk(
     size, oldest_weight = state.match, int64(1)
     for _ in range(size):
         oldest_weight *= _MULTIPLIER
-    if state.must_wipe:
+    # The server stores the whole prompt. Where it goes on from what was stored last, its start would change nothing.
+    goes_on = 0 < state.stored <= min(shared, start)
+    holds_only_this_request = goes_on and state.holds_only_those
+    if state.must_wipe and not holds_only_this_request:
         _wipe(state, table, used_cells)
-        state.must_wipe = False
+        goes_on, holds_only_this_request = False, True
+    state.must_wipe = False
     stored = max(start, size)  # every place before it has been stored
-    _store(state, table, used_cells, tokens, hashes, size, stored)
+    _store(state, table, used_cells, tokens, hashes, state.stored if goes_on else size, stored)
+    is_whole = start >= size
     if start >= size and state.used > _CELLS // 4:
         _wipe(state, table, used_cells)
-    holds_only_this_request = False
+        is_whole = False
+    holds_only_this_request = holds_only_this_request and is_whole and start > _LAG
     place, accepted = start + 1, 0
     while place < len(tokens):
         known, room, found = place - 1, limit - place - 1, 0
@@ -97,7 +107,7 @@ def _walk(
                 # up gives the same table, and keeps a long request's time linear.
                 if not holds_only_this_request:
                     _wipe(state, table, used_cells)
-                    stored = size
+                    stored, is_whole = size, True
                 holds_only_this_request = known > _LAG
             if (0 if state.must_wipe else stored - size) + _LAG < known:
                 _store(state, table, used_cells, tokens, hashes, stored, known)
@@ -116,7 +126,22 @@ def _walk(
         by_draft[length] += 1
         accepted += agreed
         place += agreed + 1
+    state.stored, state.holds_only_those = stored if is_whole else 0, holds_only_this_request
     return accepted
+
+
+class _Table:
+    def __init__(self, state: Any) -> None:
+        self._state, self._draft = state, np.empty(state["max"][0], np.int64)
+        self._table, self._used_cells = np.full(_CELLS, _EMPTY, np.int32), np.zeros(_CELLS, np.int32)
+
+    def steps(self, request: Transcript) -> Steps:
+        hashes = request.hashes(int(self._state["match"][0]), _MULTIPLIER)
+        places, by_draft = (request.start, request.shared, request.limit), np.zeros(len(self._draft) + 1, np.int64)
+        accepted = _walk(
+            self._state, self._table, self._used_cells, request.tokens, hashes, *places, self._draft, by_draft
+        )
+        return Steps(by_draft, accepted)
 
 
 @dataclass(frozen=True)
@@ -144,18 +169,7 @@ class NgramMod(Rule):
 
     def start(self) -> Drafting:
         wiping = self._poor_share, self._patience, self._rejects_end
-        state = np.array([(self.match, self.min, self.max, *wiping, 0, 0, False)], _STATE)
-        table, used_cells = np.full(_CELLS, _EMPTY, np.int32), np.empty(_CELLS, np.int32)
-        draft = np.empty(self.max, np.int64)
-
-        def steps(request: Transcript) -> Steps:
-            hashes, by_draft = request.hashes(self.match, _MULTIPLIER), np.zeros(self.max + 1, np.int64)
-            accepted = _walk(
-                state, table, used_cells, request.tokens, hashes, request.start, request.limit, draft, by_draft
-            )
-            return Steps(by_draft, accepted)
-
-        return steps
+        return _Table(np.array([(self.match, self.min, self.max, *wiping, 0, 0, False, 0, False)], _STATE)).steps
 
 
 @dataclass(frozen=True)

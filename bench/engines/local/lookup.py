@@ -6,8 +6,9 @@ import numpy as np
 
 from bench.costs import LONGEST_DRAFT
 from bench.engines.drafting.copying import copied_drafts
+from bench.engines.drafting.index import Ints
 from bench.engines.drafting.rule import Drafting, Rule, Steps
-from bench.engines.drafting.transcript import Ints, Transcript
+from bench.engines.drafting.transcript import Transcript
 
 _SIZES = (1, 2, 3, 4, 6, 12)
 

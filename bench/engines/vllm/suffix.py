@@ -10,8 +10,9 @@ from typing import Any, Self
 import numpy as np
 
 from bench.costs import LONGEST_DRAFT
+from bench.engines.drafting.index import Ints
 from bench.engines.drafting.rule import Drafting, Rule, Steps
-from bench.engines.drafting.transcript import Ints, Transcript
+from bench.engines.drafting.transcript import Transcript
 from bench.engines.vllm.flags import LONGEST_VLLM_MATCH, VLLM, vllm_flags
 from decoder._jit.compile import int64, kernel
 

@@ -34,8 +34,9 @@ class Replayed:
             start + at: record for start, b in zip(starts, blocks, strict=False) for at, record in b.runaways
         }
         self.is_runaway: Mask = np.isin(np.arange(len(self.tokens)), [*self.runaways])
-        # A prompt and its repeats are one draw, and fall in the same half.
-        self.groups = np.random.default_rng(0).permutation(numbers.max() + 1)[numbers] % _MOST_GROUPS
+        # A conversation is one draw, and falls in one half. So does a prompt with its repeats.
+        units = np.unique(np.concatenate([own.units or own.prompt_numbers for own in blocks]), return_inverse=True)[1]
+        self.groups = np.random.default_rng(0).permutation(units.max() + 1)[units] % _MOST_GROUPS
         self.draws = Draws((("", group) for group in range(self.groups.max() + 1)), name)
         self._counts: dict[tuple[str, str], NDArray[Any]] = {}
 

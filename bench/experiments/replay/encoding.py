@@ -1,5 +1,6 @@
 """A logged request's text as the tokens that a server would have seen and written."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,8 +8,12 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
+import numpy as np
+
+from bench.engines.drafting.index import Ints, shared_start
+from bench.experiments.replay.growing import Growing
 from bench.experiments.replay.screening import without_echo, without_padding
-from bench.prompts.prompt import Answer, Prompt
+from bench.prompts.prompt import Answer, Message, Prompt, ToolCall
 from decoder import _harness
 
 TOKENISED_AGAIN = (
@@ -23,6 +28,10 @@ _NOT_IN_TEMPLATE = (
 
 class Unreplayable(Exception):
     """Why a record is skipped. The reason is stored, so it never quotes the record."""
+
+
+def _as_plain_text(turn: Message) -> str:
+    return "\n".join(filter(None, (turn.content, *(f"{call.name} {call.arguments}" for call in turn.tool_calls))))
 
 
 @dataclass
@@ -45,6 +54,13 @@ class Encoder:
     def end_tokens(self) -> Sequence[int]:
         return self.tokenizer.eos if self.tokenizer else ()
 
+    @property
+    def fingerprint(self) -> str:
+        """Of all that decides a text's ids."""
+        pieces = "".join(self.tokenizer.pieces) if self.tokenizer else ""
+        templates = self.tokenizer._templates if self.tokenizer else {}
+        return hashlib.sha256(ascii([pieces, templates, self.chat, self.template_options]).encode()).hexdigest()
+
     @cached_property
     def _special_ids(self) -> frozenset[int]:
         return self.tokenizer.special_ids.union(self.end_tokens) if self.tokenizer else frozenset()
@@ -58,21 +74,33 @@ class Encoder:
             )
         return self.tokenizer
 
-    def _rendered(self, prompt: Prompt, *answers: Answer) -> list[int]:
-        turns = [*prompt.conversation(), *(answer.as_message().as_dict() for answer in answers)]
+    def _rendered(self, prompt: Prompt, *answers: Answer) -> Ints:
+        turns = [*(prompt.messages or [Message("user", prompt.text)]), *(answer.as_message() for answer in answers)]
+        if not answers and any(turn.tool_calls for turn in turns) and not self._shows_calls:
+            turns = [
+                replace(turn, content=_as_plain_text(turn), tool_calls=()) if turn.tool_calls else turn
+                for turn in turns
+            ]
         options, tokenizer = {**prompt.template_options, **self.template_options}, self._needed
         if answers:
             options["add_generation_prompt"] = False
         try:
-            return tokenizer.encode_chat(turns, prompt.tools or None, options)
+            return np.array(tokenizer.encode_chat([turn.as_dict() for turn in turns], prompt.tools or None, options))
         except ValueError as error:
             raise Unreplayable("the chat template refuses the conversation") from error
 
-    def prompt(self, prompt: Prompt) -> list[int]:
+    @cached_property
+    def _growing(self) -> Growing:
+        return Growing(self._rendered)
+
+    def _is_raw(self, prompt: Prompt) -> bool:
+        return prompt.raw if self.chat is None else not self.chat
+
+    def prompt(self, prompt: Prompt) -> Ints:
         if prompt.token_ids:
-            return list(prompt.token_ids)
-        ids = self._needed.encode(prompt.whole_text()) if self.chat is False else self._rendered(prompt)
-        if not ids:
+            return np.array(prompt.token_ids)
+        ids = np.array(self._needed.encode(prompt.whole_text())) if self._is_raw(prompt) else self._growing.ids(prompt)
+        if not len(ids):
             raise Unreplayable("an empty prompt")
         return ids
 
@@ -80,44 +108,56 @@ class Encoder:
     def _end(self) -> list[int]:
         """The end token with which the template closes an answer, since the next prompt may hold it."""
         try:
-            closing = [] if self.chat is False else self._rendered(Prompt("a"), Answer("b"))[::-1]
+            closing = [] if self.chat is False else self._rendered(Prompt("a"), Answer("b")).tolist()[::-1]
         except Unreplayable:
             closing = []
         return [token for token in (*closing, *self.end_tokens) if token in self.end_tokens][:1]
 
-    def _through_template(self, prompt: Prompt, prompt_ids: list[int], answer: Answer) -> list[int] | None:
-        """Only the template knows how a model spells its reasoning and its calls."""
-        if self.chat is False or prompt.token_ids:
+    @cached_property
+    def _shows_calls(self) -> bool:
+        """If not, a history's calls go in as an answer's do, since the model that wrote the log did see them."""
+        return self._through_template(Prompt("a"), Answer(tool_calls=(ToolCall("zq", "{}", "123456789"),))) is not None
+
+    def _through_template(self, prompt: Prompt, answer: Answer) -> list[int] | None:
+        """Only the template knows how a model spells its reasoning and its calls. The question makes no difference."""
+        if self._is_raw(prompt) or prompt.token_ids:
             return None
-        whole = self._rendered(prompt, answer)
-        shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(prompt_ids, whole, strict=False)))
-        ids = list(takewhile(lambda token: token not in self.end_tokens, whole[shared:]))
+        asked = Prompt("a", tools=prompt.tools[:1], template_options=prompt.template_options)
+        try:
+            whole = self._rendered(asked, answer)
+        except Unreplayable:
+            return None
+        written = whole[shared_start(self._rendered(asked), whole) :].tolist()
+        ids = list(takewhile(lambda token: token not in self.end_tokens, written))
         text = self._needed.decode(ids)
         parts = answer.reasoning, answer.text, *(call.name for call in answer.tool_calls)
         return ids if all(part.strip() in text for part in parts) else None
 
-    def _without_echo(self, prompt: Prompt, prompt_ids: list[int], text: str) -> str:
+    def _without_echo(self, prompt: Prompt, prompt_ids: Ints, text: str) -> str:
         """The prompt may come back as it was sent, or in its chat template with or without the special tokens."""
-        if len(prompt.text.split()) < _LEAST_ECHOED_WORDS or prompt.text.strip() not in text:
+        if prompt.text.strip() not in text or len(prompt.text.split()) < _LEAST_ECHOED_WORDS:
             return text
-        echoes = (*(self._needed.decode(prompt_ids, special) for special in (True, False)), prompt.whole_text())
+        echoes = (
+            *(self._needed.decode(prompt_ids.tolist(), special) for special in (True, False)),
+            prompt.whole_text(),
+        )
         return next(
             (text.removeprefix(echo) for echo in echoes if text.startswith(echo) and text[len(echo) :].strip()), text
         )
 
-    def _of_text(self, prompt: Prompt, prompt_ids: list[int], answer: Answer) -> list[int]:
+    def _of_text(self, prompt: Prompt, answer: Answer) -> list[int]:
         ids = None
         if answer.reasoning or answer.tool_calls:
-            ids = self._through_template(prompt, prompt_ids, answer)
+            ids = self._through_template(prompt, answer)
             if ids is None:
                 self.notes[_NOT_IN_TEMPLATE] = None
         if ids is None:
-            parts = answer.reasoning, answer.text, *(f"{call.name} {call.arguments}" for call in answer.tool_calls)
-            ids = self._needed._encode_rendered("\n".join(filter(None, parts)))  # with no start token
+            text = "\n".join(filter(None, (answer.reasoning, _as_plain_text(answer.as_message()))))
+            ids = self._needed._encode_rendered(text)  # with no start token
         is_cut_off = answer.finish_reason == "length" or len(ids) >= (prompt.max_tokens or len(ids) + 1)
         return ids if is_cut_off or (ids and ids[-1] in self.end_tokens) else ids + self._end
 
-    def answer(self, prompt: Prompt, prompt_ids: list[int]) -> Sequence[int]:
+    def answer(self, prompt: Prompt, prompt_ids: Ints) -> Sequence[int]:
         """Only what the model wrote."""
         answer = prompt.answer or Answer()
         ids, text = answer.token_ids, answer.text
@@ -125,7 +165,7 @@ class Encoder:
             self.notes[TOKENISED_AGAIN] = None
         if not ids:
             text = self._without_echo(prompt, prompt_ids, text)
-            ids = self._of_text(prompt, prompt_ids, replace(answer, text=text))
+            ids = self._of_text(prompt, replace(answer, text=text))
         own = without_echo(prompt_ids, ids)
         written = without_padding(own, self._special_ids)
         self.trimmed["began with their own prompt"] += text != answer.text or len(own) < len(ids)

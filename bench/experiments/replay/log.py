@@ -3,25 +3,30 @@
 import hashlib
 import math
 from collections import Counter, deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from statistics import mean, median
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
+from bench.engines.drafting.index import Index, Ints
 from bench.engines.drafting.transcript import Transcript
 from bench.experiments.replay.encoding import Encoder, Unreplayable
-from bench.experiments.replay.screening import Originals, is_runaway
+from bench.experiments.replay.screening import Originals, digest, is_runaway
 from bench.prompts import texture
 from bench.prompts.files import PromptStream
 from bench.prompts.prompt import Answer, Prompt
 from bench.runs.records import SetFacts
 
+T = TypeVar("T")
+
 MOST_GENERATED = 100  # answers for one log, unless the user asks for more
 _AHEAD = 8
 _JUDGED = 400  # prompts whose text is judged natural or synthetic
-_LARGEST_ID = 2**31 - 1  # engines keep ids in 32 bits
 
 # Given a request, its ids and its place in the log, the request again with an answer and the settings used.
 Answerer = Callable[[Prompt, list[int], int], Prompt]
@@ -30,10 +35,33 @@ Answerer = Callable[[Prompt, list[int], int], Prompt]
 class Logged(NamedTuple):
     request: Transcript
     prompt_number: int
+    unit: int  # the prompt number of its conversation's first request
     temperature: float | None
     category: str | None
-    runaway: int | None  # its record's number in the file, if its answer ran away
+    runaway: int | None  # its number among the log's requests, if its answer ran away
     recount: int | None  # our count of its text's tokens less the server's, where the log has that
+
+
+class _Encoded(NamedTuple):
+    prompt: Prompt
+    ids: Ints
+    digest: bytes
+    answer: Sequence[int]
+    trimmed: Counter[str]
+
+
+@dataclass
+class Progress:
+    """All that has been gathered of a log. With it, reading can go on where it stopped."""
+
+    read: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)
+    trimmed: Counter[str] = field(default_factory=Counter)
+    notes: dict[str, None] = field(default_factory=dict)
+    lengths: list[int] = field(default_factory=list)
+    digest: bytes = b""
+    originals: Originals = field(default_factory=Originals)
+    units: dict[str, int] = field(default_factory=dict)  # by conversation
 
 
 def _recount(answer: Answer, tokens: int) -> int | None:
@@ -47,16 +75,13 @@ def _has_answer(prompt: Prompt) -> bool:
     return bool(answer.token_ids or answer.text or answer.reasoning or answer.tool_calls)
 
 
-def _read_ahead(requests: Generator[Logged, None, None]) -> Iterator[Logged]:
+def _read_ahead(items: Iterator[T]) -> Iterator[T]:
     """Tokenizers release the GIL, so the next few requests are encoded while these are replayed."""
     with ThreadPoolExecutor(1) as reader:
-        try:
-            coming = deque(reader.submit(next, requests, None) for _ in range(_AHEAD))
-            while logged := coming.popleft().result():
-                coming.append(reader.submit(next, requests, None))
-                yield logged
-        finally:
-            reader.submit(requests.close)  # a reader's SQLite connection must close in the thread that opened it
+        coming = deque(reader.submit(next, items, None) for _ in range(_AHEAD))
+        while (item := coming.popleft().result()) is not None:
+            coming.append(reader.submit(next, items, None))
+            yield item
 
 
 class TokenLog:
@@ -65,80 +90,103 @@ class TokenLog:
     def __init__(
         self, name: str, stream: PromptStream, encoder: Encoder, most: int | None = None, is_shipped: bool = False
     ) -> None:
-        self.name, self._stream, self._encoder, self._most = name, stream, encoder, most
+        """The whole file is read here once, so that a fault in it is met before any work is done or replaced."""
+        self.name, self.progress, self._stream, self._encoder, self._most = name, Progress(), stream, encoder, most
         self._origin: Literal["model-written", "file"] = "model-written" if is_shipped else "file"
         self._answerer: Answerer | None = None
-        self._skipped, self._notes = Counter[str](), dict[str, None]()
-        self._originals = Originals()
-        self._digest = hashlib.sha256()
-        self._lengths: list[int] = []
-        self._texts: list[str] = []
-
-    @cached_property
-    def has_answers(self) -> bool:
-        return any(map(_has_answer, self._stream))
+        self.answers, self._texts = 0, list[str]()
+        for prompt in stream:
+            self.answers += _has_answer(prompt)
+            if len(self._texts) < _JUDGED and (text := prompt.whole_text()[:10_000]):
+                self._texts.append(text)
+        self.requests, self._skipped, self._notes = stream.total, Counter(stream.skipped), [*stream.notes]
 
     def answer_with(self, answerer: Answerer, model: str) -> None:
         self._answerer, self._most = answerer, self._most or MOST_GENERATED
-        self._notes[f"it holds no answers, so {model} wrote them"] = None
+        lacks = f"{self.requests - self.answers:,} requests have no answer" if self.answers else "it holds no answers"
+        self._notes.append(f"{lacks}, so {model} wrote them")
 
-    def _logged(self, prompt: Prompt) -> Logged:
-        if not (self._answerer or _has_answer(prompt)):
-            raise Unreplayable("no answer")
-        ids = self._encoder.prompt(prompt)
-        if self._answerer:
-            prompt = self._answerer(prompt, ids, len(self._lengths))
-        trimmed, logged = self._encoder.trimmed.total(), prompt.answer or Answer()
-        answer = self._encoder.answer(prompt, ids)
-        recount = _recount(logged, len(answer)) if trimmed == self._encoder.trimmed.total() else None
-        if len(answer) < 2:
-            raise Unreplayable("an answer of one token, which leaves nothing to draft")
-        if max(max(ids), max(answer)) > _LARGEST_ID:
-            raise Unreplayable("a token id that no engine could hold")
-        request = Transcript(ids, answer, prompt.max_tokens, self._encoder.end_tokens)
-        key = hashlib.blake2b(request.tokens[: request.start].tobytes(), digest_size=16).digest()
-        self._digest.update(key + request.tokens[request.start :].tobytes())
-        self._lengths.append(len(ids))
-        if len(self._texts) < _JUDGED and (text := prompt.whole_text()):
-            self._texts.append(text[:10_000])
+    def _encoded(self, prompt: Prompt) -> _Encoded | Unreplayable:
+        try:
+            if not (self._answerer or _has_answer(prompt)):
+                raise Unreplayable("no answer")
+            ids, self._encoder.trimmed = self._encoder.prompt(prompt), Counter()
+            if self._answerer and not _has_answer(prompt):
+                prompt = self._answerer(prompt, ids.tolist(), len(self.progress.lengths))
+            if len(answer := self._encoder.answer(prompt, ids)) < 2:
+                raise Unreplayable("an answer of one token, which leaves nothing to draft")
+        except Unreplayable as reason:
+            return reason
+        return _Encoded(prompt, ids, digest(ids), answer, +self._encoder.trimmed)
+
+    def _logged(self, encoded: _Encoded, index: Index) -> Logged:
+        (prompt, ids, key, answer, trimmed), so_far = encoded, self.progress
+        request, logged = (
+            Transcript(ids, answer, prompt.max_tokens, self._encoder.end_tokens, index),
+            prompt.answer or Answer(),
+        )
+        so_far.digest = hashlib.sha256(so_far.digest + key + digest(request.tokens[request.start :])).digest()
+        so_far.lengths.append(len(ids))
+        so_far.trimmed += trimmed
+        so_far.notes |= self._encoder.notes
         is_cut_off = logged.finish_reason == "length" or len(answer) >= (prompt.max_tokens or math.inf)
-        runaway = self._stream.total + self._stream.skipped.total() if is_runaway(request, is_cut_off) else None
-        temperature = prompt.sampling.get("temperature")
-        return Logged(request, self._originals.number(request), temperature, prompt.category, runaway, recount)
+        runaway = so_far.read if is_runaway(request, is_cut_off) else None
+        unit = number = so_far.originals.number(request, key)
+        if prompt.conversation:
+            unit = so_far.units.setdefault(prompt.conversation, number)
+        recount = None if trimmed else _recount(logged, len(answer))
+        return Logged(request, number, unit, prompt.sampling.get("temperature"), prompt.category, runaway, recount)
 
     def __iter__(self) -> Iterator[Logged]:
-        return self._read() if self._answerer else _read_ahead(self._read())
-
-    def _read(self) -> Generator[Logged, None, None]:
-        self._encoder.notes = self._notes
-        with closing(prompt for prompt in self._stream) as prompts:
-            for prompt in prompts:
-                try:
-                    yield self._logged(prompt)
-                except Unreplayable as reason:
-                    self._skipped[str(reason)] += 1
-                if len(self._lengths) == self._most and (left := sum(1 for _ in prompts)):
-                    self._notes[f"its first {self._most:,} were taken and {left:,} left: see --requests"] = None
-        if not self._lengths:
-            reasons = "; ".join(f"{reason} ({count:,})" for reason, count in self._skipped.items())
+        """Each request is done with once the next is asked for."""
+        so_far, index = self.progress, Index()
+        coming = map(self._encoded, islice(self._stream, so_far.read, None))
+        for encoded in () if len(so_far.lengths) == self._most else coming if self._answerer else _read_ahead(coming):
+            so_far.read += 1
+            if isinstance(encoded, Unreplayable):
+                so_far.skipped[str(encoded)] += 1
+                continue
+            yield self._logged(encoded, index)
+            if len(so_far.lengths) == self._most:
+                break
+        if not so_far.lengths:
+            reasons = "; ".join(f"{reason} ({count:,})" for reason, count in so_far.skipped.items())
             raise ValueError(f"log {self.name!r} has no request to replay: {reasons}")
 
-    @property
-    def facts(self) -> SetFacts:
+    @cached_property
+    def facts_before(self) -> SetFacts:
+        """Before any request is replayed. Its hash is of the files and of how they are read."""
+
         def average(measure: Callable[[str], float]) -> float:
             return round(mean(map(measure, self._texts or [""])), 4)
 
-        trimmed = [f"{count:,} answers {how}, which was left out" for how, count in (+self._encoder.trimmed).items()]
+        how = self._encoder.fingerprint, self._most
         return SetFacts(
             origin=self._origin,
             chat=self._encoder.chat is not False,
-            prompts=len(self._lengths),
-            total=self._stream.total,
-            skipped=dict(self._skipped + Counter(self._stream.skipped)),
-            notes=[*self._stream.notes, *self._notes, *trimmed],
-            sha256=self._digest.hexdigest(),
-            median_tokens=median(self._lengths),
+            prompts=self.requests,
+            total=self.requests,
+            skipped=dict(self._skipped),
+            notes=self._notes,
+            sha256=hashlib.sha256(f"{self._stream.fingerprint()} {how}".encode()).hexdigest(),
+            median_tokens=0,
             distinct_word_ratio=float(average(texture.distinct_word_ratio)),
             compressibility=float(average(texture.compressibility)),
             looks_synthetic=average(texture.looks_synthetic) >= 0.5,
+        )
+
+    @property
+    def facts(self) -> SetFacts:
+        so_far = self.progress
+        notes = [*self._notes, *so_far.notes]
+        if left := self.requests - so_far.read:
+            notes.append(f"its first {self._most:,} were taken and {left:,} left: see --requests")
+        notes += [f"{count:,} answers {how}, which was left out" for how, count in so_far.trimmed.items()]
+        return replace(
+            self.facts_before,
+            prompts=len(so_far.lengths),
+            skipped=dict(so_far.skipped + self._skipped),
+            notes=notes,
+            sha256=so_far.digest.hex(),
+            median_tokens=median(so_far.lengths),
         )

@@ -2,17 +2,18 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from itertools import count, islice
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 import decoder
 from bench.costs import StepCosts
-from bench.engines.drafting.rule import Rule, Steps
+from bench.engines.drafting.rule import Drafting, Rule, Steps
+from bench.experiments.replay.checkpoint import Checkpoint
 from bench.experiments.replay.encoding import Unreplayable
-from bench.experiments.replay.log import Answerer, Logged, TokenLog
+from bench.experiments.replay.log import Answerer, Logged, Progress, TokenLog
 from bench.experiments.replay.spec import Counts, Replay, Requests, Setting
 from bench.lab.lab import seed_of
 from bench.prompts.prompt import Answer, Prompt
@@ -51,34 +52,63 @@ def _counts(steps: Sequence[Steps], costs: StepCosts | None) -> Counts:
     return counts
 
 
-def replayed(log: TokenLog, rules: Sequence[Rule], costs: Mapping[str, StepCosts]) -> Iterator[Requests]:
-    """Each rule meets the log as a freshly started server would."""
-    servers, requests = [rule.start() for rule in rules], iter(log)
+@dataclass
+class _State:
+    logs: list[Progress]
+    at: int = 0  # the log in hand
+    blocks: int = 0  # of it, that are done
+    servers: list[Drafting] = field(default_factory=list)
+
+
+def _block(
+    log: TokenLog, number: int, rows: list[Any], rules: Sequence[Rule], costs: Mapping[str, StepCosts]
+) -> Requests:
+    tokens, prompt_numbers, units, temperatures, categories, runaways, recounts, steps = map(
+        list, zip(*rows, strict=True)
+    )
+    by_rule = zip(rules, zip(*steps, strict=True), strict=True)
+    return Requests(
+        id=f"['replay', {log.name!r}, {number}]",
+        study="replay",
+        pair=number,
+        set=log.name,
+        tokens=tokens,
+        prompt_numbers=prompt_numbers,
+        units=[] if units == prompt_numbers else units,
+        temperatures=temperatures,
+        categories=categories,
+        runaways=[(index, record) for index, record in enumerate(runaways) if record],
+        recounts=[recount for recount in recounts if recount is not None],
+        arms={str(rule): _counts(own, costs.get(rule.engine)) for rule, own in by_rule},
+    )
+
+
+def replayed(
+    logs: Sequence[TokenLog],
+    rules: Sequence[Rule],
+    costs: Mapping[str, StepCosts],
+    checkpoint: Checkpoint | None = None,
+) -> Iterator[Requests]:
+    """Each rule meets each log as a freshly started server would. Store a block before asking for the next."""
+    state: _State = (checkpoint and checkpoint.load()) or _State([log.progress for log in logs])
 
     def served(logged: Logged) -> tuple[Any, ...]:
-        request, *facts = logged  # the request and its look-ups are dropped here
-        return len(request.places) - 1, *facts, [server(request) for server in servers]
+        request, *facts = logged
+        return len(request.places) - 1, *facts, [server(request) for server in state.servers]
 
-    for number in count():
+    for log, progress in zip(logs, state.logs, strict=True):
+        log.progress = progress
+    for log in logs[state.at :]:
+        state.servers, requests = state.servers or [rule.start() for rule in rules], iter(log)
         started = time.perf_counter()
-        if not (rows := [served(logged) for logged in islice(requests, _BLOCK_REQUESTS)]):
-            return
-        tokens, prompt_numbers, temperatures, categories, runaways, recounts, steps = map(list, zip(*rows, strict=True))
-        by_rule = zip(rules, zip(*steps, strict=True), strict=True)
-        yield Requests(
-            id=f"['replay', {log.name!r}, {number}]",
-            study="replay",
-            pair=number,
-            wall_seconds=round(time.perf_counter() - started, 3),
-            set=log.name,
-            tokens=tokens,
-            prompt_numbers=prompt_numbers,
-            temperatures=temperatures,
-            categories=categories,
-            runaways=[(index, record) for index, record in enumerate(runaways) if record],
-            recounts=[recount for recount in recounts if recount is not None],
-            arms={str(rule): _counts(own, costs.get(rule.engine)) for rule, own in by_rule},
-        )
+        while rows := [served(logged) for logged in islice(requests, _BLOCK_REQUESTS)]:
+            block = _block(log, state.blocks, rows, rules, costs)
+            block.wall_seconds, state.blocks = round(time.perf_counter() - started, 3), state.blocks + 1
+            yield block
+            if checkpoint:
+                checkpoint.save_if_due(state)
+            started = time.perf_counter()
+        state.at, state.blocks, state.servers = state.at + 1, 0, []
 
 
 def answerer(model: decoder.Model, defaults: Mapping[str, Any], given: Mapping[str, Any], most: int | None) -> Answerer:

@@ -6,7 +6,8 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from bench.engines.drafting.transcript import Ints, Transcript
+from bench.engines.drafting.index import Ints
+from bench.engines.drafting.transcript import Transcript
 
 _LEAST_ECHO = 4  # tokens. An answer may well begin with a shorter prompt
 _LEAST_PADDING = 4
@@ -17,7 +18,7 @@ _SKETCH, _LEAST_SKETCH, _ALIKE_SHARE = 16, 8, 0.7
 _MIXER = 0x2545F4914F6CDD1D
 
 
-def without_echo(prompt: Sequence[int], answer: Sequence[int]) -> Sequence[int]:
+def without_echo(prompt: Sequence[int] | Ints, answer: Sequence[int]) -> Sequence[int]:
     """Some servers, and transformers' `generate`, return the prompt before the answer."""
     for echo in (prompt, prompt[1:]):  # it may lack the start token
         rest = answer[len(echo) :]
@@ -54,21 +55,21 @@ def is_runaway(request: Transcript, is_cut_off: bool) -> bool:
     )
 
 
-def _digest(tokens: Ints) -> bytes:
-    return hashlib.blake2b(tokens.tobytes(), digest_size=16).digest()
+def digest(tokens: Ints) -> bytes:
+    return hashlib.sha256(tokens.astype(np.int32).data).digest()[:16]
 
 
 def _sketch(request: Transcript) -> Ints:
     """A fixed sample, by their hashes, of the answer's runs that are not in its prompt."""
-    is_new = request.repeats(_RUN).earliest >= request.start + _RUN
-    return np.unique(request.hashes(_RUN, _MIXER)[is_new] * _MIXER)[:_SKETCH].copy()
+    is_new = request.repeats(_RUN).earliest[request.start :] >= request.start + _RUN
+    return np.unique(request.hashes(_RUN, _MIXER)[request.start :][is_new] * _MIXER)[:_SKETCH].copy()
 
 
 class Originals:
     """Numbers requests in order. One with an earlier one's prompt, or with much the same answer, gets its number."""
 
     def __init__(self) -> None:
-        self._exact: dict[tuple[str, bytes], int] = {}
+        self._exact: dict[bytes, int] = {}
         self._holders: dict[int, int] = {}  # of each run in a sketch
         self._sketches: list[Ints] = []
 
@@ -79,9 +80,9 @@ class Originals:
                 return number
         return None
 
-    def number(self, request: Transcript) -> int:
-        keys = [("prompt", _digest(request.tokens[: request.start]))]
-        keys += [("answer", _digest(request.tokens[request.start :]))] if len(request.places) >= _LEAST_SKETCH else []
+    def number(self, request: Transcript, prompt_digest: bytes) -> int:
+        keys = [b"prompt" + prompt_digest]
+        keys += [digest(request.tokens[request.start :])] if len(request.places) >= _LEAST_SKETCH else []
         number = next((self._exact[key] for key in keys if key in self._exact), None)
         if number is None and (number := self._alike(sketch := _sketch(request))) is None:
             number = len(self._sketches)

@@ -38,14 +38,15 @@ class Requests(Block, kw_only=True):
     set: str
     tokens: Annotated[list[Size], NOT_EMPTY]  # of each answer, after the first, which the prompt's own step gives
     prompt_numbers: list[Count]  # in the order of first appearance, so a repeat has an earlier number
+    units: list[Count] = []  # what is drawn or left out as one. Without conversations, these are the prompt numbers
     temperatures: list[Amount | None]
     categories: list[str | None]
-    runaways: list[tuple[Count, Size]] = []  # each one's place in these lists, and its record's number in the file
+    runaways: list[tuple[Count, Size]] = []  # each one's place in these lists, and its number among the log's requests
     recounts: list[int] = []  # where a text came with its `usage`: our count of its tokens, less the server's
     arms: dict[str, Counts]
 
     def __post_init__(self) -> None:
-        lists: list[list[Any]] = [self.prompt_numbers, self.temperatures, self.categories]
+        lists: list[list[Any]] = [self.prompt_numbers, self.units or self.tokens, self.temperatures, self.categories]
         for counts in self.arms.values():
             lists += [counts.steps, counts.drafted, counts.accepted, counts.step_seconds or counts.steps]
         if any(len(entries) != len(self.tokens) for entries in lists):

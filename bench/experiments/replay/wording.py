@@ -121,8 +121,8 @@ def _runaways(log: Replayed) -> list[Point]:
     share = log.whole.where(log.is_runaway).tokens / log.whole.tokens
     text = (
         f"{len(records):,} in {log.name} loop, and hold {share:.0%} "
-        f"of its tokens: record{'s' * (len(records) > 1)} {words.listed(named)}. Any drafter wins on a loop, so the "
-        "verdict leaves them out. The tables of every setting don't."
+        f"of its tokens: request{'s' * (len(records) > 1)} {words.listed(named)}, in the order of `prompts --json`. "
+        "Any drafter wins on a loop, so the verdict leaves them out. The tables of every setting don't."
     )
     return [Point("Runaway answers.", text)]
 

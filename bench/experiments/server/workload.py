@@ -60,15 +60,18 @@ def _content(prompt: Prompt, chat: bool, template_options: Mapping[str, Any]) ->
     if not chat:
         return {"prompt": prompt.whole_text()}
     optional = {"tools": list(prompt.tools), "chat_template_kwargs": {**prompt.template_options, **template_options}}
-    return {"messages": prompt.conversation()} | {name: value for name, value in optional.items() if value}
+    return {"messages": prompt.turns()} | {name: value for name, value in optional.items() if value}
 
 
 def workload_of(source: Source, chat: bool | None) -> Workload:
     """`chat` is what the user asked for. It goes for every set, since a server may have only one of the two paths."""
     file = source.file
     prompts, notes = (file.prompts, list(file.notes)) if file else (_generated(source.name), [])
-    chat = (source.chat or source.name == "filler-chat") if chat is None else chat
-    entries = [Entry(_content(prompt, chat, source.template_options), prompt) for prompt in prompts]
+    is_asked_for, chat = chat is not None, (source.chat or source.name == "filler-chat") if chat is None else chat
+    entries = [
+        Entry(_content(prompt, chat and (is_asked_for or not prompt.raw), source.template_options), prompt)
+        for prompt in prompts
+    ]
     distinct = {json.dumps(entry.content): entry for entry in entries}
     skipped = dict(file.skipped if file else {})
     if copies := len(entries) - len(distinct):

@@ -3,6 +3,4 @@
 from bench.prompts.files.reader import PromptStream, stream_logs
 from bench.prompts.files.reading import ReadOptions
 
-stream_prompts = PromptStream
-
-__all__ = ["PromptStream", "ReadOptions", "stream_logs", "stream_prompts"]
+__all__ = ["PromptStream", "ReadOptions", "stream_logs"]

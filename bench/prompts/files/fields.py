@@ -13,23 +13,24 @@ from bench.prompts.files.reading import MAX_DEPTH, TOO_DEEP, BadInput
 TEXT_FIELDS = ("prompt", "text", "question", "instruction", "input", "content")
 LIST_FIELDS = ("messages", "conversations", "conversation", "turns")
 PROMPT_FIELDS = frozenset(TEXT_FIELDS + LIST_FIELDS)
-MAX_NAMES_LISTED = 20
+_MOST_LISTED = 20
 _BRACKETS = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|([\[\]{}])')  # those outside strings
+_JSON_TEXT = re.compile(r'\s*[\[{]\s*[\[{"\d]')
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)
 def plain(name: str) -> str:
-    """A name without its letter case and stray spaces: " Max Tokens" is `max_tokens`."""
-    return "_".join(name.replace("\ufeff", "").replace("\u200b", "").split()).casefold()
+    """One spelling for " Max Tokens", `max_tokens` and `maxTokens`."""
+    return re.sub(r"[\s\ufeff\u200b]|(?<=\w)_", "", name).casefold()
+
+
+def plain_names(names: str) -> frozenset[str]:
+    return frozenset(map(plain, names.split()))
 
 
 def is_broken(text: str) -> bool:
     """JSON can spell half an emoji, which no tokenizer accepts."""
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        return True
-    return False
+    return not text.isascii() and bool(re.search(r"[\ud800-\udfff]", text))
 
 
 def root(path: str) -> str:
@@ -39,7 +40,15 @@ def root(path: str) -> str:
 def is_prompt_name(name: str, field: str | None) -> bool:
     if field:
         return plain(name) in (plain(field), root(field))
-    return plain(name) in PROMPT_FIELDS or plain(name) in ("request", "request_body", "prompt_token_ids")
+    return plain(name) in PROMPT_FIELDS | plain_names("request request_body proxy_server_request prompt_token_ids")
+
+
+def parsed(value: Any) -> Any:
+    """Text that is JSON, as what it spells. Any other value as it is."""
+    if isinstance(value, str) and _JSON_TEXT.match(value):
+        with suppress(BadInput):
+            return loads(value)
+    return value
 
 
 class Fields:
@@ -51,15 +60,17 @@ class Fields:
     def __init__(self, *objects: object) -> None:
         self.places = {plain(key): (own, key) for own in reversed(objects) if isinstance(own, dict) for key in own}
 
+    def has(self, *names: str) -> bool:
+        return any(plain(name) in self.places for name in names)
+
     def get(self, *names: str, kind: Any = object, take: bool = False) -> Any:
         """The first value of this type under these names. Where no text is wanted, text may be JSON."""
-        for name in names:
+        for name in map(plain, names):
             if name in self.places:
                 own, key = self.places[name]
-                if kind in (list, dict) and isinstance(own[key], str) and re.match(r'\s*[\[{]\s*[\[{"\d]', own[key]):
-                    with suppress(*() if name in LIST_FIELDS else [BadInput]):
-                        own[key] = loads(own[key])
-                if (value := own[key]) not in (None, "", []) and isinstance(value, kind):
+                if kind in (list, dict) and isinstance(own[key], str) and _JSON_TEXT.match(own[key]):
+                    own[key] = loads(own[key]) if name in LIST_FIELDS else parsed(own[key])
+                if (value := own[key]) not in (None, "", [], {}) and isinstance(value, kind):
                     own[key] = None if take else value
                     return value
         return None
@@ -91,12 +102,12 @@ def invalid_json(problem: str, where: str) -> BadInput:
 
 def quoted(name: object) -> str:
     """A user's name for a message: short, and with control characters escaped."""
-    return repr(str(name) if len(str(name)) <= 60 else str(name)[:60] + "...")
+    return repr(str(name) if len(str(name)) <= 100 else str(name)[:100] + "...")
 
 
 def listed(names: Collection[object]) -> str:
-    shown = ", ".join([quoted(name) for name in names][:MAX_NAMES_LISTED]) or "none"
-    return shown if len(names) <= MAX_NAMES_LISTED else f"{shown} and {len(names) - MAX_NAMES_LISTED} more"
+    shown = ", ".join([quoted(name) for name in names][:_MOST_LISTED]) or "none"
+    return shown if len(names) <= _MOST_LISTED else f"{shown} and {len(names) - _MOST_LISTED} more"
 
 
 def missing(names: Collection[str], field: str | None, noun: str = "field") -> BadInput:

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 
+from bench.prompts.files.engine_logs import engine_records, is_program_log
 from bench.prompts.files.fields import is_prompt_name
 from bench.prompts.files.json_files import json_records
 from bench.prompts.files.reading import BadInput, Located, Reading, Split
@@ -17,13 +19,40 @@ _FOREIGN: dict[bytes | tuple[bytes, ...], str] = {
     (b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh91AY"): "compressed with zstd, xz or bzip2. Unpack it first.",
     b"version https://git-lfs": "a Git LFS pointer. Fetch the real file with `git lfs pull`.",
 }
+_OF_RECORDS = re.compile(r"\.(json|jsonl|ndjson|har|csv|tsv|parquet)(\.gz)?$", re.IGNORECASE)
+_BESIDE_RECORDS = re.compile(r"\.|licen[cs]e|readme|desktop\.ini|thumbs\.db|__macosx", re.IGNORECASE)
+_SPEAKER = re.compile(
+    r"^(?=[#*>]|\w+(?: said)?:)[#*> ]*(user|human|you|assistant|ai|chatgpt|claude)(?: said)?\**(?::|\s*$)", re.I | re.M
+)
 # Narrow on purpose: a prompt may well begin with "[INST]" or "{name}".
 _JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*"[^"\n]*"\s*:|\s*\[\s*"(?:[^"\\\n]|\\.)*+"\s*,')
+
+
+def _files_of_records(folder: Path, reading: Reading) -> list[Path]:
+    """Exports are folders of them. Any other file among them, but a licence or a README, makes it a folder of texts."""
+    every = sorted(path for path in folder.rglob("*") if path.is_file())
+    files = [path for path in every if not any(map(_BESIDE_RECORDS.match, path.relative_to(folder).parts))]
+    if not files or not all(_OF_RECORDS.search(path.name) for path in files):
+        return []
+    reading.skipped.update(["a licence, README or hidden file"] * (len(every) - len(files)))
+    return files
+
+
+def _records_of_each(folder: Path, files: list[Path], field: str | None, reading: Reading) -> Iterator[Located]:
+    for path in files:
+        name = path.relative_to(folder).as_posix()
+        try:
+            yield from ((f"{name}, {where}", record) for where, record in open_records(path, field, None, reading))
+        except BadInput as error:
+            raise BadInput(str(error), ", ".join(filter(None, (name, error.where)))) from error
+    reading.container = f"folder of {reading.container}"
 
 
 def open_records(path: Path, field: str | None, split: Split | None, reading: Reading) -> Iterator[Located]:
     """`field` tells a table's header from the other rows, and may begin with a sheet's name."""
     if path.is_dir():
+        if not split and (files := _files_of_records(path, reading)):
+            return _records_of_each(path, files, field, reading)
         reading.container = f"folder, one prompt a {split or 'file'}"
         return folder_records(path, split or "file", reading)
     if not path.is_file():
@@ -46,11 +75,15 @@ def open_records(path: Path, field: str | None, split: Split | None, reading: Re
     # Excel saves "Unicode text" as a tab-separated .txt.
     cells = re.split(r"[\t,;]" if field else r"\t", head.lstrip().partition("\n")[0])
     is_table = len(cells) > 1 and any(is_prompt_name(cell.strip('"'), field) for cell in cells)
+    if not split and is_program_log(head):
+        return engine_records(text_lines(path, reading), datetime.fromtimestamp(path.stat().st_mtime).year, reading)
     if suffix in (".json", ".jsonl", ".ndjson") or (not split and _JSON_START.match(head)):
         return json_records(path, field, reading)
     if suffix in (".csv", ".tsv", ".tab") or (not split and is_table):
         return delimited_records(text_lines(path, reading), head, field, reading)
     if suffix in (".yaml", ".yml", ".toml", ".ini", ".xml", ".html") and not split:
         raise BadInput(f"{suffix} files are not parsed. Save the prompts as JSON, or read it as text with --split.")
+    if not split and len({name.casefold() in ("user", "human", "you") for name in _SPEAKER.findall(head)}) > 1:
+        raise BadInput("this is a chat transcript. Save it as JSON turns, or take it as text with --split.")
     reading.container = f"text, one prompt a {split or 'line'}"
     return text_records(path, split or "line", reading)

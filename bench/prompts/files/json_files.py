@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from bench.prompts.files.conversations import is_conversation
+from bench.prompts.files.conversations import is_conversation, role_of
 from bench.prompts.files.fields import check_depth, invalid_json, is_prompt_name, listed, loads, plain
 from bench.prompts.files.reading import MAX_RECORD_CHARS, TOO_DEEP, TOO_LARGE, BadInput, Located, Reading
 from bench.prompts.files.source import text_chunks, text_lines
@@ -15,6 +15,7 @@ from bench.prompts.files.unused import prose_paths
 
 WRAPPERS = ("prompts", "data", "questions", "requests", "examples", "records", "rows", "items")
 _PARSER, _SPACE = json.JSONDecoder(), re.compile(r"[\s\ufeff]*")
+_HAR = re.compile(r'\{\s*"log"\s*:\s*\{\s*"(version|creator|browser|pages|entries)"')
 _LONGEST_WORD = len("-Infinity")  # a fault this near the end of what was read may be only a cut
 
 
@@ -100,13 +101,16 @@ def json_records(path: Path, field: str | None, reading: Reading) -> Iterator[Lo
     chunks, head = text_chunks(path, Reading()), ""
     while "\n" not in head.strip() and len(head) <= MAX_RECORD_CHARS and (chunk := next(chunks, "")):
         head += chunk
-    head, first, end = head.lstrip(), None, 0
+    head, first, end = head.lstrip(), list[object](), 0
     with suppress(ValueError, RecursionError):  # the head may stop short, and a real fault is met again below
         first, end = _PARSER.raw_decode(head)
     following = head[end:].lstrip()[:1] if end else ""
-    if head.startswith("[") and following != "[" and not is_conversation(first):
+    if head.startswith("[") and following != "[" and not (is_conversation(first) and len({*map(role_of, first)}) > 1):
         reading.container = "JSON array"
         return _array(_Cursor(path, reading))
+    if _HAR.match(head) and not (field or "").startswith("log"):
+        reading.container = "JSON array under 'log.entries'"
+        return _har_entries(_Cursor(path, reading))
     if isinstance(first, dict) and not following and not any(is_prompt_name(name, field) for name in first):
         wrappers = [name for name, value in first.items() if plain(name) in WRAPPERS and isinstance(value, list)]
     else:
@@ -141,6 +145,14 @@ def _array(cursor: _Cursor) -> Iterator[Located]:
     cursor.end()
 
 
+def _har_entries(cursor: _Cursor) -> Iterator[Located]:
+    for name in (name for _ in cursor.members("{}") for name in cursor.members("{}")):
+        if name == "entries":
+            yield from ((cursor.where, cursor.value()) for _ in cursor.members("[]"))
+        else:
+            cursor.value()
+
+
 def _wrapped(cursor: _Cursor, wrapper: str, reading: Reading) -> Iterator[Located]:
     beside: dict[str, Any] = {}
     for name in cursor.members("{}"):
@@ -148,12 +160,12 @@ def _wrapped(cursor: _Cursor, wrapper: str, reading: Reading) -> Iterator[Locate
             beside[name] = cursor.value()
             continue
         # Text that stands before the array belongs to every record.
-        shared = {key: own for key, own in beside.items() if any(prose_paths({key: own}))}
+        shared = {key: own for key, own in beside.items() if prose_paths({key: own})}
         for _ in cursor.members("[]"):
             where, record = cursor.where, cursor.value()
             if shared and isinstance(record, dict):
                 record, beside = {"file": shared} | record, beside | dict.fromkeys(shared)
             yield where, record
     cursor.end()
-    if names := dict.fromkeys(prose_paths(beside)):
+    if names := prose_paths(beside):
         reading.notes.add(f"Text in {listed(names)} was not used. To use it, move it into the records.")

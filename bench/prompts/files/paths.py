@@ -1,18 +1,53 @@
-"""Reach into a record by a path such as `a.b[0]`, and fill a template from such paths."""
+"""Reach into a record by a path such as `a.b[0]`, `a[*].b` or `*.b`, and fill a template from such paths."""
 
 import json
 import math
 import re
 from collections.abc import Callable, Iterator
-from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
-import jmespath
-
-from bench.prompts.files.fields import Fields, plain
+from bench.prompts.files.fields import Fields, parsed, plain
 
 _SPECIAL = re.compile(r'\{\{|\}\}|\\[nt\\]|\{([^{}"\s][^{}"\n]*)\}')
 _ESCAPES = {"{{": "{", "}}": "}", r"\n": "\n", r"\t": "\t", "\\\\": "\\"}
+_INDEX = re.compile(r"\[(-?[0-9]{1,9}|\*)\]")
+
+
+class Place(NamedTuple):
+    holder: Any
+    key: Any
+    around: tuple[dict[str, Any], ...]  # the objects on the way to it, the innermost first
+
+    @property
+    def value(self) -> Any:
+        return self.holder[self.key]
+
+
+def _first_steps(value: Any, path: str) -> tuple[list[Any], str]:
+    """The keys that the path begins with, and its rest. A name may hold dots itself, so the longest is tried first."""
+    if isinstance(value, list) and (index := _INDEX.match(path)):
+        wanted = range(len(value)) if index[1] == "*" else [int(index[1])]
+        return [at for at in wanted if -len(value) <= at < len(value)], path[index.end() :]
+    if isinstance(value, dict):
+        fields = Fields(value)
+        for cut in reversed([found.start() for found in re.finditer(r"[.\[]|\Z", path)]):
+            if (name := path[:cut]) in value or fields.has(name):
+                return [name if name in value else fields.places[plain(name)][1]], path[cut:]
+            if name == "*":
+                return list(value), path[cut:]
+    return [], ""
+
+
+def places(value: Any, path: str, around: tuple[dict[str, Any], ...] = ()) -> Iterator[Place]:
+    """JSON that was kept as text is parsed on the way."""
+    keys, rest = _first_steps(value, path)
+    around = (value, *around) if isinstance(value, dict) else around
+    for key in keys:
+        if rest:
+            value[key] = parsed(value[key])
+            yield from places(value[key], rest.removeprefix("."), around)
+        else:
+            yield Place(value, key, around)
 
 
 def paths_in(template: str) -> list[str]:
@@ -22,27 +57,6 @@ def paths_in(template: str) -> list[str]:
 def fill(template: str, text_at: Callable[[str], str]) -> str:
     """In one pass, so that braces in the data stay as they are."""
     return _SPECIAL.sub(lambda found: text_at(found[1]) if found[1] else _ESCAPES[found[0]], template)
-
-
-def select(record: dict[str, Any], path: str) -> Any:
-    """None where the path leads nowhere. The names as written come first, then in any letter case."""
-    if plain(path) in (fields := Fields(record)).places:
-        return record[path] if path in record else fields.get(plain(path))
-    found = _query(path).search(record)
-    return _query(plain(path)).search(_with_plain_names(record)) if found in (None, []) else found
-
-
-@lru_cache
-def _query(path: str) -> Any:
-    """Every name is quoted, so that none can call one of JMESPath's functions."""
-    steps = re.findall(r"(\[(?:-?[0-9]{1,9}|\*)\])|([^.\[\]]+)", path)
-    return jmespath.compile("@" + "".join(index or f".{json.dumps(name)}" for index, name in steps))
-
-
-def _with_plain_names(value: object) -> object:
-    if isinstance(value, dict):
-        return {plain(name): _with_plain_names(item) for name, item in value.items()}
-    return [_with_plain_names(item) for item in value] if isinstance(value, list) else value
 
 
 def as_text(value: object) -> str:

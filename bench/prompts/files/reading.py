@@ -10,6 +10,8 @@ MAX_DEPTH = 64
 MAX_UNPACKED_BYTES = 256_000_000  # for the formats that cannot be read as a stream
 TOO_LARGE = f"the record is over the limit of {MAX_RECORD_CHARS:,} characters. Shorten it, or close its quotes."
 TOO_DEEP = f"the record nests past the limit of {MAX_DEPTH} levels. Flatten or remove it."
+FAILED, CUT, NO_GENERATION = "a request that failed", "cut short in the log", "not a generation"
+UNLOGGED = "its text was not logged"
 
 Split = Literal["line", "paragraph", "file"]
 Located = tuple[str, Any]  # where it is, such as "line 3", and its value
@@ -22,6 +24,8 @@ class ReadOptions:
     template: str | None = None
     answers: tuple[Path, ...] = ()  # a batch's output files
     template_options: dict[str, Any] | None = None  # for the model's chat template
+    answer_field: str | None = None
+    settings_field: str | None = None
 
 
 @dataclass
@@ -29,6 +33,8 @@ class Reading:
     """What was learnt about a file on the way through it."""
 
     container: str = ""
+    tool: str = ""  # that wrote the log
+    remedy: str = "Add some, or check --field."  # if it has no prompts
     is_joined: bool = False  # to a batch's output
     skipped: Counter[str] = field(default_factory=Counter)
     notes: set[str] = field(default_factory=set)

@@ -1,166 +1,151 @@
-"""From one record, of any file format, to its prompts."""
+"""Find where a record, of any file format, keeps its prompts."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-from itertools import takewhile
 from typing import Any
 
-from bench.prompts.files import logged
-from bench.prompts.files.conversations import ROLES, conversation, speaker, text_of, tools_of
-from bench.prompts.files.fields import LIST_FIELDS, PROMPT_FIELDS, Fields, listed, missing, plain, quoted, root
-from bench.prompts.files.paths import as_text, fill, select, strings_in
-from bench.prompts.files.reading import BadInput, Reading, Skip
-from bench.prompts.files.unused import prose_paths
+from bench.prompts.files.conversations import ROLES, conversation, is_conversation, speaker, text_of
+from bench.prompts.files.fields import LIST_FIELDS, PROMPT_FIELDS, Fields, listed, missing, parsed, plain, quoted, root
+from bench.prompts.files.paths import Place, as_text, fill, places, strings_in
+from bench.prompts.files.reading import BadInput, Reading, ReadOptions, Skip
+from bench.prompts.files.requests import PROMPT_IDS, Found, requests_of
+from bench.prompts.files.responses import check_is_traffic
+from bench.prompts.files.settings import token_ids
+from bench.prompts.files.unused import Kind, text_paths
 from bench.prompts.prompt import Message, Prompt
+from bench.prompts.turns import Last
 
 _ENVELOPES = ("request", "body", "params", "request_body")
-_GROUPS = ("sampling_params", "model_parameters", "parameters", "options", "extra_body")  # of settings
-_PROMPT_IDS = ("prompt_token_ids", "input_ids")
-_SYSTEM = ("system", "system_prompt", "instructions")
-_OTHERS = ("history", "tools", "functions", "chat_template_kwargs", "previous_response_id")
-_BESIDE = {*_GROUPS, *_PROMPT_IDS, *_SYSTEM, *_OTHERS, *logged.SETTINGS, *logged.ANSWERS}  # what makes it a request
 
 
 class Extraction:
     """What the prompts use is taken out of `record`, or else listed in `used`."""
 
-    def __init__(self, record: dict[str, Any], reading: Reading) -> None:
-        self.record, self._reading = record, reading
+    def __init__(self, record: dict[str, Any], options: ReadOptions, reading: Reading) -> None:
+        self.record, self._options, self._reading = record, options, reading
         self.used: set[str] = set()
-        self.found: set[str] = set()  # the template's paths that led somewhere
+        self.found: set[str] = set()  # the flags' paths that led somewhere
         self.field = self.template = ""  # where the prompt was, and the template that would give it
         self.style: str | None = None  # the name of the format, where it implies a chat
         self._turns: list[Message] = []
-        self._layers, self._prefix = [record], ""  # the request, then the objects around it
-        self._top = self._request = Fields(record)
-        while PROMPT_FIELDS.isdisjoint(self._request.places) and (names := self._request.places.keys() & _ENVELOPES):
-            if not (inner := self._request.get(min(names), kind=dict)):
-                break
-            self._layers.insert(0, inner)
-            self._prefix, self._request = f"{self._prefix}{min(names)}.", Fields(inner)
+        self._around: tuple[dict[str, Any], ...] = (record,)
+        self._request, self._prefix = Fields(record), ""
+        while PROMPT_FIELDS.isdisjoint(self._request.places) and (inner := self._request.get(*_ENVELOPES, kind=dict)):
+            name = next(key for own, key in self._request.places.values() if own[key] is inner)
+            self._around, self._prefix, self._request = (inner, *self._around), f"{self._prefix}{name}.", Fields(inner)
 
-    def prompts(self, field: str | None, template: str | None) -> list[Prompt]:
-        values = [fill(template, self._text_at)] if template else self._named(field) if field else self._usual()
-        self.template = template or self.template or f"{{{self.field}}}"
-        label = self._top.take("category", kind=object)
-        category = (as_text(label).replace("\n", ", ") if isinstance(label, list) else as_text(label)).strip() or None
-        texts = ((own, ()) if isinstance(own, str) else ("", own) for own in values)
-        prompts = [Prompt(text, category=category, token_ids=ids) for text, ids in texts]
-        is_bare = not (self._turns or self._prefix) and _BESIDE.isdisjoint(self._top.places)
-        return prompts if is_bare else list(self._as_requests(prompts, keeps_ids=not template))
+    def requests(self) -> list[Last]:
+        options, found = self._options, list[Found]()
+        if options.template:
+            found.append(Found([fill(options.template, self._text_at)], self._turns, self._around))
+        for place in [] if options.template else self._at(options.field) if options.field else self._usual():
+            self._turns = []
+            found.append(Found(self._values(place, several=bool(options.field)), self._turns, place.around))
+        self.template = options.template or self.template or f"{{{self.field}}}"
+        named = zip(self._named(options.answer_field, found), self._named(options.settings_field, found), strict=True)
+        texts = {*self.used}
+        found = [Found(*own[:3], texts, *pair) for own, pair in zip(found, named, strict=True)]
+        requests = [last for own in found for last in requests_of(own, self.used, self._reading)]
+        self.style = self.style or ("chat" if any(last.prompt.messages for last in requests) else None)
+        return requests or [Last(Prompt(""))]
 
-    def _usual(self) -> list[Any]:
+    def _named(self, path: str | None, found: list[Found]) -> list[Any]:
+        """What a flag's path leads to, for each prompt."""
+        values = [place.value for place in places(self.record, path)] if path else []
+        self.found.update([path] if path and values else ())
+        self.used.update(strings_in(values))
+        if len(values) not in (0, 1, len(found)):
+            raise BadInput(f"{quoted(path)} gives {len(values)} values for {len(found)} prompts. Give one for each.")
+        return values if len(values) == len(found) else (values or [None]) * len(found)
+
+    def _at(self, path: str) -> list[Place]:
+        if not Fields(self.record).has(path, root(path)) and not any(places(self.record, path)):
+            raise self.lacks(path)
+        self.field = path
+        return [*places(self.record, path)]
+
+    def _usual(self) -> list[Place]:
         request = self._request
         names = [name for name in request.places if name in PROMPT_FIELDS]
         if len(names) > 1:
-            # Alpaca's `text` is its other fields again, and the Responses API's is an object of settings.
-            beside = ("input", "text") if {"instruction", "input"} <= {*names} else ()
+            # Alpaca's `text` is its other fields again. The Responses API's `text` and `conversation` are no prompts.
+            beside = ["input", "text"] if {"instruction", "input"} <= {*names} else []
+            beside += ["conversation"] * (not request.get("conversation", kind=list))
             names = [name for name in names if name not in beside]
             names = [name for name in names if request.get(name, kind=str | list)] or names[:1]
         if len(names) > 1:
             raise BadInput(f"the prompt could be in any of {listed(names)}. Pick with --field or --template.")
-        if not (names := names or [name for name in _PROMPT_IDS if name in request.places]):
-            raise self.lacks(None)
-        # In a log with one turn a record, the answers sit in the same field as the prompts.
-        if "role" in request.places and ROLES.get(speaker(self._layers[0]), "user") != "user":
-            raise Skip("not a user turn")
-        name, self.field = names[0], self._prefix + request.places[names[0]][1]
-        turns = request.get(name, kind=list) if name in LIST_FIELDS else None
-        values = self._values(turns or request.take(name) or request.get(name), name, several=name == "prompt")
-        if name == "instruction" and not self._turns and isinstance(values[0], str):
-            extra = "input" if "input" in request.places else "context"  # the second is Dolly's name for it
-            parts = (values[0], as_text(request.take(extra, kind=object)))
-            self.style = "Alpaca" if request.places.keys() & {extra, "output"} else None
+        names = names or [name for name in map(plain, PROMPT_IDS) if name in request.places]
+        if not names or isinstance(request.get(names[0]), dict):
+            return self._at(self._by_shape())
+        holder, key = request.places[names[0]]
+        self.field = self._prefix + key
+        if names == ["instruction"] and isinstance(holder[key], str):
+            extra = "input" if request.has("input") else "context"  # the second is Dolly's name for it
+            parts = (holder[key], as_text(request.take(extra, kind=object)))
+            self.style = "Alpaca" if request.has(extra, "output") else None
             self.template = rf"{{{self.field}}}\n\n{{{self._prefix}{extra}}}" if parts[1] else ""
-            return ["\n\n".join(part for part in parts if part.strip())]
-        return values
+            holder[key] = "\n\n".join(part for part in parts if part.strip())
+        return [Place(holder, key, self._around)]
 
-    def _select(self, path: str) -> tuple[Any, str]:
-        """The value, and the name that it goes by."""
-        if root(path) != plain(path) or root(path) in LIST_FIELDS:
-            self._top.get(root(path), kind=list)  # parses JSON in a cell
-        return select(self.record, path), root(path.rpartition(".")[2])
-
-    def _named(self, field: str) -> list[Any]:
-        value, name = self._select(field)
-        if value is None and root(field) not in self._top.places and plain(field) not in self._top.places:
-            raise self.lacks(field)
-        self.field = field
-        self.used.update(strings_in(values := self._values(value, name, several=True)))
-        return values
+    def _by_shape(self) -> str:
+        """The path of the record's conversation, or of records that it holds under their ids."""
+        check_is_traffic(Fields(*self._around), [], len(self._around) > 1)
+        found = {path: None for path, kind in text_paths(self.record) if kind == Kind.CONVERSATION}
+        if len(found) > 1 and all(isinstance(own, dict) for own in self.record.values()):
+            found = {"*." + path.partition(".")[2]: None for path in found}
+        if len(found) > 1:
+            raise BadInput(f"{listed(found)} each hold a conversation. Pick with --field.")
+        shared = PROMPT_FIELDS.intersection(*(Fields(own).places for own in self.record.values()))
+        if not found and not (len(shared) == 1 and len(self.record) > 1):
+            raise self.lacks(None)
+        return next(iter(found), f"*.{min(shared, default='')}")
 
     def _text_at(self, path: str) -> str:
-        value, name = self._select(path)
-        if value is not None:
+        texts = []
+        for place in (place for place in places(self.record, path) if place.value is not None):
             self.found.add(path)
-        if isinstance(value, list) and value and (speaker(value[0]) or name == "messages"):
-            return as_text(self._values(value, name, several=False))
-        self.used.update(strings_in(value))
-        return as_text(value)
+            is_turns = is_conversation(parsed(place.value))
+            self.used.update(() if is_turns else strings_in(place.value))
+            texts += self._values(place, several=False) if is_turns else [place.value]
+        return as_text(texts)
 
-    def _values(self, value: Any, name: str, several: bool) -> list[Any]:
+    def _values(self, place: Place, several: bool) -> list[Any]:
         """Texts, or lists of token ids. A conversation gives its last user turn."""
+        name, value = plain(str(place.key)), place.value
+        if isinstance(value, str) and (name in LIST_FIELDS or is_conversation(parsed(value))):
+            value = place.holder[place.key] = Fields({name: value}).get(name, kind=list) or value
         if isinstance(value, str | None) or value == []:
+            self.used.add(value or "")
             return [value or ""]
         if isinstance(value, list):
             if isinstance(value[0], int):
-                ids, value[:] = logged.token_ids(value[:]), []  # taken, or each id would be searched for prose
-                return [ids]
+                place.holder[place.key] = None  # or each id would be searched for prose
+                return [token_ids(value)]
             if name == "turns" and isinstance(value[0], str):
-                first, value[0] = value[0], None
                 self.style, self.template = "MT-Bench", f"{{{self.field}[0]}}"
-                return [first]
+                return self._values(Place(value, 0, place.around), several=False)
             if name == "content" and isinstance(value[0], dict) and not speaker(value[0]):
                 return [text_of(value)]
             if isinstance(value[0], dict) or (isinstance(value[0], list) and value[0] and speaker(value[0][0])):
-                turns = [turn for item in value for turn in (item if isinstance(item, list) else [item])]
-                self.style = "ShareGPT" if "from" in Fields(turns[0]).places else "OpenAI chat"
-                self._turns = conversation(turns)
-                if not (said := [turn.content for turn in self._turns if turn.role == "user"]):
-                    raise Skip("no user turn")
-                return said[-1:]
-            if several:  # the completions API takes several prompts at once
-                self.used.update(strings_in(value))
-                return [own for item in value for own in self._values(item, "", several=False)]
+                place.holder[place.key] = None if name == "history" else value  # or it would be read again
+                return [self._converse([turn for own in value for turn in (own if isinstance(own, list) else [own])])]
+            if several or name == "prompt":  # the completions API takes several prompts at once
+                return [own for at in range(len(value)) for own in self._values(Place(value, at, ()), several=False)]
         what = "a list" if isinstance(value, list) else "an object" if isinstance(value, dict) else "a number"
-        raise BadInput(f"{quoted(self.field)} holds {what}, not text. Mend it, or pick with --field or --template.")
+        raise BadInput(f"{quoted(self.field)} holds {what}, not text. Pick from {listed(self._paths())} with --field.")
+
+    def _converse(self, turns: list[Any]) -> str:
+        self.style = "ShareGPT" if Fields(turns[0]).has("from") else "OpenAI chat"
+        if len(turns) > 1 and (speaker(turns[-1]) or "user") not in ROLES:
+            turns.pop().clear()
+            self._reading.skipped["a closing turn of an unknown role"] += 1
+        self._turns = conversation(turns)
+        if not (said := [turn for role in ("tool", "user") for turn in self._turns if turn.role == role]):
+            raise Skip("no user turn")
+        return said[-1].content
+
+    def _paths(self) -> dict[str, None]:
+        """Each of them works as --field."""
+        return {path: None for path, kind in sorted(text_paths(self.record), key=lambda own: own[1])}
 
     def lacks(self, field: str | None) -> BadInput:
-        return missing(dict.fromkeys([*self.record, *prose_paths(self.record)]), field)
-
-    def _as_requests(self, prompts: list[Prompt], keeps_ids: bool) -> Iterator[Prompt]:
-        request = Fields(self._layers[0], *(self._request.get(name, kind=dict) for name in _GROUPS), *self._layers[1:])
-        earlier = self._earlier_turns(request)
-        tools = tuple(tools_of(request.get("tools", "functions", kind=list) or []))
-        sampling = logged.settings_of(request, self._reading)
-        shared = {"tools": tools, "max_tokens": sampling.pop("max_tokens", None), "sampling": sampling}
-        shared["template_options"] = request.take("chat_template_kwargs", kind=dict) or {}
-        if request.get("previous_response_id"):
-            self._reading.remarks["The history was kept on the server, and is not in the log"] += 1
-        # The turns that follow the last question, or the last result of a tool, are the answer.
-        turns = self._turns or [Message("user", "")]
-        asked = max(place for place, turn in enumerate(turns) if turn.role == "user")
-        end = max(place for place, turn in enumerate(turns) if turn.role in ("user", "tool")) + 1
-        end += len(list(takewhile(lambda turn: turn.role == "system", turns[end:])))
-        self.style = self.style or ("chat" if earlier or tools else None)
-        for place, prompt in enumerate(prompts):
-            turns[asked] = replace(turns[asked], content=prompt.text)
-            messages = (*earlier, *turns[:end]) if self._turns or earlier or tools else ()
-            response = logged.response_of(self.record, place) if self._top.places.keys() & logged.ANSWERS else []
-            answer = logged.answer_of(response, self.record, turns[end:], self._reading)
-            ids = prompt.token_ids or logged.token_ids(Fields(*self._layers, *response).take(_PROMPT_IDS[0], kind=list))
-            yield replace(prompt, messages=messages, token_ids=ids if keeps_ids else (), answer=answer, **shared)
-
-    def _earlier_turns(self, request: Fields) -> list[Message]:
-        """The system turn and the history, where they have fields of their own."""
-        system = request.take(*_SYSTEM) or request.get(*_SYSTEM)
-        system = text_of(system) if isinstance(system, str | list) else ""
-        is_new = system.strip() and system not in self.used and Message("system", system) not in self._turns
-        turns = [Message("system", system)] if is_new else []
-        history = request.get("history", kind=list) or []
-        if all(speaker(turn) for turn in history):
-            return turns + conversation(history)
-        if all(isinstance(pair, list) and [type(text) for text in pair] == [str, str] for pair in history):
-            pairs = request.take("history", kind=list)
-            turns += [Message(*turn) for pair in pairs for turn in zip(("user", "assistant"), pair, strict=True)]
-        return turns
+        return missing(self._paths(), field)

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from bench.prompts.files.fields import Fields, loads
-from bench.prompts.files.reading import BadInput, Skip
+from bench.prompts.files.reading import CUT, BadInput, Skip
 
 _UNREADABLE = "a streamed response that can't be read"
 _EVENT_STREAM = re.compile(r"\s*(?:(?:event|id|retry|):[^\r\n]*\s+)*data: ?[{\[]")
+_ENDED = re.compile(r'\[DONE\]|_reason":\s*"|"error"|"stop":\s*true|"response\.(completed|incomplete|failed)')
 _JSON_LINES = re.compile(r'\s*\{[^\n]*"(?:choices|done|delta|type)":[^\n]*\}\s*\n\s*\{')
 _GROWING = ("content", "text", "response", "reasoning", "reasoning_content", "thinking", "arguments", "partial_json")
 
@@ -16,7 +17,7 @@ _GROWING = ("content", "text", "response", "reasoning", "reasoning_content", "th
 def _is_event(value: object) -> bool:
     own = Fields(value)
     kind = own.get("type", kind=str) or ""
-    return bool(own.places.keys() & {"choices", "done"}) or kind == "message_start" or kind.startswith("response.")
+    return own.has("choices", "done") or kind == "message_start" or kind.startswith("response.")
 
 
 def _events(response: object) -> list[Any]:
@@ -24,6 +25,8 @@ def _events(response: object) -> list[Any]:
     if isinstance(response, list) and response and all(isinstance(line, str) for line in response):
         response = "\n".join(response)
     if isinstance(response, str) and _EVENT_STREAM.match(response):
+        if not _ENDED.search(response):
+            raise Skip(CUT)
         try:
             return [loads(data) for data in re.findall(r"(?:^|[\r\n])data: ?(\{[^\r\n]*)", response.lstrip())] or [{}]
         except BadInput:

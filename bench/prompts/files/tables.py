@@ -1,6 +1,7 @@
 """Records from rows of cells, whatever stands above their header, and rows from CSV. Every cell stays text."""
 
 import csv
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from bench.prompts.files.reading import MAX_RECORD_CHARS, TOO_LARGE, BadInput, L
 
 HEADER_ROWS = 30  # how far down the header is looked for
 _DELIMITERS = {",": "CSV", "\t": "TSV", ";": "CSV with semicolons", "|": "CSV with bars"}
+_TOTAL = re.compile(r"\s*(grand |sub)?totals?:?[\d\s.,'%$€£-]*", re.IGNORECASE)
 _NO_DELIMITER = "\uffff"  # a noncharacter, so no text holds it
 
 
@@ -89,6 +91,8 @@ def table_records(
             reading.skipped["above the header"] += 1
         elif len(row.filled) > 1 and all(plain(a) == plain(b) for a, b in zip(row.cells, header.cells, strict=False)):
             reading.skipped["repeated header"] += 1
+        elif _TOTAL.fullmatch(" ".join(row.filled)):
+            reading.skipped["a row of totals"] += 1
         elif unit == "line" and "".join(row.cells[width:]).strip():  # an unquoted delimiter would cut a prompt short
             problem = f"the row has {len(row.cells)} cells and the header has {width}."
             remedy = "Put quotes around text that holds the separator, or name every column."

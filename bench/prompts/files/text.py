@@ -39,7 +39,7 @@ def folder_records(folder: Path, split: Split, reading: Reading, within: str = "
             yield from folder_records(path, split, reading, f"{within}{path.name}/")
         else:
             if path.suffix.lower() in (".json", ".jsonl", ".csv", ".tsv"):
-                reading.notes.add("JSON and CSV files in a folder count as plain text. Name one to read its records.")
+                reading.notes.add("JSON and CSV files among texts count as plain text. Name one to read its records.")
             try:
                 yield from ((within + path.name, text) for _, text in text_records(path, split, reading))
             except BadInput as error:
