@@ -57,7 +57,7 @@ def _earlier_request(last: Prompt, start: int, said: Message) -> Prompt:
     return replace(last, text=text, messages=turns, answer=Answer.of(said), started=started, ended=said.time)
 
 
-class Turns:
+class RequestQueue:
     """Takes each record's last request, and gives all requests in their order."""
 
     def __init__(self) -> None:

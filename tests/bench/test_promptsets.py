@@ -48,9 +48,9 @@ def test_long_prompts_are_counted_and_conversations_kept_whole(talking_folders, 
     )
     model = decoder.load(talking_folders[0])
     found = encoded(model, path)
-    assert found.prompts == [model.encode(turns, chat=True)]
+    assert found.prompts == [model.encode(turns[:end], chat=True) for end in (1, 3)]
     assert found.facts.skipped == {"too long for the context of 1024 with 32 new tokens": 1}
-    assert model.decode(encoded(model, path, chat=False).prompts[0]) == "alpha\n\nbeta\n\ngamma"
+    assert model.decode(encoded(model, path, chat=False).prompts[1]) == "alpha\n\nbeta\n\ngamma"
     with pytest.raises(ValueError, match="no usable prompt: too long"):
         encoded(model, path, new_tokens=1020)
 

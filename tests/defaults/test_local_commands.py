@@ -1,7 +1,9 @@
 import json
+import re
 import shlex
 import time
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -54,11 +56,14 @@ def test_a_miss_costs_what_was_measured_with_its_range(capsys):
     assert usual["break_even_hit_rate"] > ideal["break_even_hit_rate"] == pytest.approx(8 / 9)
 
 
-def test_predict_says_in_one_line_what_it_lacks(capsys):
-    assert main(["predict", "--step-ms=20", "--sampler-ms=0.1", "--extra-token-ms=1", "--draft-step-ms=3"]) == 0
+def test_predict_answers_or_says_in_one_line_what_it_lacks(capsys):
+    command = ["predict", "--step-ms=20", "--sampler-ms=0.1", "--extra-token-ms=1"]
+    assert main([*command, "--draft-step-ms=3"]) == 0
     out = capsys.readouterr().out
     assert "no figure" not in out.lower()
-    assert out.count("Too few answers") == 2
+    assert len(re.findall(r"^chat +0\.7 .*\d× \(", out, re.MULTILINE)) == 2
+    assert main([*command, "--curves", str(Path(__file__).parents[1] / "release/c63779a/run")]) == 0
+    assert capsys.readouterr().out.count("Too few answers") == 1
 
 
 def test_a_sound_clock_passes_the_self_check():

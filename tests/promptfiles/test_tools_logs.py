@@ -195,6 +195,15 @@ def test_vllms_requests_overlap_and_stream(read):
     assert found.skipped == {"another line of the log": 1, "the log has no answer to it": 1}
 
 
+def test_what_vllm_cut_to_its_max_log_len_is_no_traffic(read):
+    def request(name, prompt):
+        asked = f"Received request {name}: prompt: {prompt!r}, prompt_token_ids: {[7] * 40}."
+        return vllm(0, asked) + vllm(1, f"Generated response {name}: output: 'Yo', finish_reason: stop")
+
+    found = read("out.txt", request("a", "word " * 8) + request("b", "word " * 40))
+    assert ([len(own.text) for own in found.prompts], found.skipped.total()) == ([200], 1)
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

@@ -31,6 +31,7 @@ _TEXT = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _VLLM_VALUE = re.compile(rf"(\w+)(?:: |=)({_TEXT}|\[[\d, ]*\]|(?!\w+\()[\w.-]+)")
 _VLLM_SETTINGS = "temperature top_p top_k min_p max_tokens seed presence_penalty frequency_penalty repetition_penalty"
 _SGLANG = re.compile(r'\{"timestamp": "[^"]*", "event": "request\.')
+_LEAST_CUT = 32  # a short text, such as a number, may well have a token for each character
 _MOST_OPEN = 10_000  # requests that wait for their end
 
 
@@ -94,6 +95,10 @@ def _sglang_record(event: dict[str, Any], bodies: deque[Any]) -> dict[str, Any]:
 def _fault(record: dict[str, Any]) -> str | None:
     if isinstance(record["prompt_token_ids"], str) or isinstance(record["response"]["token_ids"], str):
         return CUT  # SGLang's level 2 writes a long list as text, with its middle left out
+    texts = Fields(record["request"]).get("prompt", kind=str), record["response"]["content"]
+    for text, ids in zip(texts, (record["prompt_token_ids"], record["response"]["token_ids"]), strict=True):
+        if isinstance(text, str) and isinstance(ids, list) and len(text) == len(ids) >= _LEAST_CUT and text.isascii():
+            return CUT  # vLLM's --max-log-len keeps as many characters as ids, and leaves no mark
     return None if record["prompt_token_ids"] or Fields(record["request"]).get("prompt", "messages") else UNLOGGED
 
 

@@ -20,7 +20,7 @@ from bench.prompts.files.reading import MAX_RECORD_CHARS, TOO_LARGE, BadInput, L
 from bench.prompts.files.records import Extraction
 from bench.prompts.files.unused import Unused
 from bench.prompts.prompt import Message, Prompt
-from bench.prompts.turns import Turns
+from bench.prompts.turns import RequestQueue
 
 _DEFAULTS = ReadOptions()
 
@@ -72,7 +72,7 @@ class PromptStream:
             options = replace(options, field=options.field.rpartition("!")[2])
         in_template = {*paths_in(options.template or "")}
         paths = in_template | {path for path in (options.answer_field, options.settings_field) if path}
-        unused, turns, found, count = Unused(), Turns(), set[str](), 0
+        unused, turns, found, count = Unused(), RequestQueue(), set[str](), 0
         for count, (where, value) in enumerate(records, start=1):  # noqa: B007
             try:
                 if is_named := isinstance(value, dict):
