@@ -201,7 +201,7 @@ def test_what_vllm_cut_to_its_max_log_len_is_no_traffic(read):
         return vllm(0, asked) + vllm(1, f"Generated response {name}: output: 'Yo', finish_reason: stop")
 
     found = read("out.txt", request("a", "word " * 8) + request("b", "word " * 40))
-    assert ([len(own.text) for own in found.prompts], found.skipped.total()) == ([200], 1)
+    assert ([len(own.text) for own in found.prompts], sum(found.skipped.values())) == ([200], 1)
 
 
 @pytest.mark.parametrize(
