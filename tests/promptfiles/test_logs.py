@@ -245,6 +245,7 @@ def test_token_ids_and_settings(read, record, prompts):
     ("record", "note"),
     [
         ({"prompt": "a", "temperature": "warm"}, "'temperature' is not a number"),
+        ({"prompt": "a", "timestamp": "01/02/2026 10:00"}, "The time is neither ISO"),
         ({"input": "a", "previous_response_id": "r1"}, "The history was kept on the server"),
         ({"messages": TURNS[:2], "response": "Amazon."}, "A turn after the last question"),
         ({"prompt": "a", "output": "\ud83d"}, "The answer holds broken Unicode"),

@@ -108,6 +108,8 @@ def _exchanges(prompts: list[Prompt], found: Found, used: set[str], reading: Rea
     used.update(strings_in(kept))
     group = as_text(Fields(kept).get("id") or kept or outer.get(*settings.CONVERSATION_IDS)) or None
     started, ended = settings.times_of(Fields(*around, *response))
+    if started is None and outer.get(*settings.STARTS):
+        reading.remarks["The time is neither ISO 8601 nor Unix time, and was left out"] += 1
     names_completions = _COMPLETIONS.search(f"{outer.get('url', 'endpoint', 'path')} {body.get('object')}")
     is_raw = bool(names_completions or Fields(*body.get("choices", kind=list) or ()).has("text"))
     response_id = body.get("id", kind=str) if body.get("object") == "response" else None
