@@ -106,7 +106,8 @@ def _supply_answers(options: ReplayOptions, logs: Sequence["TokenLog"]) -> dict[
     """Weights are loaded only for a log that is mostly prompts, whose histories may hold a few answers."""
     from bench.experiments.replay.measure import answerer
 
-    if not (unanswered := [log for log in logs if log.answers <= bool(options.model) * log.requests / 2]):
+    most_answered = 0.5 if options.model else 0
+    if not (unanswered := [log for log in logs if log.answers <= most_answered * log.requests]):
         loading = [name for name in Loading.__dataclass_fields__ if options.tokenizer or name != "model"]
         options.refuse(*loading, Quantising, Serving, since="every log has its own answers")
         return {}

@@ -121,10 +121,8 @@ class TokenLog:
 
     def _logged(self, encoded: _Encoded, index: Index) -> Logged:
         (prompt, ids, key, answer, trimmed), so_far = encoded, self.progress
-        request, logged = (
-            Transcript(ids, answer, prompt.max_tokens, self._encoder.end_tokens, index),
-            prompt.answer or Answer(),
-        )
+        request = Transcript(ids, answer, prompt.max_tokens, self._encoder.end_tokens, index)
+        logged = prompt.answer or Answer()
         so_far.digest = hashlib.sha256(so_far.digest + key + digest(request.tokens[request.start :])).digest()
         so_far.lengths.append(len(ids))
         so_far.trimmed += trimmed
@@ -140,8 +138,10 @@ class TokenLog:
     def __iter__(self) -> Iterator[Logged]:
         """Each request is done with once the next is asked for."""
         so_far, index = self.progress, Index()
+        if len(so_far.lengths) == self._most:  # resumed after its last request
+            return
         coming = map(self._encoded, islice(self._stream, so_far.read, None))
-        for encoded in () if len(so_far.lengths) == self._most else coming if self._answerer else _read_ahead(coming):
+        for encoded in coming if self._answerer else _read_ahead(coming):
             so_far.read += 1
             if isinstance(encoded, Unreplayable):
                 so_far.skipped[str(encoded)] += 1

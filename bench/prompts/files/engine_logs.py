@@ -124,10 +124,12 @@ def engine_records(lines: Iterable[str], year: int, reading: Reading) -> Iterato
             values = {"body": loads(rest, where)} if rest.startswith("{") else _vllm_values(rest)
             if found["delta"]:
                 seen["streamed"] += values.get("output_token_ids") or []
-            elif seen.update(values) or "output" in values:
-                if "finish_reason" not in values:
-                    raise BadInput("the line is cut short. Remove it.", where)
-                record = _vllm_record(begun.pop(key), time)
+            elif "output" not in values:
+                seen.update(values)
+            elif "finish_reason" in values:
+                record = _vllm_record(begun.pop(key) | values, time)
+            else:
+                raise BadInput("the line is cut short. Remove it.", where)
             if len(begun) > _MOST_OPEN:
                 reading.skipped[FAILED] += bool(begun.pop(next(iter(begun))))
         elif line.strip():

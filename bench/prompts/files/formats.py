@@ -11,7 +11,7 @@ from bench.prompts.files.json_files import json_records
 from bench.prompts.files.reading import BadInput, Located, Reading, Split
 from bench.prompts.files.source import open_bytes, text_chunks, text_lines
 from bench.prompts.files.tables import delimited_records
-from bench.prompts.files.text import folder_records, text_records
+from bench.prompts.files.text import folder_records, is_hidden, text_records
 
 _FOREIGN: dict[bytes | tuple[bytes, ...], str] = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Office file. Save it as plain .xlsx or CSV.",
@@ -20,7 +20,7 @@ _FOREIGN: dict[bytes | tuple[bytes, ...], str] = {
     b"version https://git-lfs": "a Git LFS pointer. Fetch the real file with `git lfs pull`.",
 }
 _OF_RECORDS = re.compile(r"\.(json|jsonl|ndjson|har|csv|tsv|parquet)(\.gz)?$", re.IGNORECASE)
-_BESIDE_RECORDS = re.compile(r"\.|licen[cs]e|readme|desktop\.ini|thumbs\.db|__macosx", re.IGNORECASE)
+_BESIDE_RECORDS = re.compile(r"licen[cs]e|readme", re.IGNORECASE)
 _SPEAKER = re.compile(
     r"^(?=[#*>]|\w+(?: said)?:)[#*> ]*(user|human|you|assistant|ai|chatgpt|claude)(?: said)?\**(?::|\s*$)", re.I | re.M
 )
@@ -28,10 +28,14 @@ _SPEAKER = re.compile(
 _JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*"[^"\n]*"\s*:|\s*\[\s*"(?:[^"\\\n]|\\.)*+"\s*,')
 
 
+def _is_beside_records(name: str) -> bool:
+    return is_hidden(name) or bool(_BESIDE_RECORDS.match(name))
+
+
 def _files_of_records(folder: Path, reading: Reading) -> list[Path]:
     """Exports are folders of them. Any other file among them, but a licence or a README, makes it a folder of texts."""
     every = sorted(path for path in folder.rglob("*") if path.is_file())
-    files = [path for path in every if not any(map(_BESIDE_RECORDS.match, path.relative_to(folder).parts))]
+    files = [path for path in every if not any(map(_is_beside_records, path.relative_to(folder).parts))]
     if not files or not all(_OF_RECORDS.search(path.name) for path in files):
         return []
     reading.skipped.update(["a licence, README or hidden file"] * (len(every) - len(files)))

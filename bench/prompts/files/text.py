@@ -29,11 +29,14 @@ def _joined(lines: Iterator[tuple[int, str]]) -> Located:
     return where, text.strip("\n")  # editors add final line ends unasked
 
 
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in ("desktop.ini", "Thumbs.db", "__MACOSX")
+
+
 def folder_records(folder: Path, split: Split, reading: Reading, within: str = "") -> Iterator[Located]:
     """Files before folders and in name order, so that a seed picks the same ones on every machine."""
     for path in sorted(folder.iterdir(), key=lambda path: (path.is_dir(), path.name)):
-        is_hidden = path.name.startswith(".") or path.name in ("desktop.ini", "Thumbs.db", "__MACOSX")
-        if is_hidden or not (path.is_file() or (path.is_dir() and not path.is_symlink())):
+        if is_hidden(path.name) or not (path.is_file() or (path.is_dir() and not path.is_symlink())):
             reading.skipped["hidden or special file"] += 1
         elif path.is_dir():
             yield from folder_records(path, split, reading, f"{within}{path.name}/")
