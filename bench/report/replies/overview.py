@@ -98,6 +98,8 @@ def elements(run: Run) -> list[Element]:
         notes.append("An interval from 0.00 means that it may never pay.")
     if any(own[0].study.vocabulary for own in panels(run)):
         notes.append("A * marks the same model with rows added to its output layer.")
+    if any(cost.resized for cost in costs):
+        notes.append("In the figure, other vocabularies are a model's own with rows added or cut.")
     plot = Plot(
         "overview", ", and ".join(parts).capitalize(), partial(_draw, run), (9.5 if len(parts) > 1 else 6.5, 4.6)
     )
