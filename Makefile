@@ -33,10 +33,10 @@ peers: llama
 
 # It fetches llama-server from conda-forge, unless there is one on the PATH.
 server: setup
-	$(BIN)/python -m tools.real_server $(ARGS)
+	$(BIN)/python -m tools.llama_server $(ARGS)
 
 llama-server: setup
-	$(BIN)/python -m tools.real_server install
+	$(BIN)/python -m tools.llama_server install
 
 selfcheck: setup
 	$(BENCH) selfcheck $(ARGS)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import Field, fields
 from functools import cache
 from importlib import import_module
+from itertools import takewhile
 from typing import Any, NoReturn, get_type_hints
 
 from bench.commands.flags import Options, spelling
@@ -20,10 +21,11 @@ _QUESTIONS = {
     "All three questions at once": {"run": "Answer them on this machine, and write a report."},
     "What does my sampler cost, and is it right?": {
         "share": "Measure the sampler's time, and its share of a token.",
-        "check-sampler": "Say whether a sampler draws from the right distribution.",
+        "check-sampler": "Say whether a sampler or a server draws from the right distribution.",
     },
     "Does speculation pay on my vLLM or llama-server?": {
-        "replay": "From a request log to the speculative decoding flags.",
+        "tune": "From a log and a launch command to the command to deploy.",
+        "replay": "Project every n-gram drafter on a request log.",
         "server": "Measure the servers that you really run.",
     },
     "Does speculation pay in an engine that I build?": {
@@ -44,7 +46,7 @@ COMMANDS = tuple(name for own in _QUESTIONS.values() for name in own)
 _EXAMPLES = """examples:
   decoder-bench run --preset quick
   decoder-bench check-sampler my_sampler.py:make
-  decoder-bench replay requests.jsonl --tokenizer MODEL --engine vllm
+  decoder-bench tune requests.jsonl -- llama-server -m model.gguf -np 4
   decoder-bench advise --prompts my_prompts.jsonl --temperature 0.7 --top-p 0.9
   decoder-bench compare filler my_prompts.jsonl --no-timing
 """
@@ -97,6 +99,13 @@ def _flat(value: Any) -> tuple[Any, ...]:
     return tuple(one for part in value for one in _flat(part)) if isinstance(value, list) else (value,)
 
 
+def _with_a_command(words: Sequence[str]) -> tuple[list[str], dict[str, tuple[str, ...]]]:
+    """What follows -- is another program's. So is the value of --try, though it looks like a flag."""
+    rest = iter(words)
+    ours = [f"--try={next(rest, '')}" if word == "--try" else word for word in takewhile("--".__ne__, rest)]
+    return ours, {"command": tuple(rest)}
+
+
 def parse(words: Sequence[str]) -> tuple[Callable[[Any], object], Options]:
     overview = _Parser("decoder-bench", _overview(), epilog=_EXAMPLES)
     overview.add_argument("command", metavar="COMMAND", choices=COMMANDS, help="each has its own --help")
@@ -108,12 +117,14 @@ def parse(words: Sequence[str]) -> tuple[Callable[[Any], object], Options]:
     declared = {own.name: own for own in fields(kind) if own.metadata}
     arguments = [own.metadata["parsing"] for own in declared.values() if not own.kw_only]
     usage = ["%(prog)s", *(own["metavar"] + "..." * ("nargs" in own) for own in arguments), "[flags]"]
+    words, launch = _with_a_command(words) if hasattr(kind, "command") else (words, {})
+    usage += ["-- COMMAND..."] * bool(launch)
     parser, groups = _Parser(f"decoder-bench {name}", module.__doc__, usage=" ".join(usage)), dict[str, Any]()
     for own in (declared[key] for key in dict.fromkeys([*kind.first, *declared])):
         if own.kw_only and (title := _title(kind, own.name)) not in groups:
             groups[title] = parser.add_argument_group(title)
         _add(groups[_title(kind, own.name)] if own.kw_only else parser, own)
-    given = vars(parser.parse_args(words[1:]))
+    given = vars(parser.parse_args(words[1:])) | launch
     return command, kind(**{key: _flat(value) if isinstance(value, list) else value for key, value in given.items()})
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -94,10 +94,11 @@ class StepCosts(Record, kw_only=True):
     def sampler_share(self) -> float:
         return self.sampler_seconds / self.token_seconds
 
-    def by_draft(self) -> NDArray[np.float64]:
+    def by_draft(self, end: Literal["value", "low", "high"] = "value") -> NDArray[np.float64]:
         """A step's seconds for each draft length from 0. Nothing is assumed past the widest that was measured."""
         if self.widths:
-            tokens, times = zip(*((own.tokens, own.times) for own in self.widths), strict=True)
+            tokens = [own.tokens for own in self.widths]
+            times = [getattr(own.estimate, end if own.estimate.is_bounded else "value") for own in self.widths]
             return np.asarray(self.step_seconds * np.interp(np.arange(1, tokens[-1] + 1), tokens, times), np.float64)
         lengths = np.arange(0 if self.extra_token_seconds is None else LONGEST_DRAFT + 1)
         return self.step_seconds + (self.extra_token_seconds or 0.0) * lengths

@@ -13,6 +13,7 @@ from decoder.strategies.draft import DraftModel
 from decoder.strategies.lookup import PromptLookup
 from decoder.strategies.optimistic import Optimistic
 from decoder.strategies.plain import Plain
+from decoder.strategies.suffix import SuffixLookup
 
 __all__ = [
     "BigramModel",
@@ -25,6 +26,7 @@ __all__ = [
     "PromptLookup",
     "Sampling",
     "Stats",
+    "SuffixLookup",
     "generate",
     "generate_batch",
     "load",

@@ -65,7 +65,7 @@ class Generation:
         self._eos = frozenset(model.eos if eos is None else end_tokens(eos, model.vocab_size))
         self._sampler = make_sampler(sampler, sampling)
         if not isinstance(strategy, Strategy):
-            refuse("strategy", strategy, "Plain(), Optimistic(), PromptLookup() or DraftModel(draft)")
+            refuse("strategy", strategy, "Plain(), Optimistic(), PromptLookup(), SuffixLookup() or DraftModel(draft)")
         strategy._check(model, self._sampler)
         self._strategy = strategy
         self._state: State | None = None

@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 
 from bench.cli import main, parse
-from bench.experiments.table import open_run
 from bench.render.document import Table
 from bench.render.write import csv_text, markdown
 from bench.report.primer import appendix, primer, tables
+from bench.studies import open_run
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "prompts/README.md", *sorted(ROOT.glob("docs/*.md"))]
-RUNS = [ROOT / "results/reference", *sorted(ROOT.glob("examples/real-server/results/*"))]
+RUNS = [ROOT / "results/reference", *sorted(ROOT.glob("examples/results/*"))]
 
 
 @pytest.mark.parametrize("folder", RUNS, ids=lambda run: run.name)

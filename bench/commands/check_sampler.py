@@ -1,46 +1,117 @@
-"""Say whether a sampler draws from the right distribution, and exit 1 if it doesn't.
+"""Say whether a sampler, or a running server, draws from the right distribution, and exit 1 if it doesn't.
 
 decoder-bench check-sampler my_sampler.py:make
 decoder-bench check-sampler llama.cpp --temperature-last
+decoder-bench check-sampler http://127.0.0.1:8081/v1 --prompts requests.jsonl
+decoder-bench check-sampler http://127.0.0.1:8081/v1 --against http://127.0.0.1:8080/v1 --temperature 0.8 --min-p 0.05
 
-It needs no model. A right sampler fails less than once in 2,000 runs.
+It needs no weights. A right sampler fails less than once in 2,000 runs, and a right server less than once in 100.
+It exits 2 if a server can't be tested.
 """
 
+import random
 import shlex
 import sys
+import time
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from msgspec import to_builtins
 from rich.console import Console
 from rich.progress import track
 
 from bench.commands.flags import Options, argument, flag, number
+from bench.commands.options import Filtering
+from bench.commands.reading import PromptReading
+from bench.commands.servers import MOST_STREAMS, Connecting, connect_to, read_workloads
 from bench.engines.local import samplers
-from bench.printable import printable
+from bench.engines.records import Question
+from bench.engines.serving.client import Unusable
+from bench.engines.settings import ORDERS
+from bench.experiments.server.workload import Workload
+from bench.printable import note, printable
+from bench.render import terminal
 from bench.render.as_json import print_json
 from bench.sampler_check import checks as catalogue
 from bench.sampler_check import report
 from bench.sampler_check.verdict import examine, prepared, risk_a_row
 
+_USUAL_SETS, _USUAL_TEMPERATURE, _TOKENS = ("edit", "chat"), 0.8, 96
+_JUDGING_SECONDS = 8  # with the answer in hand when the time ends
+_STATUSES = {"right": 0, "wrong": 1, "untested": 2}
+
 
 @dataclass(frozen=True, kw_only=True)
-class CheckSamplerOptions(Options):
-    """More"""
+class OfAServer(Connecting, PromptReading):
+    """A server"""
 
-    first = "temperature_last", "min_p_first", "max_vocabulary", "json"
+    against: str | None = flag(None, "one with no speculation, to score the answers", "URL", "url")
+    prompts: tuple[str, ...] = flag((), "a log, or other sets (default: edit and chat)", "SET", "file", nargs="+")
+    temperature: float | None = flag(None, "default: a log's own, or 0.8", "T", type=number(float, 0))
+    concurrency: int = flag(1, "requests at once (default: 1)", "N", type=number(int, 1, most=MOST_STREAMS))
+    minutes: float = flag(3.0, "more finds smaller errors (default: 3)", "M", type=number(float, 0, True, 10**6))
 
-    sampler: str = argument("SAMPLER", samplers.HELP)
-    temperature_last: bool = flag(False, "expect llama.cpp's order: filters, then temperature")
-    min_p_first: bool = flag(False, "expect vLLM's order: min-p, then top-p")
+
+@dataclass(frozen=True, kw_only=True)
+class OfASampler(Options):
+    """A sampler"""
+
     max_vocabulary: int | None = flag(None, "leave out longer rows, for a slow sampler", "N", type=number(int, 4))
-    json: bool = flag(False, "print the verdict as JSON, and nothing else")
     seed: int = flag(0, "for other draws (default: 0)", "N", type=number(int, 0))
     save_rows: Path | None = flag(None, "write each failed check's logits", "FILE.npz", type=Path)
 
 
+@dataclass(frozen=True, kw_only=True)
+class CheckSamplerOptions(OfAServer, OfASampler, Filtering):
+    """More"""
+
+    first = "prompts", "against", "temperature", "temperature_last", "json"
+
+    sampler: str = argument("SAMPLER|URL", f"a server's URL, or {samplers.HELP}")
+    json: bool = flag(False, "print the verdict as JSON, and nothing else")
+
+
+def _questions(options: CheckSamplerOptions, workloads: Sequence[Workload]) -> list[Question]:
+    given = options.settings().get("temperature")
+    questions = [
+        own.question(entry, _USUAL_TEMPERATURE if given is None and not entry.has_settings else given, _TOKENS, 0)
+        for own in workloads
+        for entry in own.entries
+    ]
+    return random.sample(questions, len(questions))
+
+
+def _check_server(options: CheckSamplerOptions) -> int:
+    from bench.sampler_check.served import words
+    from bench.sampler_check.served.verdict import check_server
+
+    started, urls = time.monotonic(), [options.sampler, *filter(None, [options.against])]
+    addresses = options.addresses(urls)
+    workloads = [*read_workloads(options, options.prompts or _USUAL_SETS, options).values()]
+    endpoint, *against = connect_to(options, addresses, workloads)
+    note(f"Writing and scoring answers for {options.minutes:g} minutes")
+    seconds = 60 * options.minutes - (time.monotonic() - started) - _JUDGING_SECONDS
+    try:
+        questions = _questions(options, workloads)
+        check, openings = check_server(endpoint, next(iter(against), None), questions, options.concurrency, seconds)
+    except Unusable as error:  # status 1 would say that it is wrong
+        raise ValueError(str(error)) from None
+    if options.json:
+        print_json({"server": endpoint.server.name, "summary": str(words.headline(check))} | to_builtins(check))
+    else:
+        terminal.show([words.headline(check), *words.details(check, openings)])
+    return _STATUSES[check.verdict]
+
+
 def check_sampler(options: CheckSamplerOptions) -> int:
+    if "://" in options.sampler:
+        options.refuse(OfASampler, since="a server is checked")
+        return _check_server(options)
+    settings = [name for name in Filtering.__dataclass_fields__ if name not in ORDERS]
+    options.refuse(OfAServer, *settings, since="a sampler is checked at every setting, and with no prompts")
     checks, console = (
         prepared(catalogue.all_checks(), options.seed, options.temperature_last, options.min_p_first),
         Console(stderr=True),

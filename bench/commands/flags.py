@@ -26,7 +26,7 @@ def required(help: str, metavar: str, **parsing: Any) -> Any:
 
 
 def spelling(name: str, value: Any = None) -> str:
-    return "--raw" if (name, value) == ("chat", False) else "--" + name.replace("_", "-")
+    return "--raw" if (name, value) == ("chat", False) else "--" + name.rstrip("_").replace("_", "-")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,6 @@ from bench.commands.locations import command_line, locations_of, model_digest, n
 from bench.commands.options import InProcess, Measuring, Saving
 from bench.commands.reading import FileLayout
 from bench.engines.local.samplers import BUILT_IN, imports_digest, resolve, sha256
-from bench.experiments.table import STUDIES, measurer
 from bench.lab.lab import Lab, sampling_of
 from bench.lab.threads import searches_for
 from bench.printable import note
@@ -24,6 +23,7 @@ from bench.runs.lifecycle import complete
 from bench.runs.records import Block, Study
 from bench.runs.run import Run
 from bench.runs.store import open_store
+from bench.studies import STUDIES, measurer
 from decoder import _harness
 
 

@@ -17,12 +17,12 @@ from bench.commands.options import LONGEST_MS, Filtering, InProcess, Ladder, Len
 from bench.commands.reading import PromptReading
 from bench.costs import StepCosts
 from bench.experiments.speculation.plans import counted_only
-from bench.experiments.table import open_run
 from bench.prompts.catalogue import is_named, set_names
 from bench.render import as_json, terminal
 from bench.report import projection
 from bench.report.predict import LENGTHS
 from bench.runs.records import Block, Study
+from bench.studies import open_run
 
 _POSITIVE, _COST = number(float, 0, True, LONGEST_MS), number(float, 0, most=LONGEST_MS)
 

@@ -28,7 +28,6 @@ from bench.experiments.replay import section
 from bench.experiments.replay.costs import measured_costs
 from bench.experiments.server import analyse as server
 from bench.experiments.speculation import projection
-from bench.experiments.table import STUDIES, open_run
 from bench.printable import note
 from bench.prompts.catalogue import set_names
 from bench.render.words import counted, listed, short
@@ -38,6 +37,7 @@ from bench.runs.lifecycle import complete
 from bench.runs.records import Block, ModelFacts
 from bench.runs.run import Run
 from bench.runs.store import open_store
+from bench.studies import STUDIES, open_run
 from decoder import _harness
 
 if TYPE_CHECKING:  # they need numba, which --help doesn't

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.commands.flags import Options, argument, flag
-from bench.experiments.table import open_run
 from bench.printable import printable
 from bench.render import write
 from bench.report.primer import write_pages
 from bench.report.side_by_side import side_by_side
+from bench.studies import open_run
 
 _LONGEST_NAME = 200  # bytes; file systems allow 255
 

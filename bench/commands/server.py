@@ -3,64 +3,65 @@
   decoder-bench server http://127.0.0.1:8080/v1 http://127.0.0.1:8081/v1 --prompts requests.jsonl --concurrency 1,4
   decoder-bench server http://127.0.0.1:8080/v1 --prompts edit --save-log answers.jsonl
 
-Given several, it says where each of the others beats the first, by temperature and by load.
-Given one, it measures what its sampler and its steps cost, for `replay` and `predict`.
+A log's requests are sent with their own settings, unless a flag overrides them.
+Given several servers, it says whether each of the others beats the first, at each load.
+Given one, it measures what its settings and its steps cost, for `replay` and `predict`.
 A key in OPENAI_API_KEY goes to the first URL's host alone. For others, use --api-key-env.
 """
 
-import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from bench.commands import measuring
-from bench.commands.flags import argument, flag, number, numbers
+from bench.commands.flags import argument, flag, numbers
 from bench.commands.locations import command_line
 from bench.commands.options import Ladder, Measuring
-from bench.engines.serving.address import Address, addresses_of
-from bench.engines.serving.client import Client, Unusable
-from bench.engines.serving.endpoint import Endpoint, connect
+from bench.commands.servers import MOST_REQUESTS, MOST_STREAMS, Connecting, connect_to, read_workloads
+from bench.engines import engine_named
+from bench.engines.records import Server
+from bench.engines.serving.address import Address
+from bench.engines.serving.endpoint import Endpoint
 from bench.experiments.server import spec
 from bench.experiments.server.log import SavedLog, check_log_path
-from bench.experiments.server.measure import Site, tasks
+from bench.experiments.server.measure import tasks
 from bench.experiments.server.memory import Memory
 from bench.experiments.server.race import cells
-from bench.experiments.server.workload import Workload, workload_of
-from bench.experiments.table import STUDIES
+from bench.experiments.server.turns import Site
+from bench.experiments.server.workload import Workload
 from bench.printable import note
 from bench.runs.conditions import conditions_here
 from bench.runs.lifecycle import complete
 from bench.runs.records import Study
 from bench.runs.run import Run
 from bench.runs.store import open_store
-
-_MOST_STREAMS = 512  # each is an open file, and 1,024 is a common limit
+from bench.studies import STUDIES
 
 
 @dataclass(frozen=True, kw_only=True)
-class ServerOptions(Measuring, Ladder):
+class ServerOptions(Measuring, Ladder, Connecting):
     """The servers"""
 
     first = "prompts", "temperatures", "concurrency", "minutes", "save_log"
 
     urls: tuple[str, ...] = argument("URL", "the baseline, then any candidates", "url", nargs="+")
     concurrency: tuple[int, ...] = flag(
-        (), "requests at once, such as 1,4 (default: 1)", "N", type=numbers(int, 1, _MOST_STREAMS), nargs="+"
+        (), "requests at once, such as 1,4 (default: 1)", "N", type=numbers(int, 1, MOST_STREAMS), nargs="+"
     )
     save_log: tuple[Path, ...] = flag(
         (), "write the first server's requests and answers; repeat it for the next server's", "FILE", "file", type=Path
     )
-    model: tuple[str, ...] = flag((), "the servers' name for it, or one for each", "NAME", "model")
-    api_key_env: tuple[str, ...] = flag((), "the variable that holds their key, or one for each ('' for none)", "NAME")
-    timeout: float = flag(
-        60.0, "the longest wait for a token (default: 60)", "SECONDS", type=number(float, 0, True, 10**6)
-    )
+    label: tuple[str, ...] = flag((), "what the report calls each server, in their order", "NAME")
+
+    @property
+    def answers_all(self) -> bool:
+        return bool(self.save_log) and not (self.minutes or self.pairs)
 
 
 def _check(options: ServerOptions) -> None:
-    if len(options.model) not in (0, 1, len(options.urls)):
-        raise ValueError(f"give --model once, or once for each of the {len(options.urls)} servers")
+    if options.label and not len(set(filter(str.strip, options.label))) == len(options.label) == len(options.urls):
+        raise ValueError(f"give --label once for each of the {len(options.urls)} servers, each time with another name")
     logs = [path.expanduser().resolve() for path in options.save_log]
     if len(logs) > len(options.urls) or len(set(logs)) < len(logs):
         raise ValueError("give --save-log at most once for each server, each time with another file")
@@ -68,41 +69,45 @@ def _check(options: ServerOptions) -> None:
         raise ValueError("--save-log names a file that is read, which it would replace: choose another")
 
 
-def _connect(options: ServerOptions, addresses: Sequence[Address], chat: bool) -> dict[str, Endpoint]:
-    endpoints: dict[str, Endpoint] = {}
-    for place, address in enumerate(addresses):
-        name = f"{address.shown} ({place + 1})" if address.shown in endpoints else address.shown
-        model = options.model[place % len(options.model)] if options.model else None
-        try:
-            endpoints[name] = own = connect(Client(address, options.timeout), name, model, chat)
-        except Unusable as error:
-            raise ValueError(str(error)) from None
-        own.is_candidate = place > 0
-        note(f"{name}: {own.server.model} on {own.engine.label}, drafter {own.server.drafter or 'not known'}")
-        if unset := [setting for setting in options.choices().sampling if setting in own.server.cannot_set]:
-            raise ValueError(f"{name} takes no --{unset[0].replace('_', '-')} from a request: leave that flag out")
+def _connect(options: ServerOptions, addresses: Sequence[Address], workloads: Sequence[Workload]) -> list[Endpoint]:
+    endpoints = connect_to(options, addresses, workloads)
+    for own in endpoints[1:]:
+        own.is_candidate = True
+    _label([own.server for own in endpoints], options.label)
     return endpoints
+
+
+def _label(servers: Sequence[Server], given: Sequence[str]) -> None:
+    labels: Sequence[str | None] = given or [engine_named(own.engine).title(own) for own in servers]
+    for place, (own, label) in enumerate(zip(servers, labels, strict=True), 1):
+        own.label = label if label is None or labels.count(label) == 1 else f"{label} ({place})"
 
 
 def _plan(options: ServerOptions, endpoints: Sequence[Endpoint], workloads: Mapping[str, Workload]) -> list[Study[Any]]:
     first, loads = endpoints[0], sorted(set(options.concurrency or [1]))
-    prompts = min((own.facts.prompts for own in workloads.values() if own.facts.origin != "synthetic"), default=0)
     widths = first.engine.width_method(first.client.ask, first.server) if len(endpoints) == 1 else None
-    studies = spec.for_servers(options.choices(), [own.server for own in endpoints], loads, prompts, widths)
-    if not options.pairs and any(own.server.may_remember for own in endpoints[1:]):
+    servers = [own.server for own in endpoints]
+    studies = spec.for_servers(options.choices(), servers, loads, workloads, widths, options.answers_all)
+    if not (options.pairs or options.answers_all) and any(own.may_remember for own in servers[1:]):
         note(f"A drafter may remember, and there are fresh prompts for {studies[0].most_pairs} pairs at most")
     return studies
 
 
+def _workloads(options: ServerOptions) -> dict[str, Workload]:
+    most = None if options.answers_all else MOST_REQUESTS
+    found = read_workloads(options, options.prompts or spec.sets_of(options.choices()), options, most)
+    is_in_order = options.answers_all and len(options.urls) == 1
+    return {name: replace(own, is_in_order=is_in_order) for name, own in found.items()}
+
+
 def server(options: ServerOptions) -> Run:
-    addresses, folder = addresses_of(options.urls, options.api_key_env, os.environ), options.folder
+    addresses, folder = options.addresses(options.urls), options.folder
     _check(options)
-    sources = measuring.read_sources(options, spec.sets_of(options.choices()))
-    workloads = {name: workload_of(source, options.chat) for name, source in sources.items()}
+    workloads = _workloads(options)
     with open_store(folder, options.overwrite, STUDIES) as store:
         for path in (paths := [path.expanduser() for path in options.save_log]):
             check_log_path(path, may_exist=options.overwrite or store.is_resuming)
-        endpoints = _connect(options, addresses, any(own.facts.chat for own in workloads.values()))
+        endpoints = {own.server.name: own for own in _connect(options, addresses, [*workloads.values()])}
         studies = _plan(options, [*endpoints.values()], workloads)
         memories = {name: Memory(folder.parent, own) for name, own in endpoints.items() if own.server.may_remember}
         logs = {name: SavedLog(path, endpoints[name], store) for name, path in zip(endpoints, paths, strict=False)}

@@ -2,11 +2,14 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
+from bench.engines.launching import Launching
 from bench.engines.records import Question, Reported, Server, Streamed, WidthMethod
 from bench.engines.settings import ORDERS
+from bench.engines.witness import Witness
 
 if TYPE_CHECKING:
     from bench.engines.drafting.rule import Rule
@@ -21,6 +24,10 @@ class Stepper(Protocol):
     @property
     def prompt(self) -> list[int]: ...
 
+    @property
+    def drafting(self) -> int:
+        """How many of the step's requests have that width. The others have one token."""
+
     def fill_cache(self) -> None: ...
 
     def seconds(self, width: int) -> float | None: ...
@@ -32,16 +39,24 @@ class Engine:
     owner: str | None = None  # of its models, as /v1/models lists them
     defaults: Mapping[str, Any] = {}  # where neither the request nor the model says. docs/samplers.md has the sources
     order: Mapping[str, bool] = {}  # of its filters, where its defaults don't show it
+    witness: type[Witness] = Witness
+    launching: Launching = Launching()
     can_skip_cache = False
     counts_its_work = False
+    is_slowed_by_a_seed = False
+    pads_its_drafts = False  # so that every step of its n-gram drafter has one width
     settings_come_from = "its own configuration"  # those that a request can't set
     how_to_count_drafts = ""
     how_to_time_steps = ""
 
     def fields(self, question: Question, settings: Mapping[str, Any], server: Server) -> dict[str, Any]:
-        """Those beyond OpenAI's. Every setting is sent, since no two engines have the same defaults."""
-        own = {name: settings[name] for name in BEYOND_OPENAI} | {"top_k": settings["top_k"] or -1}
-        return {name: value for name, value in own.items() if name not in server.cannot_set}
+        """Those beyond OpenAI's."""
+        own = {name: settings[name] for name in BEYOND_OPENAI if name in settings}
+        return own | ({"top_k": -1} if own.get("top_k") == 0 else {})
+
+    def refusal(self, content: Mapping[str, Any]) -> str | None:
+        """Why it would quietly answer something other than this."""
+        return None
 
     def reported(self, chunk: str) -> Reported | None:
         return None
@@ -54,8 +69,21 @@ class Engine:
         """Fill in what it says of itself, once it has answered a request. `listed` is its model's entry."""
         server.cannot_set += tuple(ORDERS)
 
+    def build(self, server: Server) -> str:
+        version = re.sub(r"^vllm-|-[0-9a-f]{8}$|^b[01]-", "", server.version or "").removeprefix("unknown")
+        return f"{self.label} {version}".strip()
+
+    def title(self, server: Server) -> str | None:
+        """What a report calls it. None where nothing is known."""
+        drafter = {"none": "no drafter", None: "an unnamed drafter"}.get(server.drafter, server.drafter)
+        return None if self.name == Engine.name else f"{self.build(server)} with {drafter}"
+
     def work(self, ask: Ask) -> int | None:
         """A count that grows by about one for each token that it writes, and starts again when it is restarted."""
+        return None
+
+    def accepted(self, ask: Ask) -> int | None:
+        """The drafted tokens that it has accepted since it started, where a response may not say."""
         return None
 
     def tokenise_again(self, ask: Ask, question: Question, answer: Streamed) -> tuple[list[int], list[int]] | None:
@@ -80,16 +108,6 @@ class Engine:
     def release_of(self, build: str) -> str | None:
         """Where its releases draft differently, the one that calls itself `build`."""
         return None
-
-
-def at(value: Any, *path: str | int) -> Any:
-    """What lies at `path` in a server's JSON, or None."""
-    try:
-        for key in path:
-            value = value[key]
-    except (LookupError, TypeError):
-        return None
-    return value
 
 
 def speculation_hash(shown: Mapping[str, Any]) -> str:

@@ -18,11 +18,20 @@ class ToolCallPart(Struct):
     function: Function | None = None
 
 
+class ContentPart(Struct):
+    text: str | None = None
+
+
 class Delta(Struct):
-    content: str | None = None
+    content: str | list[ContentPart] | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None  # vLLM's and Ollama's name for it
     tool_calls: list[ToolCallPart] | None = None
+
+    @property
+    def text(self) -> str:
+        parts = self.content if isinstance(self.content, list) else [ContentPart(self.content)]
+        return "".join(part.text or "" for part in parts)
 
 
 class ChunkChoice(Struct):

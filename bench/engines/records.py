@@ -1,10 +1,12 @@
 """What is put to a server, and what is kept of it and of its answers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, NamedTuple
+from itertools import pairwise
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from bench.engines.chunks import Chunk, ChunkChoice, Delta, Function
+from bench.engines.structure import is_structured
 from bench.fields import NOT_EMPTY, Amount, Count, Record, Seconds, Share, Size
 
 Fault = Literal[
@@ -50,6 +52,13 @@ class Server(Record, kw_only=True):
     remembers: bool | None = None  # whether it drafts from earlier requests
     slots: Size | None = None
     cannot_set: tuple[str, ...] = ()  # sampling settings that a request has no field for
+    refuses: tuple[str, ...] = ()  # fields that it takes only when they switch something on, or by another name
+    context: Size | None = None  # in tokens, where it would cut a longer prompt without a word
+    label: str | None = None  # the user's name for it, or one made from what it says
+
+    @property
+    def title(self) -> str:
+        return self.label or self.name
 
     @property
     def may_remember(self) -> bool:
@@ -76,27 +85,59 @@ class Reply(Record, kw_only=True, omit_defaults=True):
     repetition: Share = 0.0
     differs: bool = False  # from the baseline's text
 
+    @property
+    def steps(self) -> int:
+        """After the first token, which the prompt's own step gives."""
+        return max(1, self.tokens - 1 - (self.accepted or 0))
+
 
 class Turn(Record, kw_only=True, omit_defaults=True):
-    """Requests that were sent to one server together."""
+    """The timed requests of one server's turn."""
 
     replies: Annotated[list[Reply], NOT_EMPTY]
-    seconds: Seconds
-    client_seconds: Amount  # of this program's own processor time
+    seconds: Seconds  # that they took of the server: their own times, over the load
+    client_seconds: Amount  # of this program's own processor time, in that time
+    writing: Amount = 1.0  # the mean number of answers being written, while one of these was
     retries: list[Fault] = []
 
 
 @dataclass(frozen=True)
 class Question:
     content: Mapping[str, Any]  # `messages` with any `tools`, or `prompt`
-    settings: Mapping[str, Any]  # the temperature, and whatever else is switched on
-    seed: int
+    settings: Mapping[str, Any]  # by `Sampling`'s names. What is left out is left to the server
+    seed: int  # ours, for an engine on which a seed costs nothing. A logged one is among the settings
     max_tokens: int
+    extra: Mapping[str, Any] = field(default_factory=dict)  # sent as they are
     is_exercise: bool = False  # only its steps matter, so it may use the prompt cache and run past an end token
+    follows: bool = False  # the last request of its conversation, whose prompt cache it may use
+    salt: str = ""  # of that cache, for one turn of one arm
 
     @property
     def path(self) -> str:
         return "chat/completions" if "messages" in self.content else "completions"
+
+    @property
+    def runs_past_its_end(self) -> bool:
+        """A grammar that has ended allows nothing but the end token."""
+        return self.is_exercise and not is_structured(self.extra)
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """One turn's requests. `load` of them are open at every moment, and a visit's are sent one after another."""
+
+    visits: Sequence[Sequence[Question]]
+    load: int
+    lead: Sequence[Question] = ()  # untimed, one for each place. They end at different times
+    tail: Sequence[Question] = ()  # untimed. They hold the load until the last timed one ends
+
+    @classmethod
+    def together(cls, questions: Sequence[Question]) -> Self:
+        return cls([[question] for question in questions], len(questions))
+
+    @property
+    def questions(self) -> list[Question]:
+        return [question for visit in self.visits for question in visit]
 
 
 class Reported(NamedTuple):
@@ -106,6 +147,7 @@ class Reported(NamedTuple):
     milliseconds: float | None = None  # of decoding, by its own clock
     drafts: tuple[int, int] | None = None  # the tokens drafted, and those accepted
     cached_tokens: int = 0
+    histogram: Sequence[int] = ()  # its steps, by the number of drafted tokens that they accepted
 
 
 @dataclass
@@ -114,14 +156,17 @@ class Streamed:
 
     reply: Reply = field(default_factory=Reply)
     detail: str = ""  # of a fault, in the server's words
+    is_turned_away: bool = False  # the server was busy or away, so it is worth sending again
+    whole: Any = None  # the JSON of an answer that wasn't streamed
     text: str = ""
     reasoning: str = ""
-    tool_calls: dict[int, dict[str, Any]] = field(default_factory=dict)
+    tool_calls: list[dict[str, Any]] = field(default_factory=list)
     finish_reason: str | None = None
     token_ids: list[int] = field(default_factory=list)
     prompt_token_ids: list[int] = field(default_factory=list)
     chunks: list[Chunk] = field(default_factory=list)
     reports: list[tuple[str, Reported]] = field(default_factory=list)  # each with the engine whose form it has
+    _calls_by_index: dict[int, dict[str, Any]] = field(default_factory=dict)
 
     @property
     def fingerprint(self) -> str | None:
@@ -130,20 +175,32 @@ class Streamed:
 
     @property
     def written(self) -> str:
-        calls = (own["function"]["name"] + own["function"]["arguments"] for own in self.tool_calls.values())
+        calls = (own["function"]["name"] + own["function"]["arguments"] for own in self.tool_calls)
         return "".join([self.reasoning, self.text, *calls])
+
+    @property
+    def accepted_in_steps(self) -> list[int]:
+        """For each step that accepted any: from a histogram, or else from the jumps of a running count."""
+        if histogram := next((own.histogram for _, own in self.reports if own.histogram), None):
+            return [length for length, steps in enumerate(histogram) for _ in range(steps) if length]
+        counts = [0, *(own.drafts[1] for _, own in self.reports if own.drafts)]
+        return [later - earlier for earlier, later in pairwise(counts) if later > earlier]
 
     def add(self, choice: ChunkChoice) -> bool:
         """Whether it held a token."""
         delta = choice.delta or Delta()
-        text, reasoning = choice.text or delta.content or "", delta.reasoning_content or delta.reasoning or ""
+        text, reasoning = choice.text or delta.text, delta.reasoning_content or delta.reasoning or ""
         self.text += text
         self.reasoning += reasoning
         self.token_ids += choice.token_ids or ()
         self.prompt_token_ids = self.prompt_token_ids or choice.prompt_token_ids or []
         for call in delta.tool_calls or ():
-            empty = {"id": call.id, "type": "function", "function": {"name": "", "arguments": ""}}
-            function, more = self.tool_calls.setdefault(call.index, empty)["function"], call.function or Function()
+            known = self._calls_by_index.get(call.index)
+            if not known or (call.id and known["id"] and call.id != known["id"]):  # some give every call index 0
+                known = {"id": call.id, "type": "function", "function": {"name": "", "arguments": ""}}
+                self._calls_by_index[call.index] = known
+                self.tool_calls.append(known)
+            function, more = known["function"], call.function or Function()
             function["name"] += more.name or ""
             function["arguments"] += more.arguments or ""
         return bool(text or reasoning or choice.token_ids or delta.tool_calls)

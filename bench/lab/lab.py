@@ -130,13 +130,25 @@ class Lab:
             return best_threads(self.store.run, model) or threads
         return threads - 1 if choice == "reserved" else threads
 
+    def remembering(self, study: Study[Any], arm: Arm, cell: str, prompts: Sequence[list[int]]) -> Any:
+        """One drafter for all of a cell's pairs. It starts again rather than meet a prompt that it has answered."""
+        key, coming = (f"{study.name} {arm.name} {cell}", study.model), {tuple(own) for own in prompts}
+        if key not in self.kept or self.kept[key][1] & coming:
+            self.kept[key] = arm.way.build(), set()
+        self.kept[key][1].update(coming)
+        return self.kept[key][0]
+
     def generation(
-        self, study: Study[Any], arm: Arm, prompt: list[int], sampling: decoder.Sampling, model: Any = None
+        self,
+        study: Study[Any],
+        arm: Arm,
+        prompt: list[int],
+        sampling: decoder.Sampling,
+        model: Any = None,
+        strategy: Any = None,
     ) -> _harness.Generation:
         """With any gate forced open. `model` stands in for the study's own, such as with a resized head."""
-        model, strategy = (
-            model or self.models[study.model],
-            arm.way.build(draft_model=self.models.get(study.draft_model or "")),
-        )
+        model = model or self.models[study.model]
+        strategy = strategy or arm.way.build(draft_model=self.models.get(study.draft_model or ""))
         sampler = samplers.resolve(self.located(arm.sampler))
         return _harness.Generation(model, prompt, sampling, study.max_new_tokens, None, sampler, strategy)

@@ -44,7 +44,9 @@ class PromptSet:
     facts: SetFacts
 
 
-def read_source(name: str, source: str, options: ReadOptions, chat: bool | None) -> Source:
+def read_source(
+    name: str, source: str, options: ReadOptions, chat: bool | None, most: int | None = MOST_PROMPTS
+) -> Source:
     for_chat = options.template_options or {}
     if source in SYNTHETIC:
         chat = source == "filler-chat"
@@ -53,7 +55,7 @@ def read_source(name: str, source: str, options: ReadOptions, chat: bool | None)
         return Source(
             name, "model-written", read_prompts(shipped_file(source)), SHIPPED_AS_CHAT[source], False, for_chat
         )
-    file = read_prompts(Path(source).expanduser(), options, MOST_PROMPTS)
+    file = read_prompts(Path(source).expanduser(), options, most)
     for note in file.notes:
         warnings.warn(f"{name}: {note}", stacklevel=2)
     return Source(name, "file", file, chat is not False, chat is True, for_chat)

@@ -8,9 +8,9 @@ from typing import Any
 import pandas as pd
 from msgspec.structs import asdict
 
-from bench.experiments.table import open_run
 from bench.render.words import filters
 from bench.runs.records import Block, Study
+from bench.studies import open_run
 
 _LEADING = ("study", "model", "prompt_set", "temperature", "strategy", "sampler", "filters", "pair", "arm")
 

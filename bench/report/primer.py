@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from bench.experiments.speculation.selfcheck import section as selfcheck
-from bench.experiments.table import sections
 from bench.render import as_json, write
 from bench.render.document import APPENDIX, Element, Findings, Heading, Link, Point, Table
 from bench.report import conclusions, conditions, projection
 from bench.report.replies import QUESTIONS, overview, replies, what_next
 from bench.runs.run import Run, once
+from bench.studies import sections
 
 
 @once

@@ -94,7 +94,9 @@ _ADDED_IN_3: dict[str, _Object] = {
     "share": {"stretches": 1},
     "timed": {"is_sparse": False},
     "curves": {"narrows": None, "together": 1},
+    "server": {"as_logged": [], "counts_more": False, "is_one_pass": False, "has_control": True, "singles": 1},
 }
+_ADDED_TO_SERVERS: _Object = {"configuration": None, "refuses": [], "context": None, "label": None}
 
 
 def _predicted_costs(stored: _Object) -> StepCosts:
@@ -130,7 +132,7 @@ def _study_from_2(study: _Object) -> _Object:
         msgspec.convert(study.get(planning), list[Any])
         study = {key: value for key, value in study.items() if key != planning}
     if "servers" in study:
-        added["servers"] = [{"configuration": None} | own for own in msgspec.convert(study["servers"], list[_Object])]
+        added["servers"] = [_ADDED_TO_SERVERS | own for own in msgspec.convert(study["servers"], list[_Object])]
     if "prices" in study:
         prices = msgspec.convert(study["prices"], dict[str, _Price])
         added["prices"] = {engine: _replayed_costs(engine, own) for engine, own in prices.items()}
@@ -157,7 +159,24 @@ def _family(name: str) -> str:
     return "Floor" if name in _FLOORS else name.replace(" float32", "").replace(" bfloat16", "")
 
 
+class _Reply(msgspec.Struct):
+    first_seconds: float = 0.0
+    seconds: float = 0.0
+
+
+def _with_writing(turn: _Object) -> _Object:
+    """A turn's requests were all sent at once, so their own times show how far they overlapped."""
+    replies = msgspec.convert(turn.get("replies"), list[_Reply])
+    spans, covered, reached = sorted((own.first_seconds, own.first_seconds + own.seconds) for own in replies), 0.0, 0.0
+    for start, end in spans:
+        covered, reached = covered + max(0.0, end - max(start, reached)), max(reached, end)
+    return turn | {"writing": sum(own.seconds for own in replies) / covered if covered else len(spans)}
+
+
 def block(stored: dict[str, Any], kind: str, version: int) -> dict[str, Any]:
+    if version < 3 and kind == "server":
+        turns = msgspec.convert(stored.get("arms"), dict[str, _Object])
+        return stored | {"arms": {name: _with_writing(turn) for name, turn in turns.items()}}
     if version > 1 or kind != "peers" or "arms" not in stored:
         return stored
     arms = {

@@ -12,12 +12,12 @@ from bench.printable import printable
 _LINE_SECONDS = 30  # between lines, when stderr is a file
 
 
-def _minutes(seconds: float) -> str:
+def minutes(seconds: float) -> str:
     return "{}:{:02}".format(*divmod(round(seconds), 60))
 
 
 def _left(seconds: float | None) -> str:
-    return "timing the first pairs" if seconds is None else f"about {_minutes(seconds)} left"
+    return "timing the first pairs" if seconds is None else f"about {minutes(seconds)} left"
 
 
 class Bars:
@@ -36,7 +36,7 @@ class Bars:
         self._progress.refresh()
         is_due = stage != self._last_line[0] or time.monotonic() - self._last_line[1] > _LINE_SECONDS
         if self._progress.disable and is_due:
-            self.say(f"{_minutes(spent)} done, {_left(left)}: {stage}")
+            self.say(f"{minutes(spent)} done, {_left(left)}: {stage}")
             self._last_line = stage, time.monotonic()
 
     def say(self, message: str) -> None:

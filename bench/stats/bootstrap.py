@@ -86,6 +86,11 @@ def resampled_counts(count: int, key: str) -> NDArray[np.float64]:
     return np.vstack([np.ones(count), random.multinomial(count, [1 / count] * count, RESAMPLES)])
 
 
+def unit_errors(key: str) -> Samples:
+    """Of something that was measured apart, with an interval of ±1."""
+    return np.append(0, np.random.default_rng(zlib.crc32(key.encode())).normal(0, 1 / 1.959964, RESAMPLES))
+
+
 class Draws:
     """One set of resamples of some units, such as prompts. Statistics from the same one stay paired.
 

@@ -99,7 +99,7 @@ def decide(
     `harms` rule it out, `doubts` allow no verdict either way, and `flattery` allows only "off".
     """
     every = sorted([*gains, *others], key=lambda gain: gain.speedup.value)
-    losses = [gain for gain in every if gain.verdict == "loses"]
+    losses = [gain for gain in every if gain.speedup.high < 1]
     wins = [gain for gain in every if gain in gains and gain.verdict == "pays" and gain.speedup.value >= WORTH_HAVING]
     won = [f"It pays in {len(wins)} of {len(gains)} conditions, at best {wins[-1]}."] if wins else []
     if len(gains) == 1 and wins:

@@ -12,7 +12,7 @@ Round = Callable[[], Asking]
 
 
 class Strategy(ABC):
-    """Settings only, so one strategy can serve many generations."""
+    """One strategy can serve many generations, so what belongs to one of them is made in `_start`."""
 
     def _check(self, model: Model, sampler: Sampler) -> None:  # noqa: B027
         """Refuse, before any work, what can't be done exactly."""

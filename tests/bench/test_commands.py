@@ -18,9 +18,9 @@ import decoder
 from bench.cli import main, parse
 from bench.commands.locations import command_line
 from bench.experiments.speculation.spec import TimedBlock
-from bench.experiments.table import open_run
 from bench.lab.text import Scorer
 from bench.runs.store import Store
+from bench.studies import open_run
 
 
 def texts(folder):

@@ -9,7 +9,7 @@ from bench.commands.crossover import CrossoverOptions, crossover
 from bench.commands.measuring import measure
 from bench.commands.run import RunOptions
 from bench.engines.local.strategies import STRATEGIES, Strategy
-from bench.experiments.table import STUDIES
+from bench.studies import STUDIES
 
 
 def test_a_toy_experiment_is_measured_stored_and_reported(tmp_path, talking_folders, monkeypatch, capsys):

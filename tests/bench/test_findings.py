@@ -20,7 +20,6 @@ from bench.experiments.speculation.counted import tables, verdicts
 from bench.experiments.speculation.counted.analyse import texts
 from bench.experiments.speculation.counted.compare import comparisons
 from bench.experiments.speculation.counted.spec import Curves
-from bench.experiments.table import open_run
 from bench.printable import printable
 from bench.render import terminal
 from bench.render.document import Plot, Point, Table
@@ -32,6 +31,7 @@ from bench.report.replies import replies
 from bench.report.side_by_side import side_by_side
 from bench.runs.plan import PRESETS, Choices
 from bench.runs.run import Run
+from bench.studies import open_run
 
 HOLDS, FAILS, OPEN = "holds", "doesn't hold here", "unresolved"
 

@@ -17,7 +17,7 @@ from bench.experiments.peers.race import outrun
 from bench.experiments.peers.section import findings
 from bench.experiments.peers.spec import Agreement, Lap, Peers, PeersBlock
 from bench.experiments.peers.targets import targets
-from bench.experiments.table import open_run
+from bench.studies import open_run
 
 
 def run_of(part, blocks):

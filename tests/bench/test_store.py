@@ -11,11 +11,11 @@ from simulation import empty_run, timed_block, timing
 
 from bench.experiments.speculation import spec
 from bench.experiments.speculation.counted.spec import Curves
-from bench.experiments.table import STUDIES, open_run
 from bench.runs.read import checksum
 from bench.runs.records import Block
 from bench.runs.schedule import Task, run_studies
 from bench.runs.store import open_store
+from bench.studies import STUDIES, open_run
 
 PLAN = [spec.optimistic("headline", "m", "reference", ["wait"], seconds=1, sets=("prose",), temperatures=(0.7,))]
 CONDITIONS = empty_run(PLAN).conditions

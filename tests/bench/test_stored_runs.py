@@ -10,9 +10,9 @@ from release.interface import RELEASE
 
 import bench
 from bench.cli import main
-from bench.experiments.table import STUDIES, open_run
 from bench.runs.read import checksum
 from bench.runs.store import open_store
+from bench.studies import STUDIES, open_run
 
 RUNS = sorted(path.parent.name for path in RELEASE.glob("*/run.json"))
 # Their keys are data, so nothing can tell that one has gone.

@@ -16,7 +16,7 @@ __all__ = ["fake", "found", "log", "replay", "serve"]
 @pytest.fixture
 def paced(fake, monkeypatch):
     """Servers of known speed. Each event says when it is due, and the client's clock is made to agree."""
-    clock, together = SimpleNamespace(now=0.0), client.Client._together
+    clock, together = SimpleNamespace(now=0.0), client.Client._held
 
     async def stamped(self, calls):
         exchanges = await together(self, calls)
@@ -28,7 +28,7 @@ def paced(fake, monkeypatch):
         clock.now += max([own.reads[-1][0] for own in exchanges if own.reads], default=0.001)
         return exchanges
 
-    monkeypatch.setattr(client.Client, "_together", stamped)
+    monkeypatch.setattr(client.Client, "_held", stamped)
     faked = SimpleNamespace(perf_counter=lambda: clock.now, thread_time=lambda: 0.0, sleep=time.sleep)
     monkeypatch.setattr(client, "time", faked)
 

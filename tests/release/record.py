@@ -18,7 +18,7 @@ import decoder
 from bench.cli import main
 from bench.engines.llama_cpp.flags import LONG_DRAFTS
 from bench.engines.llama_cpp.launch import Llama
-from tools.real_server import launch
+from tools import llama_server as launch
 
 TINY = "--model tiny --threads 2 --max-new-tokens 12"
 RUNS = {

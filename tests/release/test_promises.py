@@ -12,9 +12,9 @@ from release.interface import RUNS, figures
 
 import decoder
 from bench.cli import parse
-from bench.experiments.table import STUDIES, open_run
 from bench.render.write import csv_text
 from bench.report.primer import tables
+from bench.studies import STUDIES, open_run
 
 # The releases' timed figures are now the check beside each estimate, and their own projections are replaced by it.
 TIMED = re.compile(r"drafts|optimistic|main-rungs(-\d)?")
@@ -28,7 +28,11 @@ CHANGED = {
 
 def test_every_kind_of_study_is_pinned():
     kinds = {study["kind"] for run in RUNS for study in json.loads((run / "run.json").read_text())["studies"]}
-    assert kinds == {kind.__struct_config__.tag for kind in STUDIES} - {"steps"}  # which no release has stored
+    assert kinds == {kind.__struct_config__.tag for kind in STUDIES} - {
+        "steps",
+        "server-settings",
+        "tune",
+    }  # which no release has stored
 
 
 def corrected(column, cell):

@@ -13,8 +13,8 @@ from bench.engines.drafting.transcript import Transcript
 from bench.experiments.replay import checkpoint, measure
 from bench.experiments.replay.analyse import logs
 from bench.experiments.replay.encoding import Encoder
-from bench.experiments.table import open_run
 from bench.prompts.files import PromptStream
+from bench.studies import open_run
 from decoder import _harness
 
 RULES = {rule.name: rule for engine in ENGINES.values() for rule in reversed(engine.sweep())}

@@ -42,7 +42,7 @@ def test_vllms_own_counts(rule):
 
 def test_no_rule_is_without_a_record():
     recorded = {rule.partition(":")[0] for rule in (*VLLM["counts"], *(request["rule"] for request in SERVED))}
-    assert recorded == set(RULES) - {"decoder/lookup"}
+    assert recorded == set(RULES) - {"decoder/lookup", "decoder/suffix"}
 
 
 @pytest.mark.parametrize("length", [1, 3, 16])

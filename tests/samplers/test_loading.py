@@ -13,9 +13,9 @@ import bench
 import decoder
 from bench.cli import main
 from bench.engines.local import samplers
-from bench.experiments.table import open_run
 from bench.sampler_check.checks import all_checks
 from bench.sampler_check.verdict import examine, prepared, risk_a_row
+from bench.studies import open_run
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 MINE = """

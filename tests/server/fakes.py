@@ -59,10 +59,17 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.seen.append((self.path, self.headers["Authorization"], body))
+        is_warm_up = "Say it all again" in json.dumps(body)
+        with self.server.lock:
+            (self.server.warm_ups if is_warm_up else self.server.seen).append(
+                (self.path, self.headers["Authorization"], body)
+            )
+            number = len(self.server.bodies) - 1
         if not self.path.startswith("/v1/"):
             return self.send(404, {})
-        outcome = self.server.script(len(self.server.bodies) - 1, body)
+        outcome = None if is_warm_up else self.server.script(number, body)
+        if outcome == "hang up":
+            return None
         if isinstance(outcome, tuple):
             return self.send(*outcome)
         self.send(200, b"", {"Content-Type": "text/event-stream"})
@@ -80,11 +87,19 @@ class Fake(ThreadingHTTPServer):
     request_queue_size = 128
 
     def __init__(
-        self, engine="other", drafter=None, script=lambda *_: None, models=("org/tiny",), words=WORDS, cached=None
+        self,
+        engine="other",
+        drafter=None,
+        script=lambda *_: None,
+        models=("org/tiny",),
+        words=WORDS,
+        cached=None,
+        port=0,
     ):
-        super().__init__(("127.0.0.1", 0), Handler)
+        super().__init__(("127.0.0.1", port), Handler)
         self.engine, self.drafter, self.script, self.models = engine, drafter, script, models
         self.words, self.cached, self.seen, self.closing = words, cached, [], threading.Event()
+        self.warm_ups, self.lock = [], threading.Lock()  # those at a load get a sound answer, and no number
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         threading.Thread(target=self.serve_forever, args=(0.002,), daemon=True).start()
 
@@ -106,7 +121,7 @@ class Fake(ThreadingHTTPServer):
             "sglang": {"/server_info": {"speculative_algorithm": self.drafter}},
         }
         listing = {"data": [{"id": name, "owned_by": OWNERS[self.engine]} for name in self.models]}
-        return {"/v1/models": listing} | own.get(self.engine, {})
+        return {"/v1/models": listing, "/health": {}} | own.get(self.engine, {})
 
     def chunks(self, body):
         chunks = [

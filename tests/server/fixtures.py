@@ -32,7 +32,8 @@ def serve(tmp_path, capsys, monkeypatch):
 
     def run(*words, pairs=3, temperatures="0", report=False, as_json=True, name="run"):
         monkeypatch.setattr(measuring, "write_pages", write_report if report else lambda *_: None)
-        flags = ["--pairs", pairs, "--temperatures", temperatures, "--out", tmp_path, "--name", name]
+        flags = ["--out", tmp_path, "--name", name, *["--pairs", pairs] * bool(pairs)]
+        flags += ["--temperatures", temperatures] * bool(temperatures)
         status = main(
             ["server", *(str(getattr(word, "url", word)) for word in (*words, *flags)), *["--json"] * as_json]
         )

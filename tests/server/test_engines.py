@@ -14,9 +14,9 @@ from bench.prompts.files import PromptStream, ReadOptions
 COMMON = {"temperature": 0.7, "top_p": 1, "presence_penalty": 0, "frequency_penalty": 0, "model": "org/tiny"}
 OFF = {"top_k": -1, "min_p": 0, "repetition_penalty": 1}
 OWN = {
-    "llama.cpp": {"top_k": 0, "min_p": 0, "repeat_penalty": 1, "cache_prompt": False, "ignore_eos": False}
+    "llama.cpp": {"top_k": 0, "min_p": 0, "repeat_penalty": 1, "cache_prompt": False}
     | {"samplers": ["penalties", "temperature", "top_k", "top_p", "min_p"]},
-    "vllm": OFF | {"ignore_eos": False},
+    "vllm": OFF | {"return_token_ids": True},
     "sglang": OFF | {"return_spec_tokens_details": True},
     "ollama": {},
     "other": OFF,
@@ -24,7 +24,7 @@ OWN = {
 
 
 def asked(server):
-    return [(json.dumps(body.get("messages") or body["prompt"]), body["seed"]) for body in server.bodies[1:]]
+    return [(json.dumps(body.get("messages") or body["prompt"]), body.get("seed")) for body in server.bodies[1:]]
 
 
 @pytest.mark.parametrize("engine", OWN)
@@ -33,13 +33,13 @@ def test_every_setting_is_sent_in_the_engines_own_fields(serve, fake, engine):
     done = serve(baseline, candidate, temperatures="0.7")
     assert [server["engine"] for server in done.data["servers"]] == [engine, engine]
     assert all(body.items() >= (COMMON | OWN[engine]).items() for body in baseline.bodies[1:] + candidate.bodies[1:])
-    assert sorted(asked(baseline)) == sorted(asked(candidate) * 2)
+    assert sorted(asked(baseline)) == sorted(asked(candidate) + asked(candidate)[:2])  # two pairs have a control
     gives_counts = engine not in ("ollama", "other")
     assert (done.cells[0]["drafted"], done.cells[0]["accepted"]) == ((18, 12) if gives_counts else (None, None))
     assert ("gives no draft counts" in done.warnings, "cache may be on" in done.warnings) == (not gives_counts,) * 2
     assert not any(text in done.warnings for text in ("baseline drafts", "never drafted", "differ", "repeated"))
     salts = {body.get("cache_salt") for body in baseline.bodies[1:]}
-    assert len(salts) == (6 if engine in ("vllm", "sglang") else 1)
+    assert len(salts) == (5 if engine in ("vllm", "sglang") else 1)
 
 
 def test_the_users_settings_and_order_are_sent(serve, fake):
@@ -56,7 +56,7 @@ def test_a_setting_that_a_server_would_ignore_is_refused(serve, fake):
 
 
 def test_a_strict_server_gets_only_openais_fields(serve, fake):
-    strict = fake(script=lambda _, body: (400, {"error": "Unrecognized argument: top_k"}) if "top_k" in body else None)
+    strict = fake(script=lambda _, body: (400, {"error": "Unrecognized argument: top_k"}) if OFF.keys() & body else None)
     done = serve(strict, pairs=1)
     assert "takes no top-k, min-p and repetition-penalty" in done.warnings
     assert [cost["name"] for cost in done.data["filters"]] == [
@@ -84,16 +84,16 @@ def test_servers_in_the_wrong_order_are_noticed(serve, fake, engine):
 def test_other_answers_a_cache_and_too_few_slots_are_noticed(serve, fake):
     odd = fake("llama.cpp", words=WORDS[::-1], cached=5)
     warnings = serve(fake(), odd, "--concurrency", 3, pairs=1, temperatures="0,1").warnings
-    assert f"in 3 of 3 requests to {odd.url}, and in 0 of 3 when the baseline ran again" in warnings
-    assert f"A prompt cache was used by {odd.url}" in warnings
+    assert "in 3 of 3 requests to llama-server with no drafter, and in 0 of 3 when the baseline ran again" in warnings
+    assert "A prompt cache was used by llama-server with no drafter" in warnings
     assert "It has 2 slots" in warnings
 
 
-@pytest.mark.parametrize(("drafter", "distinct"), [("ngram-simple", 4), ("ngram-mod", 12)])
+@pytest.mark.parametrize(("drafter", "distinct"), [("ngram-simple", 3), ("ngram-mod", 6)])
 def test_a_drafter_that_remembers_gets_fresh_prompts(serve, fake, drafter, distinct):
     candidate = fake("llama.cpp", drafter)
-    done = serve(fake("llama.cpp"), candidate, "--concurrency", "1,2", pairs=2, temperatures="0,1")
-    assert (len(asked(candidate)), len({prompt for prompt, _ in asked(candidate)})) == (12, distinct)
+    done = serve(fake("llama.cpp"), candidate, pairs=3, temperatures="0,1")
+    assert (len(asked(candidate)), len({prompt for prompt, _ in asked(candidate)})) == (6, distinct)
     assert ("remembers earlier requests" in done.warnings) == (drafter == "ngram-mod")
     assert not any(cell["flattered"] for cell in done.cells)
 
@@ -107,11 +107,9 @@ def test_its_repeats_are_marked_as_flattered(serve, fake):
 
 
 def test_sixty_four_streams_are_open_at_once(serve, fake):
-    def gathering():
-        barrier = threading.Barrier(64, timeout=30)
-        return fake(script=lambda number, _: (barrier.wait(), None)[1] if number else None)
-
-    (cell,) = serve(gathering(), gathering(), "--concurrency", 64, pairs=1).cells
+    barrier = threading.Barrier(64, timeout=30)
+    gathering = fake(script=lambda number, _: (barrier.wait(), None)[1] if 0 < number <= 64 else None)
+    (cell,) = serve(fake(), gathering, "--concurrency", 64, pairs=1).cells
     assert (cell["concurrency"], cell["pairs"], cell["repeats"]) == (64, 1, 1)
 
 
@@ -127,7 +125,7 @@ def test_a_saved_log_is_read_back_whole(serve, fake, tmp_path):
     assert (server.bodies[1]["messages"], server.bodies[1]["tools"]) == (messages, tools)
     (ours,), (theirs,) = streams = [PromptStream(log, ReadOptions()) for log in logs]
     assert (ours.turns(), list(ours.tools), ours.max_tokens) == (messages, tools, 20)
-    assert dict(ours.sampling) == {"temperature": 0.7, "top_p": 0.9, "seed": server.bodies[1]["seed"]}
+    assert ours.sampling.items() >= {"temperature": 0.7, "top_p": 0.9, "top_k": 0}.items()
     assert (list(ours.token_ids), list(ours.answer.token_ids)) == ([7, 8, 9], list(range(100, 108)))
     assert (theirs.answer.text, list(theirs.answer.token_ids)) == ("Zebras graze near", [])
     assert [list(stream.notes) for stream in streams] == [[], []]

@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from bench.engines.records import Reply, Server, Streamed, Turn
 from bench.experiments.server import spec
 from bench.experiments.server.analyse import filter_costs, step_costs
-from bench.experiments.server.measure import Site, tasks
+from bench.experiments.server.measure import tasks
 from bench.experiments.server.paired import matches
 from bench.experiments.server.race import cells, lines
 from bench.experiments.server.spec import Step, Turns, WidthBlock
+from bench.experiments.server.turns import Site
 from bench.experiments.server.workload import workload_of
 from bench.prompts.encoded import read_source
 from bench.prompts.files import ReadOptions
@@ -36,20 +37,25 @@ def reply(token_seconds, tokens=51, **more):
     return Reply(**{"tokens": tokens, "timed_tokens": tokens - 1, "seconds": seconds, "first_seconds": 0.1} | more)
 
 
+def endpoint(turn):
+    return SimpleNamespace(turn=turn, warm_up=lambda *_: None)
+
+
 def simulate(*paces, seed=0, noise=0.02, pairs=6, loads=(1,), client=0.0, widths=None, **request):
     """Each pace gives a token's seconds from a question and the load. The machine drifts, and every turn jitters."""
     draw, machine = random.Random(seed), SimpleNamespace(drift=1.0)
 
-    def turn(pace, questions):
+    def turn(pace, traffic):
+        questions = traffic.questions
         machine.drift *= draw.lognormvariate(0, noise / 2)
         slowness = machine.drift * draw.lognormvariate(0, noise)
-        replies = [reply(pace(question, len(questions)) * slowness, draw.randint(41, 61)) for question in questions]
+        replies = [reply(pace(question, traffic.load) * slowness, draw.randint(41, 61)) for question in questions]
         seconds = 0.1 + max(own.seconds for own in replies)
         return Turn(replies=replies, seconds=seconds, client_seconds=client * seconds), [*map(Streamed, replies)]
 
     servers = [Server(name=name, engine="llama.cpp", model="m", remembers=False) for name in "ABC"[: len(paces)]]
-    endpoints = {own.name: SimpleNamespace(turn=partial(turn, pace)) for own, pace in zip(servers, paces, strict=True)}
-    studies = spec.for_servers(Choices(pairs=pairs, **request), servers, loads, 48, widths)
+    endpoints = {own.name: endpoint(partial(turn, pace)) for own, pace in zip(servers, paces, strict=True)}
+    studies = spec.for_servers(Choices(pairs=pairs, **request), servers, loads, WORKLOADS, widths)
     run = Run(Header(name="run", command=["server"], started="", finished=True, conditions=CONDITIONS, studies=studies))
     for study in studies[:2]:
         for pair in range(pairs):
@@ -130,8 +136,8 @@ def test_many_narrow_wins_are_no_chance():
 def test_a_gain_inside_the_controls_noise_is_unresolved():
     run = simulate(steady, lambda *_: 0.0098, noise=0, temperatures=(0,))
     assert cells(run)[0].verdict == "pays"
-    for block in run.blocks:
-        block.arms["control"].replies[0].seconds *= 1.1
+    for control in (block.arms["control"] for block in run.blocks if "control" in block.arms):
+        control.replies[0].seconds *= 1.1
     assert cells(Run(run.header, run.blocks))[0].verdict == "unresolved"
 
 
@@ -161,13 +167,13 @@ def test_tokens_that_wait_on_their_way_are_warned_of():
 
 def test_turns_are_shuffled_and_an_unknown_baseline_meets_a_prompt_before_its_control():
     run = simulate(steady, steady, pairs=12)
-    assert len({tuple(block.arms) for block in run.blocks}) == 6
+    assert len({tuple(block.arms) for block in run.blocks if "control" in block.arms}) >= 5
     (study,) = run.studies
     study.servers[0].engine = "other"
     turn = Turn(replies=[reply(1)], seconds=1, client_seconds=0)
-    endpoints = dict.fromkeys("AB", SimpleNamespace(turn=lambda _: (turn, [Streamed()])))
+    endpoints = dict.fromkeys("AB", endpoint(lambda _: (turn, [Streamed()])))
     blocks = [task.measure() for pair in range(8) for task in tasks(Site(run, endpoints, WORKLOADS), study, pair)]
-    assert {"".join(block.arms) for block in blocks} == {"AcontrolB", "ABcontrol", "BAcontrol"}
+    assert {"".join(block.arms) for block in blocks} == {"AcontrolB", "ABcontrol", "BAcontrol", "AB", "BA"}
 
 
 def test_a_drafter_that_remembers_is_not_run_past_its_fresh_prompts():
@@ -175,7 +181,8 @@ def test_a_drafter_that_remembers_is_not_run_past_its_fresh_prompts():
         Server(name="A", engine="sglang", model="m"),
         Server(name="B", engine="sglang", model="m", remembers=True),
     ]
-    assert spec.for_servers(Choices(temperatures=(0, 1)), servers, (1, 4), 75, None)[0].most_pairs == 7
+    # A round takes two single requests, and two at once with three around them, at each of two temperatures.
+    assert spec.for_servers(Choices(temperatures=(0, 1)), servers, (1, 2), WORKLOADS)[0].most_pairs == 3
 
 
 def pair_of(ours, theirs):
@@ -196,7 +203,7 @@ def test_a_pair_with_an_answer_from_a_buffer_is_timed_from_the_request():
 
 def test_one_servers_costs_become_a_curve():
     def sampling(question, load):
-        return 0.01 + 0.003 * ("top_p" in question.settings) + 0.0005 * (question.settings["temperature"] > 0)
+        return 0.01 + 0.003 * (question.settings["top_p"] < 1) + 0.0005 * (question.settings["temperature"] > 0)
 
     run = simulate(sampling, noise=0, widths="drafts", sampling={"top_p": 0.9})
     extra = {cost.name: round(cost.extra_microseconds.value) for cost in filter_costs(run)}
@@ -223,3 +230,53 @@ def test_one_servers_costs_become_a_curve():
 def test_the_advice_follows_the_verdicts(pace, advice):
     run = simulate(lambda question, load: 0.01, pace, loads=(1, 2), temperatures=(0.7,))
     assert advice in as_data(run)["summary"][-1]
+
+
+def test_a_gain_at_one_load_does_not_excuse_a_likely_loss_at_another():
+    run = simulate(steady, lambda _, load: 0.005 if load == 1 else 0.011, noise=0.2, loads=(1, 4), temperatures=(0,))
+    assert [cell.verdict for cell in cells(run)] == ["pays", "unresolved"]
+    assert as_data(run)["advice"][0]["reasons"][0].startswith("It may be slower: 0.")
+
+
+def drafted_run(seed, counts):
+    """Each prompt has its own acceptance. A drafted token costs a fifth of a step, and more with the load."""
+    draw, servers = (
+        random.Random(seed),
+        [Server(name=name, engine="llama.cpp", model="m", remembers=False) for name in "AB"],
+    )
+
+    def turn(drafts, traffic):
+        replies = []
+        for question in traffic.questions:
+            accepted = random.Random(f"{seed} {question.seed}").randint(0, 40) * drafts
+            steps = 50 - accepted + (0.2 if traffic.load == 1 else 0.3) * 1.5 * accepted
+            own = {"drafted": round(1.5 * accepted), "accepted": accepted} if counts else {}
+            replies.append(reply(0.01 * steps / 50 * draw.lognormvariate(0, 0.02), **own))
+        return Turn(replies=replies, seconds=1, client_seconds=0), [*map(Streamed, replies)]
+
+    (study,) = spec.for_servers(Choices(temperatures=(0.7,)), servers, (1, 4), WORKLOADS)
+    run = Run(Header(name="run", command=["server"], started="", conditions=CONDITIONS, studies=[study]))
+    site = Site(run, {"A": endpoint(partial(turn, False)), "B": endpoint(partial(turn, True))}, WORKLOADS)
+    for task in (task for round_ in range(6) for task in tasks(site, study, round_)):
+        run.add(replace(task.measure(), study=study.name))
+    return [cell.speedup for cell in cells(run)]
+
+
+def test_draft_counts_narrow_the_intervals_and_keep_their_cover():
+    counted, timed = ([drafted_run(seed, counts) for seed in range(30)] for counts in (True, False))
+    for load, truth in enumerate((50 / (30 + 6), 50 / (30 + 9))):
+        assert sum(own[load].includes(truth) for own in counted) >= 27
+        widths = [sum(own[load].high - own[load].low for own in runs) for runs in (counted, timed)]
+        assert widths[0] < 0.7 * widths[1]
+
+
+def test_identical_servers_are_not_advised_in_nineteen_runs_of_twenty():
+    runs = [simulate(steady, steady, seed=seed, noise=0.1, loads=(1, 4), temperatures=(0.7,)) for seed in range(60)]
+    assert [*map(verdict_on, runs)].count("on") <= 3
+
+
+def test_one_requests_draft_is_charged_for_all_that_it_delays():
+    run = simulate(steady, noise=0, pairs=1, loads=(1,), widths="drafts")
+    arms = {"1": Step(1, 0.020), "3": Step(3, 0.025)}
+    run.add(WidthBlock(study="widths", pair=0, concurrency=4, drafting=1, context_tokens=200, arms=arms))
+    assert step_costs(run)[0].by_draft() == pytest.approx([0.02, 0.03, 0.04])

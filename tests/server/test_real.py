@@ -1,15 +1,11 @@
 """The main path, on a real llama-server."""
 
 import json
-import signal
-import subprocess
-import sys
-from contextlib import suppress
 from dataclasses import replace
 
-import psutil
 import pytest
 from helpers import SMOL
+from server.relay import relaying
 
 from bench.cli import main
 from bench.engines.llama_cpp import steps
@@ -19,8 +15,8 @@ from bench.engines.serving.address import parse_address
 from bench.engines.serving.client import Client
 from bench.engines.serving.endpoint import connect
 from bench.experiments.server import spec
-from bench.experiments.table import open_run
-from tools.real_server import launch
+from bench.studies import open_run
+from tools import llama_server as launch
 
 pytestmark = pytest.mark.skipif(not launch.found_program(), reason="there is no llama-server (make llama-server)")
 
@@ -48,7 +44,7 @@ def test_two_servers_and_a_replay_of_the_log(serve, urls, tmp_path, capsys):
     (prompts := tmp_path / "prompts.txt").write_text(f"{COPYING}\n{'word ' * 300}\n")
     logs = tmp_path / "plain.jsonl", tmp_path / "drafting.jsonl"
     flags = "--prompts", prompts, "--raw", "--max-new-tokens", 8, "--save-log", logs[0], "--save-log", logs[1]
-    done = serve(*urls, *flags, "--concurrency", 2, pairs=1)
+    done = serve(*urls, *flags, pairs=2)
     (cell,) = done.cells
     assert [(own["engine"], own["drafter"], own["slots"]) for own in done.data["servers"]] == [
         ("llama.cpp", "none", 2),
@@ -65,7 +61,7 @@ def test_two_servers_and_a_replay_of_the_log(serve, urls, tmp_path, capsys):
 def test_a_chats_ids_are_those_that_the_server_counted(urls):
     endpoint = endpoint_of(urls[0])
     question = Question({"messages": [{"role": "user", "content": "Say hi."}]}, {"temperature": 0}, 1, 24)
-    (answer,) = endpoint.turn([question])[1]
+    answer = endpoint.answer(question)
     prompt, written = endpoint.engine.tokenise_again(endpoint.client.ask, question, answer)
     assert (answer.finish_reason, len(prompt), len(written)) == (
         "stop",
@@ -102,18 +98,21 @@ def test_a_server_without_drafts_has_its_steps_timed_on_a_prompt(urls):
     assert replace(stepper, method="drafts").seconds(3) is None
 
 
-def test_make_server_stops_what_it_started_on_ctrl_c(real, tmp_path):
-    program = "import signal, sys; from tools.real_server.__main__ import main; "
-    program += (
-        "signal.signal(signal.SIGINT, signal.default_int_handler); sys.exit(main())"  # a background job ignores it
-    )
-    words = [sys.executable, "-c", program, "--threads", "1", "--out", str(tmp_path)]
-    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, cwd=launch.WORK.parents[1]) as tour:
-        assert any(line.startswith("$ decoder-bench server") for line in tour.stderr)
-        (server,) = psutil.Process(tour.pid).children()
-        for _ in range(3):  # Python drops an interrupt that lands in a finaliser, so press it again
-            tour.send_signal(signal.SIGINT)
-            with suppress(subprocess.TimeoutExpired):
-                tour.communicate(timeout=20)
-                break
-    assert (tour.returncode, server.is_running()) == (130, False)
+def check(capsys, *words):
+    status = main(["check-sampler", *map(str, words), "--raw", "--max-new-tokens", "50", "--minutes", "0.01", "--json"])
+    return status, json.loads(capsys.readouterr().out)
+
+
+def test_real_drafts_pass_the_sampling_check_and_a_dropped_filter_fails(urls, tmp_path, capsys):
+    (prompts := tmp_path / "prompts.txt").write_text(COPYING)
+    status, found = check(capsys, urls[1], "--prompts", prompts, "--temperature", 0.3, "--concurrency", 2)
+    assert (status, found["tests_speculation"], found["ruled_out"]) == (0, True, 0)
+
+    def dropping(body):
+        return body | {"top_k": 0}
+
+    with relaying(urls[1], dropping) as relay:
+        status, found = check(
+            capsys, relay, "--against", urls[0], "--prompts", prompts, "--temperature", 3, "--top-k", 2
+        )
+    assert (status, found["reasons"][0][:16]) == (1, "Top-k is ignored")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import ClassVar, NamedTuple, Self
 
+from bench.costs import StepCosts
 from bench.engines.drafting.index import Ints
 from bench.engines.drafting.transcript import Transcript
 
@@ -53,3 +54,7 @@ class Rule(ABC):
 
     @abstractmethod
     def start(self) -> Drafting: ...
+
+    def start_at(self, costs: StepCosts | None) -> Drafting:
+        """For a drafter whose lengths follow what its steps cost."""
+        return self.start()

@@ -5,16 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from bench.engines.base import Ask, Engine, Stepper, at, speculation_hash
-from bench.engines.llama_cpp.flags import BUILDS, LONG_DRAFTS
-from bench.engines.llama_cpp.steps import LlamaTimings, stepper_for, tokenize
+from bench.engines.base import Ask, Engine, Stepper, speculation_hash
+from bench.engines.llama_cpp.flags import BUILDS, LONG_DRAFTS, LlamaLaunching
+from bench.engines.llama_cpp.steps import LlamaTimings, rolls_back, stepper_for, tokenize
+from bench.engines.llama_cpp.witness import LlamaWitness
 from bench.engines.records import Question, Reported, Server, Streamed, WidthMethod
-from bench.engines.settings import SETTINGS
+from bench.engines.settings import ORDERS, SETTINGS
+from bench.engines.structure import at
 
 if TYPE_CHECKING:
     from bench.engines.drafting.rule import Rule
 
 _PENALTY_WINDOW = 2**15  # tokens. Other engines look at the whole context, which newer llama-servers have no value for
+_NAMES = {"top_k": "top_k", "min_p": "min_p", "repetition_penalty": "repeat_penalty"}
+_OWN_SAMPLERS = ("samplers", "dry_", "xtc_", "top_n_sigma", "typical_p", "mirostat", "dynatemp_")
 _REMEMBERING = ("ngram-mod", "ngram-cache")
 
 
@@ -25,6 +29,7 @@ class _Chunk(msgspec.Struct):
 class LlamaCpp(Engine):
     name, label, owner = "llama.cpp", "llama-server", "llamacpp"
     defaults = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "temperature_last": True}
+    witness, launching = LlamaWitness, LlamaLaunching()
     can_skip_cache = counts_its_work = True
     how_to_time_steps = (
         f"Start it with {LONG_DRAFTS}, and run `decoder-bench server URL --concurrency LOAD --name costs` at your "
@@ -32,20 +37,19 @@ class LlamaCpp(Engine):
     )
 
     def fields(self, question: Question, settings: Mapping[str, Any], server: Server) -> dict[str, Any]:
-        filters = ["min_p", "top_k", "top_p"] if settings["min_p_first"] else ["top_k", "top_p", "min_p"]
-        order = [*filters, "temperature"] if settings["temperature_last"] else ["temperature", *filters]
-        has_penalty = any(settings[name] != off for name, off in SETTINGS.items() if name.endswith("penalty"))
-        return {
-            "top_k": settings["top_k"],
-            "min_p": settings["min_p"],
-            "repeat_penalty": settings["repetition_penalty"],
-            "repeat_last_n": _PENALTY_WINDOW if has_penalty else 0,
+        own = {name: settings[ours] for ours, name in _NAMES.items() if ours in settings}
+        own |= {"cache_prompt": question.is_exercise or question.follows, "timings_per_token": True}
+        own |= {"ignore_eos": True} if question.runs_past_its_end else {}
+        if ORDERS.keys().isdisjoint(settings) or any(name.startswith(_OWN_SAMPLERS) for name in question.extra):
+            return own  # a logged request, which gets the server's order and defaults as it does in service
+        filters = ["min_p", "top_k", "top_p"] if settings.get("min_p_first") else ["top_k", "top_p", "min_p"]
+        order = [*filters, "temperature"] if settings.get("temperature_last") else ["temperature", *filters]
+        has_penalty = any(settings.get(name, off) != off for name, off in SETTINGS.items() if name.endswith("penalty"))
+        return own | {
+            "repeat_last_n": question.extra.get("repeat_last_n", _PENALTY_WINDOW if has_penalty else 0),
             "samplers": ["penalties", *order],  # which leaves out DRY, XTC and the like
             "mirostat": 0,
             "dynatemp_range": 0.0,
-            "cache_prompt": question.is_exercise,
-            "ignore_eos": question.is_exercise,
-            "timings_per_token": True,
         }
 
     def reported(self, chunk: str) -> Reported | None:
@@ -91,6 +95,8 @@ class LlamaCpp(Engine):
 
     def width_method(self, ask: Ask, server: Server) -> WidthMethod | None:
         if "draft" in (server.drafter or "") or not tokenize(ask, "a"):  # a step would include the draft model's
+            return None
+        if not rolls_back(ask):  # then a rejected draft is decoded twice, which no single step shows
             return None
         # It is the one drafter whose length doesn't depend on its past.
         return "drafts" if server.drafter == "ngram-simple" else "prompt"

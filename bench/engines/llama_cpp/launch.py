@@ -22,4 +22,4 @@ class Llama:
         command += ["--parallel", str(slots), "--ctx-size", str(slots * context)]
         command += ["--threads", str(self.threads)] if self.threads else []
         with ExitStack() as stack:
-            yield tuple(stack.enter_context(serving([*command, *shlex.split(own)])) for own in flags)
+            yield tuple(stack.enter_context(serving([*command, *shlex.split(own)])).address.shown for own in flags)

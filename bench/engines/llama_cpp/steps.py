@@ -7,11 +7,13 @@ from typing import Any
 
 import msgspec
 
-from bench.engines.base import Ask, at
+from bench.engines.base import Ask
 from bench.engines.records import WidthMethod
+from bench.engines.structure import at
 from bench.fields import Amount, Count
 
 _KEY_TOKENS, _DRAFT_TOKENS = 16, 66  # enough for ngram-simple's default key, and for the widest step
+_ONE_IN = 4
 _WORD = " the"  # one token in any vocabulary
 _GREEDY = {"temperature": 0.0, "samplers": ["temperature"], "cache_prompt": True, "response_fields": ["timings"]}
 
@@ -31,6 +33,14 @@ def tokenize(ask: Ask, text: Any, add_special: bool = False) -> list[int] | None
     return tokens if isinstance(tokens, list) else None
 
 
+def rolls_back(ask: Ask) -> bool:
+    """Whether its cache can drop its last few tokens. A hybrid or recurrent model's goes back to a checkpoint."""
+    prompt, kept = (tokenize(ask, _WORD) or [0])[-1:] * 24, 17
+    for own in (prompt, [*prompt[:kept], prompt[0] + 1]):
+        result = ask("/completion", _GREEDY | {"prompt": own, "n_predict": 1, "id_slot": 0})
+    return bool(at(result, "timings", "cache_n") == kept)
+
+
 @dataclass(frozen=True)
 class LlamaStepper:
     """Makes the server take one step of a chosen width, for `copies` requests together.
@@ -45,10 +55,17 @@ class LlamaStepper:
     word: int
     prompt: list[int]
 
+    @property
+    def drafting(self) -> int:
+        """An n-gram drafter finds a match for few of a step's requests, and uneven widths cost more than even ones."""
+        return max(1, self.copies // _ONE_IN) if self.method == "drafts" else self.copies
+
     def _complete(self, prompt: list[int], new_tokens: int) -> list[LlamaTimings]:
         """The prompts of one request enter the same step, which separate requests wouldn't."""
         forced = {"logit_bias": [[self.word, 1000.0]], "stop": [(2 * _WORD).strip()], "n_predict": new_tokens}
-        results = self.ask("/completion", _GREEDY | forced | {"prompt": [prompt] * self.copies})
+        unmatched = [*prompt[:-1], prompt[-1] + 1]
+        prompts = [prompt] * self.drafting + [unmatched] * (self.copies - self.drafting)
+        results = self.ask("/completion", _GREEDY | forced | {"prompt": prompts})
         try:
             timings = [at(result, "timings") for result in (results if isinstance(results, list) else [results])]
             return msgspec.convert(timings, list[LlamaTimings])
@@ -62,7 +79,8 @@ class LlamaStepper:
         """By the server's own clock. None if its counts show anything but one step of this width."""
         if self.method == "drafts":
             timings = self._complete(self.prompt, width + 1)  # the prompt's own step gives one token
-            is_one_step = {(own.predicted_n, own.draft_n) for own in timings} == {(2, width - 1)}
+            expected = [(2, width - 1)] * self.drafting + [(2, 0)] * (self.copies - self.drafting)
+            is_one_step = [(own.predicted_n, own.draft_n) for own in timings] == expected
             times = [own.predicted_ms or 0 for own in timings]
         else:
             self.fill_cache()  # so that it ends with the prompt

@@ -17,5 +17,6 @@ class Local(Engine):
 
     def sweep(self) -> Sequence["Rule"]:
         from bench.engines.local.lookup import Lookup
+        from bench.engines.local.suffix import Suffix
 
-        return [Lookup(k) for k in (1, 2, 3, 4, 6, 8, 16)]
+        return [*(Lookup(k) for k in (1, 2, 3, 4, 6, 8, 16)), Suffix()]

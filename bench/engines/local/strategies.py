@@ -15,6 +15,7 @@ class Strategy:
     guesses: bool = False  # behind a temperature gate, on a core of its own
     drafts: bool = False  # so `crossover`, `advise` and `generate` offer it by name
     needs_draft_model: bool = False
+    remembers: bool = False  # earlier answers, so it is timed on fresh prompts in order, and never projected
     explained: str = ""  # the label, for a reader who hasn't met it
     scored_as: str = ""  # the field of a stored text from which drafts of any fixed length follow
 
@@ -47,6 +48,13 @@ STRATEGIES = {
         explained="prompt lookup (n-gram speculation, which drafts by copying earlier text)",
         scored_as="lookup_runs",
     ),
+    "suffix": Strategy(
+        "suffix lookup",
+        "decoder:SuffixLookup",
+        drafts=True,
+        remembers=True,
+        explained="suffix lookup (n-gram speculation that also drafts from earlier answers)",
+    ),
     "draft": Strategy(
         "the draft model",
         "decoder:DraftModel",
@@ -58,8 +66,12 @@ STRATEGIES = {
 }
 
 
-def drafters(has_draft_model: bool = True) -> list[str]:
-    return [name for name, row in STRATEGIES.items() if row.drafts and (has_draft_model or not row.needs_draft_model)]
+def drafters(has_draft_model: bool = True, remembering: bool = True) -> list[str]:
+    return [
+        name
+        for name, row in STRATEGIES.items()
+        if row.drafts and (has_draft_model or not row.needs_draft_model) and (remembering or not row.remembers)
+    ]
 
 
 def scored_drafters(has_draft_model: bool = True) -> list[str]:

@@ -7,12 +7,15 @@ import asyncio
 import json
 import re
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import cycle, islice
 from typing import Any
 
 import aiohttp
+import numpy as np
 
 from bench.engines.records import Fault, Streamed, Turn
 from bench.engines.serving.address import Address
@@ -25,6 +28,8 @@ _MOST_BYTES, _MOST_BYTES_A_TOKEN = 2**23, 2**12
 _SHOWN_CHARACTERS = 300
 _SPARE_EVENTS = 8  # beyond one for each token: the role, the reason for finishing, the usage and so on
 _MOST_EVENTS_A_TOKEN = 8  # a proxy may send a token letter by letter
+_MOST_TAILS = 16  # for each place, so that they can't hide a timed request's stall for ever
+_PASSING: tuple[Fault, ...] = ("no connection", "rate limit", "server error")
 _TOKEN = re.compile(rb'"(?:content|text|reasoning\w*|arguments)":\s*"[^"]')  # a keep-alive is not progress
 
 Body = dict[str, Any]
@@ -35,10 +40,24 @@ class Unusable(OSError):
     """Trying again wouldn't help."""
 
 
+@dataclass(frozen=True)
+class Calls:
+    """A `Traffic`, as HTTP."""
+
+    visits: Sequence[Sequence[Call]]
+    load: int = 1
+    lead: Sequence[Call] = ()
+    tail: Sequence[Call] = ()
+
+
 @dataclass
 class _Exchange:
+    call: Call
+    is_timed: bool = True
+    sent: float = 0.0
     status: int = 0
     reads: list[Read] = field(default_factory=list)
+    first_token: float | None = None  # seconds after `sent`
     retry_after: float = 0.0
     fault: Fault | None = "stall"  # until it ends some other way
     detail: str = ""
@@ -47,6 +66,21 @@ class _Exchange:
     def text(self) -> str:
         return b"".join(data for _, data in self.reads).decode(errors="replace")
 
+    @property
+    def seconds(self) -> float:
+        return self.reads[-1][0] if self.reads else 0.0
+
+
+def _writing(exchanges: Sequence[_Exchange]) -> float:
+    """The mean number of answers being written, while a timed one was."""
+    begun = [own for own in exchanges if own.first_token is not None]
+    starts = np.array([own.sent + (own.first_token or 0) for own in begun])
+    ends, timed = np.array([own.sent + own.seconds for own in begun]), [own.is_timed for own in begun]
+    if not any(timed) or (spent := (ends - starts)[timed].sum()) <= 0:
+        return 1.0
+    shared = np.minimum.outer(ends[timed], ends) - np.maximum.outer(starts[timed], starts)
+    return float(np.maximum(shared, 0).sum() / spent)
+
 
 @dataclass(frozen=True)
 class Client:
@@ -54,19 +88,22 @@ class Client:
     timeout_seconds: float  # with no token on any stream
 
     async def _exchange(
-        self, session: aiohttp.ClientSession, path: str, body: Body | None, own: _Exchange, progress: Callable[[], None]
+        self, session: aiohttp.ClientSession, own: _Exchange, progress: Callable[[], None], is_over: Callable[[], bool]
     ) -> None:
-        max_tokens, events, tail = (body or {}).get("max_tokens", 0), 0, b""
+        (path, body), events, tail = own.call, 0, b""
+        max_tokens = max((body or {}).get(name, 0) for name in ("max_tokens", "max_completion_tokens"))
         room, enough_events = _MOST_BYTES + _MOST_BYTES_A_TOKEN * max_tokens, max_tokens + _SPARE_EVENTS
-        method, url, sent = "GET" if body is None else "POST", self.address.url(path), time.perf_counter()
+        method, url, own.sent = "GET" if body is None else "POST", self.address.url(path), time.perf_counter()
         try:
             async with session.request(method, url, json=body, allow_redirects=False) as response:
                 own.status, wait = response.status, response.headers.get("Retry-After", "")
                 own.retry_after = float(wait) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", wait) else 0.0
                 async for data in response.content.iter_any():
-                    own.reads.append((time.perf_counter() - sent, data))
-                    if _TOKEN.search(data):
-                        events += max(1, data.count(b"data:"))
+                    own.reads.append((time.perf_counter() - own.sent, data))
+                    if (body or {}).get("stream") and (tokens := len(_TOKEN.findall(data))):
+                        events, own.first_token = events + tokens, own.first_token or own.seconds
+                        if is_over():  # only between tokens, since a server goes on reading a prompt for nobody
+                            break
                         if events > enough_events:  # more is no progress, so the timeout ends a slow one
                             own.fault = "endless answer"
                         else:
@@ -77,6 +114,7 @@ class Client:
                     if (tail := (tail + data[-16:])[-16:]).rstrip().endswith((b"data: [DONE]", b"data:[DONE]")):
                         break
             own.fault = None
+            progress()
         except aiohttp.ClientConnectorError as error:
             is_refused = isinstance(error.os_error, ConnectionRefusedError)
             own.fault, own.detail = "no connection", "connection refused" if is_refused else str(error.os_error)
@@ -85,21 +123,40 @@ class Client:
         except (aiohttp.ClientError, OSError):
             own.fault = "cut short"
 
-    async def _together(self, calls: Sequence[Call]) -> list[_Exchange]:
-        exchanges, loop = [_Exchange() for _ in calls], asyncio.get_running_loop()
+    async def _held(self, calls: Calls) -> list[_Exchange]:
+        """Each place sends its next request as soon as its last has ended."""
+        visits = deque([_Exchange(call) for call in visit] for visit in calls.visits)
+        exchanges, loop = [own for visit in visits for own in visit], asyncio.get_running_loop()
+        leads, tails = iter(calls.lead), islice(cycle(calls.tail), _MOST_TAILS * calls.load)
+        unfinished = len(visits)
+
+        def progress() -> None:
+            if not deadline.expired():
+                deadline.reschedule(loop.time() + self.timeout_seconds)
+
+        async def untimed(call: Call) -> None:
+            exchanges.append(own := _Exchange(call, is_timed=False))
+            await self._exchange(session, own, progress, lambda: not unfinished)
+
+        async def place() -> None:
+            nonlocal unfinished
+            if lead := next(leads, None):
+                await untimed(lead)
+            while visits:
+                for own in visits.popleft():
+                    await self._exchange(session, own, progress, lambda: False)
+                unfinished -= 1
+            while unfinished and (tail := next(tails, None)):
+                await untimed(tail)
+
         # A connection each: a server may close an idle one while another has its turn.
         connector, unlimited = aiohttp.TCPConnector(limit=0, force_close=True), aiohttp.ClientTimeout()
         headers = self.address.headers | {"Accept-Encoding": "identity"}  # compression holds tokens back
         async with aiohttp.ClientSession(connector=connector, headers=headers, timeout=unlimited) as session:
             with suppress(TimeoutError):
                 async with asyncio.timeout(self.timeout_seconds) as deadline, asyncio.TaskGroup() as group:
-
-                    def progress() -> None:
-                        if not deadline.expired():
-                            deadline.reschedule(loop.time() + self.timeout_seconds)
-
-                    for (path, body), own in zip(calls, exchanges, strict=True):
-                        group.create_task(self._exchange(session, path, body, own, progress))
+                    for _ in range(calls.load):
+                        group.create_task(place())
         return exchanges
 
     def _said(self, exchange: _Exchange) -> str:
@@ -108,8 +165,8 @@ class Client:
         except (ValueError, RecursionError):
             return f"{exchange.status}: {exchange.text}"
 
-    def _check(self, path: str, exchange: _Exchange) -> None:
-        name, status = self.address.shown, exchange.status
+    def _check(self, exchange: _Exchange) -> None:
+        name, status, path = self.address.shown, exchange.status, exchange.call[0]
         if status in (401, 403):  # its words are left out, since they may quote a part of the key
             sent = self.address.headers.get("Authorization", "").partition(" ")[0]
             variable = self.address.key_name
@@ -125,7 +182,7 @@ class Client:
                 f"Check --model and the URL, which usually ends in /v1. {mode}"
             )
 
-    def _answer(self, exchange: _Exchange) -> Streamed:
+    def _failure(self, exchange: _Exchange) -> Streamed | None:
         if exchange.status == 429:
             return failed("rate limit", self._said(exchange))
         if exchange.status >= 500 or exchange.status == 408:
@@ -134,8 +191,10 @@ class Client:
             return failed("prompt too long" if exchange.status == 413 else "refused", self._said(exchange))
         if exchange.fault == "stall":
             return failed("stall", f"no token for {self.timeout_seconds:g} s, which --timeout sets")
-        if exchange.fault:
-            return failed(exchange.fault, exchange.detail)
+        return failed(exchange.fault, exchange.detail) if exchange.fault else None
+
+    @staticmethod
+    def _streamed(exchange: _Exchange) -> Streamed:
         if exchange.text.lstrip().startswith(("{", "<")):
             return failed("bad stream", "it answered in one piece, and not as a stream of events")
         return read_answer(exchange.reads)
@@ -147,37 +206,44 @@ class Client:
         reason = self.shorten(exchange.detail)
         return Unusable(f"can't connect to {self.address.shown} ({reason}): check that it is running, and its port")
 
-    def turn(self, calls: Sequence[Call]) -> tuple[Turn, list[Streamed]]:
-        """Make `calls` at once. If one is turned away, all are sent again, so that the load is the one asked for."""
+    @staticmethod
+    def _whole(exchange: _Exchange) -> Streamed:
+        try:
+            return Streamed(whole=json.loads(exchange.text))
+        except (ValueError, RecursionError):
+            return failed("bad stream", "its answer is not JSON")
+
+    def turn(self, calls: Calls, is_streamed: bool = True) -> tuple[Turn, list[Streamed]]:
+        """If a request is turned away, all are sent again, so that the load is the one asked for."""
         retries: list[Fault] = []
+        parsed = self._streamed if is_streamed else self._whole
         while True:
             started, worked = time.perf_counter(), time.thread_time()
-            exchanges = asyncio.run(self._together(calls))
-            seconds, worked = time.perf_counter() - started, time.thread_time() - worked
-            for (path, _), exchange in zip(calls, exchanges, strict=True):
-                self._check(path, exchange)
-            answers = [*map(self._answer, exchanges)]
-            turned_away: list[Fault] = [
-                fault
-                for exchange, answer in zip(exchanges, answers, strict=True)
-                if (fault := answer.reply.fault) in ("no connection", "rate limit", "server error")
-                and fault
-                and exchange.status != 200
-            ]
+            exchanges = asyncio.run(self._held(calls))
+            busy = (time.thread_time() - worked) / max(time.perf_counter() - started, 1e-9)
+            for exchange in exchanges:
+                self._check(exchange)
+            read = [(exchange, self._failure(exchange) or parsed(exchange)) for exchange in exchanges]
+            for exchange, own in read:
+                own.is_turned_away |= exchange.status != 200 and own.reply.fault in _PASSING
+            turned_away = [own.reply.fault for _, own in read if own.is_turned_away]
             if not turned_away or len(retries) == len(RETRY_SECONDS):
                 break
             asked = min(max(exchange.retry_after for exchange in exchanges), _LONGEST_RETRY_SECONDS)
             time.sleep(max(asked, RETRY_SECONDS[len(retries)]))
-            retries.append(turned_away[0])
+            retries.append(turned_away[0] or "server error")
+        answers = [answer for exchange, answer in read if exchange.is_timed]
         if all(answer.reply.fault == "no connection" for answer in answers):
             raise self._unreachable(exchanges[0])
-        replies = [answer.reply for answer in answers]
-        return Turn(replies=replies, seconds=seconds, client_seconds=worked, retries=retries), answers
+        seconds = max(sum(own.seconds for own in exchanges if own.is_timed) / calls.load, 1e-9)
+        replies, writing = [answer.reply for answer in answers], _writing([own for own in exchanges if is_streamed])
+        turn = Turn(replies=replies, seconds=seconds, client_seconds=busy * seconds, writing=writing, retries=retries)
+        return turn, answers
 
     def ask(self, path: str, body: Body | None = None) -> Any:
         """The JSON or the text at a path that a server need not have, or None."""
         client = self if body else replace(self, timeout_seconds=min(self.timeout_seconds, _LONGEST_GET_SECONDS))
-        (exchange,) = asyncio.run(client._together([(path, body)]))
+        (exchange,) = asyncio.run(client._held(Calls([[(path, body)]])))
         if body and exchange.fault == "no connection":
             raise self._unreachable(exchange)
         if exchange.status != 200 or exchange.fault:

@@ -1,21 +1,33 @@
 """A live server: find out what it is, put questions to it, and give up on it when it keeps failing."""
 
+import json
+import secrets
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import cycle, islice
 from typing import Any
 
 from bench.engines import ENGINES, engine_named
-from bench.engines.base import BEYOND_OPENAI, Engine, at
-from bench.engines.records import REMEDIES, Fault, Question, Server, Streamed, Turn
-from bench.engines.serving.client import Client, Unusable
+from bench.engines.base import BEYOND_OPENAI, Engine
+from bench.engines.records import REMEDIES, Fault, Question, Server, Streamed, Traffic, Turn
+from bench.engines.serving.client import Call, Calls, Client, Unusable
+from bench.engines.serving.stream import failed
 from bench.engines.settings import SETTINGS
+from bench.engines.structure import at
 from bench.render import words
 
 _PROMPTS_OWN: tuple[Fault, ...] = ("prompt too long", "refused", "empty answer", "endless answer")
 _MOST_FAILED_TURNS, _MOST_FAILED_PROMPTS = 3, 12  # in a row
 
 _WARM_UP = "Count from one to thirty in words. One, two, three,"  # in no set, so it teaches a drafter nothing
+_WARM_UP_AT_LOAD = "Say it all again: " + "one, two, three, four, five, six, seven, eight. " * 4  # so that it drafts
+_WARM_TOKENS, _MOST_WARM_KINDS = 16, 8
+_BYTES_A_TOKEN = 3  # few prompts have fewer
+_IN_OPENAIS_API = ("temperature", "top_p", "presence_penalty", "frequency_penalty", "seed")
+_OPTIONAL = ("top_p", "presence_penalty", "frequency_penalty", "seed", *BEYOND_OPENAI)
+_ON = {"top_k": 40, "min_p": 0.05, "repetition_penalty": 1.1}
+_REFUSALS: tuple[Fault, ...] = ("refused", "cut short", "server error")
 
 
 @dataclass
@@ -28,25 +40,67 @@ class Endpoint:
     _failed_turns: list[int] = field(default_factory=list)
     _explained: set[Fault | None] = field(default_factory=set)
     _failed_prompts: set[str] = field(default_factory=set)
+    _warm_kinds: set[str] = field(default_factory=set)
+    _warm_loads: set[int] = field(default_factory=set)
 
     @property
     def engine(self) -> Engine:
         return engine_named(self.server.engine)
 
-    def _body(self, question: Question) -> dict[str, Any]:
-        settings = SETTINGS | dict(question.settings)
-        return {
+    def call(self, question: Question) -> Call:
+        server = self.server
+        unsent = {
+            *server.cannot_set,
+            *(name for name in server.refuses if question.settings.get(name) == SETTINGS.get(name)),
+        }
+        settings = {name: value for name, value in question.settings.items() if name not in unsent}
+        our_seed = {} if self.engine.is_slowed_by_a_seed or "seed" in server.refuses else {"seed": question.seed}
+        return question.path, {
+            **question.extra,
             **({"model": self.model} if self.model else {}),
             **question.content,
-            **{name: settings[name] for name in ("temperature", "top_p", "presence_penalty", "frequency_penalty")},
-            "seed": question.seed,
-            "max_tokens": question.max_tokens,
+            **our_seed,
+            **{name: settings[name] for name in _IN_OPENAIS_API if name in settings},
+            "max_completion_tokens" if "max_tokens" in server.refuses else "max_tokens": question.max_tokens,
             "stream": True,
             "stream_options": {"include_usage": True},
-        } | self.engine.fields(question, settings, self.server)
+        } | self.engine.fields(question, settings, server)
 
-    def send(self, questions: Sequence[Question]) -> tuple[Turn, list[Streamed]]:
-        return self.client.turn([(own.path, self._body(own)) for own in questions])
+    def send(self, traffic: Traffic) -> tuple[Turn, list[Streamed]]:
+        def calls(visit: Sequence[Question]) -> list[Call]:
+            salt = secrets.token_hex(16)
+            return [self.call(replace(question, salt=salt)) for question in visit]
+
+        lead, tail = ([calls([own])[0] for own in untimed] for untimed in (traffic.lead, traffic.tail))
+        turn, answers = self.client.turn(Calls([*map(calls, traffic.visits)], traffic.load, lead, tail))
+        for index, question in enumerate(traffic.questions if self.server.context else ()):
+            if len(json.dumps(question.content, ensure_ascii=False).encode()) > _BYTES_A_TOKEN * (
+                self.server.context or 0
+            ):
+                answers[index] = failed("prompt too long", "it cuts a prompt past its context without a word")
+                turn.replies[index] = answers[index].reply
+        return turn, answers
+
+    def answer(self, question: Question) -> Streamed:
+        return self.send(Traffic.together([question]))[1][0]
+
+    def warm_up(self, load: int, like: Sequence[Question]) -> None:
+        """Engines compile at their first batch of a size, and at their first use of a sampler or a schema."""
+        new = []
+        for own in like:
+            kind = json.dumps(
+                [own.path, own.settings.get("temperature") == 0, sorted(own.settings), own.extra], sort_keys=True
+            )
+            if kind not in self._warm_kinds and len(self._warm_kinds) < _MOST_WARM_KINDS:
+                self._warm_kinds.add(kind)
+                new.append(own)
+        if new or load not in self._warm_loads:
+            self._warm_loads.add(load)
+            questions = [
+                replace(own, content=_asking(_WARM_UP_AT_LOAD, own.path), max_tokens=_WARM_TOKENS, is_exercise=True)
+                for own in islice(cycle(new or like), max(load, len(new)))
+            ]
+            self.send(replace(Traffic.together(questions), load=load))
 
     def explain(self, answer: Streamed) -> str:
         fault, detail = answer.reply.fault or "bad stream", self.client.shorten(answer.detail)
@@ -56,10 +110,10 @@ class Endpoint:
         return self.engine.work(self.client.ask)
 
     def _is_alive(self, chat: bool) -> bool:
-        return self.send([_first_question(chat)])[1][0].reply.fault in (None, *_PROMPTS_OWN)
+        return self.answer(_first_question(chat)).reply.fault in (None, *_PROMPTS_OWN)
 
-    def turn(self, questions: Sequence[Question]) -> tuple[Turn, list[Streamed]]:
-        turn, answers = self.send(questions)
+    def turn(self, traffic: Traffic) -> tuple[Turn, list[Streamed]]:
+        (turn, answers), questions = self.send(traffic), traffic.questions
         versions = {self.client.address.hide(own.fingerprint) for own in answers if own.fingerprint}
         if self.server.version and (others := versions - {self.server.version}):
             now = self.client.shorten(others.pop())
@@ -96,19 +150,38 @@ def _listed_model(client: Client, wanted: str | None) -> Mapping[str, Any]:
     return listed[0] if len(listed) == 1 else next((own for own in listed if own["id"] == wanted), {})
 
 
-def _first_question(chat: bool) -> Question:
-    content = {"messages": [{"role": "user", "content": _WARM_UP}]} if chat else {"prompt": _WARM_UP}
-    return Question(content, {"temperature": 0.0}, seed=1, max_tokens=16)
+def _asking(text: str, path: str) -> dict[str, Any]:
+    return {"messages": [{"role": "user", "content": text}]} if "chat" in path else {"prompt": text}
 
 
-def _warm_up(endpoint: Endpoint, chat: bool) -> Streamed:
-    question = _first_question(chat)
-    (answer,) = endpoint.send([question])[1]
-    if answer.reply.fault == "refused" and endpoint.server.engine == "other" and not endpoint.server.cannot_set:
-        endpoint.server.cannot_set = BEYOND_OPENAI  # a strict server refuses fields that OpenAI doesn't have
-        return _warm_up(endpoint, chat)
+def _first_question(chat: bool, **settings: float) -> Question:
+    content = _asking(_WARM_UP, "chat" if chat else "")
+    return Question(content, SETTINGS | {"temperature": 0.0} | settings, seed=1, max_tokens=_WARM_TOKENS)
+
+
+def _find_what_it_takes(endpoint: Endpoint, chat: bool) -> None:
+    """From the barest request that it answers, add one field at a time."""
+    server = endpoint.server
+
+    def takes(refuses: Iterable[str], **settings: float) -> bool:
+        server.refuses = tuple(refuses)
+        return endpoint.answer(_first_question(chat, **settings)).reply.fault not in _REFUSALS
+
+    refused = next((own for own in ([*_OPTIONAL], [*_OPTIONAL, "max_tokens"]) if takes(own)), [])
+    for name in _OPTIONAL if refused else ():
+        if takes(own for own in refused if own != name):
+            refused.remove(name)
+    unknown = [name for name in BEYOND_OPENAI if name in refused and not takes(refused, **{name: _ON[name]})]
+    server.refuses, server.cannot_set = tuple(refused), tuple(unknown)
+
+
+def _first_answer(endpoint: Endpoint, chat: bool) -> Streamed:
+    answer = endpoint.answer(question := _first_question(chat))
     if answer.reply.fault in ("cut short", "server error", "bad stream"):  # once may be bad luck
-        (answer,) = endpoint.send([replace(question, seed=2)])[1]
+        answer = endpoint.answer(replace(question, seed=2))
+    if answer.reply.fault in _REFUSALS and not answer.is_turned_away and endpoint.server.engine == "other":
+        _find_what_it_takes(endpoint, chat)
+        answer = endpoint.answer(question)
     if answer.reply.fault not in (None, "empty answer", "endless answer"):
         raise Unusable(f"{endpoint.server.name} failed its first request: {endpoint.explain(answer)}")
     return answer
@@ -119,10 +192,10 @@ def connect(client: Client, name: str, model: str | None, chat: bool) -> Endpoin
     owners = {engine.owner: engine.name for engine in ENGINES.values()}
     server = Server(name=name, engine=owners.get(str(listed.get("owned_by")), "other"), model="")
     endpoint = Endpoint(client, server, model or listed.get("id"))
-    before, answer = endpoint.work(), _warm_up(endpoint, chat)
+    before, answer = endpoint.work(), _first_answer(endpoint, chat)
     if before is not None and (endpoint.work() or 0) > before:
         endpoint.earlier_work = before
-    if server.engine == "other" and not server.cannot_set:
+    if server.engine == "other" and not server.refuses:
         server.engine = next((engine.name for engine in ENGINES.values() if engine.wrote(answer)), "other")
     first = answer.chunks[0] if answer.chunks else None
     served = listed.get("root") or listed.get("id") or (first and first.model) or model or "an unnamed model"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ import msgspec
 from bench.engines import ENGINES
 from bench.engines.chunks import Chunk, Usage, UsageDetails
 from bench.engines.records import Fault, Reply, Streamed
+from bench.engines.structure import at
 from bench.prompts import texture
 
 Read = tuple[float, bytes]  # with the seconds since the request was sent
@@ -17,6 +19,7 @@ Read = tuple[float, bytes]  # with the seconds since the request was sent
 _FASTEST_TOKEN_SECONDS = 1e-4  # no engine writes one stream faster, so such tokens were waiting in a buffer
 _ESTIMATE_MARGIN = 0.5  # how far an estimate of one chunk's tokens may be off, as a share of it
 _TOO_LONG = re.compile(r"context[ _](length|size|window)|too long|longer than|max_model_len|maximum.*length", re.I)
+_LINE_END = re.compile(rb"\r\n|\r|\n")
 _DECODER = msgspec.json.Decoder(Chunk)
 
 
@@ -32,19 +35,43 @@ def message_of(error: Any) -> str:
     return str(error)
 
 
-def _events(reads: Sequence[Read]) -> Iterator[tuple[float, bytes]]:
-    """Each line of data, at the time of the read that completed it."""
-    rest = b""
+def _error(error: Any) -> Streamed:
+    """SGLang says that its queue is full in a stream that began well."""
+    code = str(at(error, "code"))
+    answer = failed("rate limit" if code == "429" else "server error", message_of(error))
+    answer.is_turned_away = code in ("429", "503")
+    return answer
+
+
+def _lines(reads: Sequence[Read]) -> Iterator[Read]:
+    """Each at the time of the read that completed it."""
+    rest, ended_in_cr = b"", False
     for seconds, data in reads:
-        *lines, rest = (rest + data).split(b"\n")
-        for line in lines:
-            name, _, value = line.partition(b":")
-            if name == b"data" and value.strip():
-                yield seconds, value.strip()
-            elif name == b"error":  # older llama-servers
-                yield seconds, b'{"error":' + value + b"}"
+        *lines, rest = _LINE_END.split(rest + (data.removeprefix(b"\n") if ended_in_cr else data))
+        ended_in_cr = data.endswith(b"\r")
+        yield from ((seconds, line) for line in lines)
     if rest.strip().endswith(b"[DONE]"):
-        yield reads[-1][0], b"[DONE]"
+        yield reads[-1][0], b"data: [DONE]"
+
+
+def _is_whole(data: bytes) -> bool:
+    with suppress(msgspec.DecodeError, RecursionError):
+        return bool(msgspec.json.decode(data, type=msgspec.Raw))
+    return data == b"[DONE]"
+
+
+def _events(reads: Sequence[Read]) -> Iterator[Read]:
+    """An event's data may span lines. Not every server sends the blank line that should end it."""
+    pending = b""
+    for seconds, line in _lines(reads):
+        name, _, value = line.partition(b":")
+        if name == b"error":  # older llama-servers
+            yield seconds, b'{"error":' + value + b"}"
+        elif name == b"data":
+            pending = (pending + b"\n" + value).strip()
+        if pending and (not line or _is_whole(pending)):
+            yield seconds, pending
+            pending = b""
 
 
 @dataclass(frozen=True)
@@ -78,7 +105,7 @@ def read_answer(reads: Sequence[Read]) -> Streamed:
         except (msgspec.DecodeError, RecursionError) as error:
             return failed("bad stream", str(error))
         if chunk.error:
-            return failed("server error", message_of(chunk.error))
+            return _error(chunk.error)
         answer.chunks.append(chunk)
         answer.reports += reports
         counts = chunk.usage and chunk.usage.completion_tokens, *(own.tokens_so_far for _, own in reports)

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct, json
 
 from bench.engines.base import Ask, Engine, speculation_hash
+from bench.engines.launching import Flags, Launching
 from bench.engines.records import Question, Reported, Server
 from bench.engines.vllm import request_fields
 from bench.fields import Count
@@ -26,9 +27,15 @@ class _Chunk(Struct):
     sglext: _Extras | None = None
 
 
+class _Launching(Launching):
+    def draft_model(self, model: str) -> Flags:
+        return "--speculative-algorithm", "STANDALONE", "--speculative-draft-model-path", model
+
+
 class Sglang(Engine):
+    launching = _Launching()
     name, label, owner = "sglang", "SGLang", "sglang"
-    can_skip_cache = True
+    can_skip_cache = is_slowed_by_a_seed = True
 
     def fields(self, question: Question, settings: Mapping[str, Any], server: Server) -> dict[str, Any]:
         own = request_fields(question) | {"return_spec_tokens_details": True}

@@ -1,14 +1,16 @@
 """vLLM."""
 
 import re
-import secrets
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, json
 
 from bench.engines.base import Ask, Engine
-from bench.engines.records import Question, Reported, Server
+from bench.engines.records import Question, Reported, Server, Streamed
+from bench.engines.structure import at
+from bench.engines.vllm.flags import OLD_VLLM, VLLM, VllmLaunching
+from bench.engines.vllm.witness import VllmWitness
 from bench.fields import Amount, Count
 
 if TYPE_CHECKING:
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 class _Drafts(Struct):
     num_draft_tokens: Count
     num_accepted_draft_tokens: Count
+    acceptance_histogram: list[Count] = []
 
 
 class _Metrics(Struct):
@@ -31,22 +34,30 @@ class _Chunk(Struct):
 
 def request_fields(question: Question) -> dict[str, Any]:
     """SGLang takes these too."""
-    own = {
-        "ignore_eos": question.is_exercise,
-        "stream_options": {"include_usage": True, "continuous_usage_stats": True},
-    }
-    return own | ({} if question.is_exercise else {"cache_salt": secrets.token_hex(16)})
+    own: dict[str, Any] = {"stream_options": {"include_usage": True, "continuous_usage_stats": True}}
+    own |= {"ignore_eos": True} if question.runs_past_its_end else {}
+    return own | ({} if question.is_exercise else {"cache_salt": question.salt})
+
+
+def _counter(ask: Ask, *names: str) -> int | None:
+    """The first of them that it has."""
+    metrics = str(ask("/metrics"))
+    for name in names:
+        if counts := re.findall(rf"^vllm:{name}(?:{{.*}})? (\d+(?:\.\d+)?(?:e\+\d+)?)$", metrics, re.MULTILINE):
+            return round(sum(map(float, counts)))
+    return None
 
 
 class Vllm(Engine):
     name, label, owner = "vllm", "vLLM", "vllm"
     defaults, order = {"temperature": 1.0}, {"min_p_first": True}
-    can_skip_cache = counts_its_work = True
+    witness, launching = VllmWitness, VllmLaunching()
+    can_skip_cache = counts_its_work = is_slowed_by_a_seed = pads_its_drafts = True
     how_to_count_drafts = "Start it with --per-request-spec-decode-metrics summary."
     how_to_time_steps = (
-        "Run `decoder-bench server URL --temperatures 1.5 --prompts prose` with no drafter, and again with ngram and 5 "
-        "speculative tokens, which pads every step. The first time per token is --step-ms, and a fifth of the "
-        "difference is --extra-token-ms, if few drafts were accepted."
+        "Start one with no drafter, and one with ngram, 8 speculative tokens and --per-request-spec-decode-metrics "
+        "summary. Run `decoder-bench server PLAIN NGRAM --concurrency LOAD --name costs`, and give `replay` --costs "
+        "results/costs."
     )
 
     def fields(self, question: Question, settings: Mapping[str, Any], server: Server) -> dict[str, Any]:
@@ -57,7 +68,9 @@ class Vllm(Engine):
             return None
         own = metrics.speculative_decoding
         drafts = (own.num_draft_tokens, own.num_accepted_draft_tokens) if own else None
-        return Reported(milliseconds=metrics.generation_time_ms, drafts=drafts)
+        return Reported(
+            milliseconds=metrics.generation_time_ms, drafts=drafts, histogram=own.acceptance_histogram if own else ()
+        )
 
     def describe(self, server: Server, ask: Ask, listed: Mapping[str, Any]) -> None:
         """It never names its drafter. Its fingerprint holds a hash of its settings."""
@@ -66,11 +79,22 @@ class Vllm(Engine):
             server.drafter, server.remembers = "none", False
 
     def work(self, ask: Ask) -> int | None:
-        metrics = str(ask("/metrics"))
-        for name in ("generation_tokens_total", "spec_decode_num_drafts_total"):
-            if counts := re.findall(rf"^vllm:{name}(?:{{.*}})? (\d+(?:\.\d+)?(?:e\+\d+)?)$", metrics, re.MULTILINE):
-                return round(sum(map(float, counts)))
-        return None
+        return _counter(ask, "generation_tokens_total", "spec_decode_num_drafts_total")
+
+    def accepted(self, ask: Ask) -> int | None:
+        return _counter(ask, "spec_decode_num_accepted_tokens_total")
+
+    def tokenise_again(self, ask: Ask, question: Question, answer: Streamed) -> tuple[list[int], list[int]] | None:
+        if answer.token_ids or answer.reasoning or answer.tool_calls:
+            return None
+        bodies = {**question.content}, {"prompt": answer.text, "add_special_tokens": False}
+        prompt, written = (at(ask("/tokenize", body), "tokens") for body in bodies)
+        return (prompt, written) if prompt and written else None
+
+    def release_of(self, build: str) -> str | None:
+        version = re.match(r"vllm-(\d+\.\d+)", build)
+        known = {"0.35": VLLM, "0.36": VLLM, "0.11": OLD_VLLM}
+        return known.get(version[1], f"vLLM {version[1]}") if version else None
 
     def sweep(self) -> Sequence["Rule"]:
         from bench.engines.vllm.ngram import OldVllmNgram, VllmNgram

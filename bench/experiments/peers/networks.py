@@ -76,7 +76,9 @@ def _answerers(lab: Lab, study: Peers, pair: int) -> dict[str, Contestant]:
         arrivals = field.generate(dtype, prompt, tokens, **options)
         return arrivals[-1][0] - arrivals[0][0], sum(size for _, size in arrivals[1:])
 
-    strategies = {name: STRATEGIES[name].build(draft_model=small.ours) for name in ("plain", *drafters())}
+    strategies = {
+        name: STRATEGIES[name].build(draft_model=small.ours) for name in ("plain", *drafters(remembering=False))
+    }
     found = {f"{field.name}, {name}": Contestant(partial(ours, strategy)) for name, strategy in strategies.items()}
     modes: dict[str, dict[str, Any]] = {"plain": {}, "lookup": {"prompt_lookup_num_tokens": _LOOKUP_TOKENS}}
     for mode, options in (modes | {"assisted": {"assistant_model": small.network(dtype)}}).items():

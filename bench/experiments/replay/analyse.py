@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from bench.costs import StepCosts
 from bench.experiments.replay.spec import Replay, Requests, Setting
 from bench.runs.run import Run, grouped, once
-from bench.stats.bootstrap import Draws, Samples
+from bench.stats.bootstrap import Draws, Samples, unit_errors
 from bench.stats.halves import Mask, cross_chosen, fastest
 
 _MOST_GROUPS = 400  # a larger log's prompts are resampled in this many random groups, which bounds time and memory
@@ -50,6 +50,11 @@ class Replayed:
 
     def is_priced(self, setting: Setting) -> bool:
         return len(self.counts(setting, "step_seconds")) == len(self.tokens)
+
+    def cost_error(self, setting: Setting) -> Samples:
+        """A factor for the error of the measured costs. All widths are taken to err together."""
+        spread = sum(block.arms[setting.name].spread for block in self._blocks)
+        return np.exp(unit_errors("costs") * float(spread / 2 / self.counts(setting, "step_seconds").sum()))
 
     @cached_property
     def whole(self) -> "Part":
@@ -116,7 +121,7 @@ class Part:
 
     def speedup(self, setting: Setting, line: StepCosts | None = None) -> Samples:
         """At the engine's costs, or else at those of `line`."""
-        return self._ratio(*self._spent(setting, line))
+        return self._ratio(*self._spent(setting, line)) * (1 if line else self.log.cost_error(setting))
 
     def bare_speedup(self, setting: Setting, line: StepCosts) -> float:
         """Without the resamples."""

@@ -49,6 +49,9 @@ def _counts(steps: Sequence[Steps], costs: StepCosts | None) -> Counts:
     if costs and not by_draft[:, len(seconds := costs.by_draft()) :].any():
         priced = min(len(lengths), len(seconds))
         counts.step_seconds = (by_draft[:, :priced] @ seconds[:priced]).tolist()
+        counts.spread = float(
+            by_draft[:, :priced].sum(axis=0) @ (costs.by_draft("high") - costs.by_draft("low"))[:priced]
+        )
     return counts
 
 
@@ -99,7 +102,7 @@ def replayed(
     for log, progress in zip(logs, state.logs, strict=True):
         log.progress = progress
     for log in logs[state.at :]:
-        state.servers, requests = state.servers or [rule.start() for rule in rules], iter(log)
+        state.servers, requests = state.servers or [rule.start_at(costs.get(rule.engine)) for rule in rules], iter(log)
         started = time.perf_counter()
         while rows := [served(logged) for logged in islice(requests, _BLOCK_REQUESTS)]:
             block = _block(log, state.blocks, rows, rules, costs)

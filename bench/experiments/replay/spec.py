@@ -30,6 +30,7 @@ class Counts(Record, kw_only=True, omit_defaults=True):
     drafted: list[Count]
     accepted: list[Count]
     step_seconds: list[Amount] = []  # projected; empty where there is no cost for one of the drafts
+    spread: Amount = 0.0  # their total at the high ends of the costs' intervals, less that at the low ends
 
 
 class Requests(Block, kw_only=True):

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from statistics import geometric_mean
 
 from bench.engines.records import Server
 from bench.experiments.server.paired import per_token, speedup_samples
-from bench.experiments.server.race import RaceCell, is_repeat, tried_cells
+from bench.experiments.server.race import RaceCell, is_repeat
 from bench.experiments.server.spec import Race
 from bench.runs.resampler import Resampler
-from bench.runs.run import Run
+from bench.runs.run import Run, grouped
 from bench.stats.bootstrap import Estimate
-from bench.stats.verdict import Advice, Gain, decide
+from bench.stats.verdict import WORTH_HAVING, Advice, Gain, decide
 
 _ONLY_SYNTHETIC = "It met only synthetic prompts, which say little of real ones. Give it yours with --prompts."
 
@@ -22,10 +23,11 @@ def _doubts(study: Race, server: Server, own: Sequence[RaceCell], sets: Sequence
         for flaw in cell.flaws
     )
     yield from (f"No request could be timed {cell.where}." for cell in own if not cell.matches)
-    planned = len(sets) * len(study.temperatures) * len(study.concurrency)
+    planned = sum(len(study.temperatures_of(name)) for name in sets) * len(study.concurrency)
     if len(own) < planned:
         yield f"Only {len(own)} of {planned} conditions were measured. Resume the run, or give it more --minutes."
-    greedy = [timed.reply.differs for cell in own if cell.temperature == 0 for m in cell.matches for timed in m.ours]
+    every = [pair for cell in own for match in cell.matches for pair in zip(match.kinds, match.ours, strict=True)]
+    greedy = [timed.reply.differs for kind, timed in every if kind.temperature == 0]
     is_an_alias = 2 * sum(greedy) < len(greedy)
     sizes = {server.model_size, study.baseline.model_size} - {None}
     if len(sizes) > 1 or (server.model != study.baseline.model and not is_an_alias):
@@ -51,10 +53,24 @@ def _flattery(own: Sequence[RaceCell]) -> list[str]:
     ]
 
 
-def advice_on(run: Run, study: Race, server: Server) -> Advice:
+def _likely_losses(own: Sequence[RaceCell]) -> Iterator[str]:
+    """One setting serves every load, so a gain at one doesn't excuse what looks like a loss at another."""
+    for cells in grouped(own, lambda cell: cell.concurrency).values():
+        if WORTH_HAVING * geometric_mean(cell.speedup.value for cell in cells) < 1:
+            yield f"It may be slower: {min(cells, key=lambda cell: cell.speedup.value).gain}."
+
+
+def advice_on(
+    run: Run,
+    study: Race,
+    server: Server,
+    tried: Sequence[RaceCell],
+    harms: Sequence[str] = (),
+    flattery: Sequence[str] = (),
+) -> Advice:
     """Synthetic prompts decide nothing."""
     sets = [name for name in study.sets if run.is_realistic(name)] or [*study.sets]
-    own = [cell for cell in tried_cells(run) if cell.server is server and cell.prompt_set in sets]
+    own = [cell for cell in tried if cell.server is server and cell.prompt_set in sets]
     timed = [cell for cell in own if cell.matches]
     others = [gain for cell in timed for gain in cell.others]
     for cell in timed:
@@ -63,8 +79,13 @@ def advice_on(run: Run, study: Race, server: Server) -> Advice:
     return decide(
         [cell.gain for cell in timed],
         others,
-        harms=[f"It {flaw.text} {cell.where}." for cell in own for flaw in cell.flaws if flaw.is_clear],
+        harms=[*harms, *(f"It {flaw.text} {cell.where}." for cell in own for flaw in cell.flaws if flaw.is_clear)],
         doubts=[*_doubts(study, server, own, sets)],
-        flattery=_flattery(timed) + ([] if run.is_realistic(sets[0]) else [_ONLY_SYNTHETIC]),
+        flattery=[
+            *flattery,
+            *_flattery(timed),
+            *_likely_losses(timed),
+            *([] if run.is_realistic(sets[0]) else [_ONLY_SYNTHETIC]),
+        ],
         candidates=len(study.candidates),
     )

@@ -8,7 +8,7 @@ from bench.engines.records import REMEDIES, Reply, Server, Turn
 from bench.engines.settings import ORDERS
 from bench.experiments.server.paired import Match, speedup_samples
 from bench.experiments.server.race import RaceCell, cells, is_repeat
-from bench.experiments.server.spec import CONTROL, PROMPTS_SENT, Filters, Race
+from bench.experiments.server.spec import CONTROL, PROMPTS_SENT, Kind, Race, RaceBlock, Turns
 from bench.lab.records import LOOPS_ABOVE
 from bench.render import words
 from bench.render.document import Point
@@ -30,11 +30,18 @@ def turns_of(run: Run, server: Server) -> list[Turn]:
         for arm, turn in block.arms.items()
         if study.servers_by_arm[arm].name == server.name
     ]
-    return races + [turn for s in run.measured(Filters) for block in run.blocks_of(s) for turn in block.arms.values()]
+    return races + [
+        turn for b in run.blocks if isinstance(b, Turns) and not isinstance(b, RaceBlock) for turn in b.arms.values()
+    ]
+
+
+def _answers(run: Run, study: Race, arm: str) -> list[tuple[Kind, Reply]]:
+    met = [block for block in run.blocks_of(study) if arm in block.arms]
+    return [(b.kind(index), own) for b in met for index, own in enumerate(b.arms[arm].replies) if not own.fault]
 
 
 def _replies(run: Run, study: Race, arm: str) -> list[Reply]:
-    return [reply for block in run.blocks_of(study) for reply in block.arms[arm].replies if not reply.fault]
+    return [reply for _, reply in _answers(run, study, arm)]
 
 
 def client_share(run: Run, study: Race) -> float:
@@ -49,13 +56,13 @@ def _faults(run: Run, server: Server) -> Iterator[Point]:
     for fault, count in Counter(reply.fault for reply in replies if reply.fault).items():
         dropped = "Their pairs were dropped from every arm that they are compared with."
         yield Point(
-            f"{server.name} failed", f"{count} of {len(replies)} requests: {fault}. {dropped} {REMEDIES[fault]}"
+            f"{server.title} failed", f"{count} of {len(replies)} requests: {fault}. {dropped} {REMEDIES[fault]}"
         )
     for fault, count in Counter(fault for turn in turns for fault in turn.retries).items():
-        yield Point(f"{server.name} was retried", f"{words.counted(count, 'time')}: {fault}. The waits aren't timed.")
+        yield Point(f"{server.title} was retried", f"{words.counted(count, 'time')}: {fault}. The waits aren't timed.")
     if held := sum(reply.held_back for reply in replies):
         yield Point(
-            f"{server.name} held tokens back",
+            f"{server.title} held tokens back",
             f"in {held} of {len(replies)} answers. Those pairs are timed from the request, so they include reading "
             "the prompt. Turn off any buffering in a proxy before it.",
         )
@@ -71,11 +78,11 @@ def _drafting(run: Run, study: Race, server: Server) -> Iterator[Point]:
             remedy = "so its time per token and its filters' costs include that. Measure those on one that doesn't."
             yield Point("This server drafts,", remedy)
     elif not any(counts) and (counts or server.drafter == "none"):
-        yield Point(f"{server.name} never drafted,", "so no difference here is speculation's. Check its flags.")
+        yield Point(f"{server.title} never drafted,", "so no difference here is speculation's. Check its flags.")
     elif not counts:
         remedy = engine_named(server.engine).how_to_count_drafts
         yield Point(
-            f"{server.name} gives no draft counts,", f"so nothing shows that it drafts at all. {remedy}".strip()
+            f"{server.title} gives no draft counts,", f"so nothing shows that it drafts at all. {remedy}".strip()
         )
 
 
@@ -84,16 +91,16 @@ def _unlike_baseline(run: Run, study: Race, server: Server) -> Iterator[Point]:
     sizes = {baseline.model_size, server.model_size} - {None}
     if server.model != baseline.model or len(sizes) > 1:
         ours, theirs = (own.model + (f" ({own.model_size})" if len(sizes) > 1 else "") for own in (server, baseline))
-        text = f"{server.name} serves {ours}, and the baseline {theirs}. If the weights differ, so does the speed."
+        text = f"{server.title} serves {ours}, and the baseline {theirs}. If the weights differ, so does the speed."
         yield Point("The models differ.", text)
     differing = {}
     for arm in (server.name, CONTROL):
-        greedy = [r for b in run.blocks_of(study) if b.temperature == 0 for r in b.arms[arm].replies if not r.fault]
+        greedy = [reply for kind, reply in _answers(run, study, arm) if kind.temperature == 0]
         differing[arm] = f"{sum(reply.differs for reply in greedy)} of {len(greedy)}"
     if not differing[server.name].startswith("0 "):
         yield Point(
             "Greedy answers differ",
-            f"from the baseline's in {differing[server.name]} requests to {server.name}, and in {differing[CONTROL]} "
+            f"from the baseline's in {differing[server.name]} requests to {server.title}, and in {differing[CONTROL]} "
             "when the baseline ran again. A wider step rounds otherwise, which can tip a near-tie. So can another "
             "model, template or a lossy drafter: compare the two with --save-log.",
         )
@@ -106,7 +113,7 @@ def _memory(server: Server, own: list[RaceCell]) -> Iterator[Point]:
         lead = f"remembers earlier requests ({server.drafter})," if server.remembers else "doesn't name its drafter,"
         taken = "" if server.remembers else "so it is taken to remember earlier requests, as vLLM's suffix does, "
         text = f"{taken}and can draft an answer that it gave before. It gets fresh prompts while they last."
-        yield Point(f"{server.name} {lead}", text)
+        yield Point(f"{server.title} {lead}", text)
     if not (repeats and server.may_remember):
         return
 
@@ -116,18 +123,22 @@ def _memory(server: Server, own: list[RaceCell]) -> Iterator[Point]:
     fresh = [match for match in found if not is_repeat(match)]
     effect = "are flattered" if server.remembers else "are flattered if its drafter remembers, as suffix does"
     against = f" They give {speedup(repeats)}, and the others {speedup(fresh)}." if fresh else ""
-    text = f"Of {server.name}'s {len(found)} pairs, {len(repeats)} may have had a prompt again, and {effect}.{against}"
+    text = f"Of {server.title}'s {len(found)} pairs, {len(repeats)} may have had a prompt again, and {effect}.{against}"
     counts_its_work = engine_named(server.engine).counts_its_work
     restart = "restart it" + ("" if counts_its_work else f" and delete results/{PROMPTS_SENT}")
     yield Point("Prompts were repeated.", f"{text} Give it more prompts, or if it met them before this run, {restart}.")
 
 
 def _caches(run: Run, study: Race) -> Iterator[Point]:
-    hits = [s.name for s in study.servers if any(reply.cached_tokens for reply in _replies(run, study, s.name))]
+    hits = [
+        s.title
+        for s in study.servers
+        if any(r.cached_tokens and not k.follows for k, r in _answers(run, study, s.name))
+    ]
     effect = "That flatters its time to the first token and its throughput."
     if hits:
         yield Point("A prompt cache was used", f"by {words.listed(hits)}. {effect} Start it with the cache off.")
-    if unknown := [s.name for s in study.servers if not engine_named(s.engine).can_skip_cache and s.name not in hits]:
+    if unknown := [s.title for s in study.servers if not engine_named(s.engine).can_skip_cache and s.title not in hits]:
         text = (
             f"at {words.listed(unknown)}, as no request can turn it off. A prompt that comes again may be read from it."
         )
@@ -137,18 +148,22 @@ def _caches(run: Run, study: Race) -> Iterator[Point]:
 def _settings(server: Server) -> Iterator[Point]:
     if unset := [name.replace("_", "-") for name in server.cannot_set if name not in ORDERS]:
         where = engine_named(server.engine).settings_come_from
-        yield Point(f"{server.name} takes no {words.listed(unset)}", f"from a request, so {where} sets them.")
+        yield Point(f"{server.title} takes no {words.listed(unset)}", f"from a request, so {where} sets them.")
 
 
 def _load(run: Run, study: Race) -> Iterator[Point]:
     sides = [(c.server, c, c.ours) for c in cells(run)] + [(study.baseline, c, c.baseline) for c in cells(run)]
-    for (name, load), own in grouped(sides, lambda side: (side[0].name, side[1].concurrency)).items():
+    for (name, load), own in grouped(sides, lambda side: (side[0].title, side[1].concurrency)).items():
         at_once, slots = sum(side[2].streams_at_once for side in own) / len(own), own[0][0].slots
         if at_once < _FEW_AT_ONCE * load or (slots or load) < load:
-            cause = f"It has {words.counted(slots, 'slot')}" if slots and slots < load else "It may queue requests"
+            cause = (
+                f"It has {words.counted(slots, 'slot')}"
+                if slots and slots < load
+                else "It may queue requests, or spend long on prompts"
+            )
             yield Point(
                 f"{name} wrote only {at_once:.1f} answers at once",
-                f"on average, at concurrency {load}. {cause}, or answers differ much in length. Time in a queue shows "
+                f"on average, at concurrency {load}. {cause}. Time in a queue shows "
                 "in throughput and the first token, and not in the time per token.",
             )
 
@@ -159,7 +174,7 @@ def _client(run: Run, study: Race) -> Iterator[Point]:
         ours = sum(reply.seconds / reply.timed_tokens * (reply.tokens - 1) for reply in both)
         if both and abs((ratio := ours / sum(reply.server_seconds or 0 for reply in both)) - 1) > _CLOCKS_DIFFER:
             yield Point(
-                f"{server.name}'s own clock disagrees.",
+                f"{server.title}'s own clock disagrees.",
                 f"Here its tokens took {ratio:.2f} times as long as it says. The network, a proxy or a client that is "
                 "short of a core may be the bottleneck. Measure from an idle machine near it.",
             )
@@ -172,13 +187,15 @@ def _client(run: Run, study: Race) -> Iterator[Point]:
 
 
 def _loops(run: Run) -> Iterator[Point]:
-    looping = []
-    for (name, temperature), own in grouped(cells(run), lambda cell: (cell.prompt_set, cell.temperature)).items():
-        loops = [timed.reply.repetition > LOOPS_ABOVE for cell in own for m in cell.matches for timed in m.ours]
-        looping += [(name, temperature)] if sum(loops) >= _LOOPING_SHARE * len(loops) else []
-    if looping:
-        by_set = grouped(looping, lambda place: place[0]).items()
-        where = "; ".join(f"{name} at {words.rungs([place[1] for place in own])}" for name, own in by_set)
+    answers = [
+        (cell.prompt_set, kind.temperature, timed.reply.repetition > LOOPS_ABOVE)
+        for cell in cells(run)
+        for match in cell.matches
+        for kind, timed in zip(match.kinds, match.ours, strict=True)
+    ]
+    places = grouped(answers, lambda answer: answer[:2]).items()
+    if looping := [place for place, own in places if sum(one[2] for one in own) >= _LOOPING_SHARE * len(own)]:
+        where = "; ".join(name if rung is None else f"{name} at T = {rung:g}" for name, rung in looping)
         yield Point("Output loops", f"in a quarter or more of the answers on {where}. Any drafter wins on a loop.")
 
 

@@ -6,7 +6,7 @@ from statistics import mean
 from typing import Literal
 
 from bench.experiments.server.paired import Match
-from bench.experiments.server.spec import CONTROL, RaceBlock
+from bench.experiments.server.spec import RaceBlock
 from bench.lab.records import LOOPS_ABOVE
 from bench.runs.resampler import Resampler
 from bench.stats.bootstrap import Estimate, show_estimate
@@ -25,12 +25,12 @@ class Flaw:
     text: str  # follows "It"
 
 
-def _failures(name: str, blocks: Sequence[RaceBlock], has_pairs: bool) -> Flaw | None:
+def _failures(name: str, baseline: str, blocks: Sequence[RaceBlock], has_pairs: bool) -> Flaw | None:
     def failed(arm: str) -> list[bool]:
         turns = [block.arms[arm] for block in blocks]
         return [bool(reply.fault) or "server error" in turn.retries for turn in turns for reply in turn.replies]
 
-    if CONTROL not in blocks[0].arms or mean(ours := failed(name)) - mean(theirs := failed(CONTROL)) <= _MORE_FAILURES:
+    if mean(ours := failed(name)) - mean(theirs := failed(baseline)) <= _MORE_FAILURES:
         return None
     is_clear = not has_pairs or is_clearly_commoner(ours, theirs, _LOOKS)
     return Flaw("fails", is_clear, f"failed {sum(ours)} of {len(ours)} requests, against the baseline's {sum(theirs)},")
@@ -60,6 +60,11 @@ def _length(found: Sequence[Match], resampler: Resampler) -> Flaw | None:
     return Flaw("length", is_clear, f"wrote answers {show_estimate(ratio, '{:.2f}×')} as long as the baseline's")
 
 
-def flaws_of(name: str, blocks: Sequence[RaceBlock], found: Sequence[Match], resampler: Resampler) -> list[Flaw]:
-    flaws = [_failures(name, blocks, bool(found)), *([_loops(found), _length(found, resampler)] if found else ())]
+def flaws_of(
+    name: str, baseline: str, blocks: Sequence[RaceBlock], found: Sequence[Match], resampler: Resampler
+) -> list[Flaw]:
+    flaws = [
+        _failures(name, baseline, blocks, bool(found)),
+        *([_loops(found), _length(found, resampler)] if found else ()),
+    ]
     return [flaw for flaw in flaws if flaw]

@@ -9,12 +9,14 @@ from typing import Any
 
 from bench.engines.records import Question, Streamed
 from bench.engines.serving.endpoint import Endpoint
+from bench.engines.settings import ORDERS
+from bench.experiments.server.workload import Entry
 from bench.render.words import counted
 from bench.runs.store import Store, write_atomically
 
 
 def _response(question: Question, answer: Streamed) -> dict[str, Any]:
-    optional = {"reasoning_content": answer.reasoning, "tool_calls": list(answer.tool_calls.values())}
+    optional = {"reasoning_content": answer.reasoning, "tool_calls": answer.tool_calls}
     message = {"role": "assistant", "content": answer.text} | {name: own for name, own in optional.items() if own}
     choice = {"message": message} if "messages" in question.content else {"text": answer.text}
     usage = {"prompt_tokens": answer.reply.prompt_tokens, "completion_tokens": answer.reply.tokens}
@@ -63,11 +65,13 @@ class SavedLog:
         if self._recounted:
             yield f"Tokenised again, {self._recounted} came to another length than the server counted."
 
-    def add(self, identity: str, question: Question, answer: Streamed, category: str) -> None:
+    def add(self, identity: str, entry: Entry, question: Question, answer: Streamed, prompt_set: str) -> None:
         if answer.reply.fault or identity in self._ids:
             return
-        request = {**question.content, **question.settings, "seed": question.seed, "max_tokens": question.max_tokens}
-        line: dict[str, Any] = {"run": self._run, "id": identity, "category": category}
+        settings = {name: value for name, value in question.settings.items() if name not in ORDERS}
+        request = {**question.extra, **question.content, **settings, "max_tokens": question.max_tokens}
+        line: dict[str, Any] = {"run": self._run, "id": identity, "category": entry.prompt.category or prompt_set}
+        line |= {"conversation_id": entry.prompt.conversation} if entry.prompt.conversation else {}
         line |= {"request": request, "response": _response(question, answer)}
         ids = answer.prompt_token_ids, answer.token_ids
         if again := self._endpoint.engine.tokenise_again(self._endpoint.client.ask, question, answer):

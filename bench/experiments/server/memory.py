@@ -1,7 +1,5 @@
 """Which prompts a server has met since it started. A drafter that remembers can draft its earlier answer to them."""
 
-import hashlib
-import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +8,7 @@ import msgspec
 
 from bench.engines.serving.endpoint import Endpoint
 from bench.experiments.server.spec import PROMPTS_SENT
+from bench.experiments.server.workload import digest
 from bench.fields import Record
 from bench.runs.store import write_atomically
 
@@ -22,14 +21,10 @@ class _Sent(Record):
     prompts: set[str] = set()
 
 
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
-
-
 class Memory:
     def __init__(self, results: Path, endpoint: Endpoint) -> None:
         identity = endpoint.client.address.base, endpoint.model, endpoint.server.version, endpoint.server.configuration
-        self._endpoint, self._path = endpoint, results / PROMPTS_SENT / f"{_digest(identity)}.json"
+        self._endpoint, self._path = endpoint, results / PROMPTS_SENT / f"{digest(identity)}.json"
         try:
             self._sent = msgspec.json.decode(self._path.read_bytes(), type=_Sent) if self._path.exists() else _Sent()
         except msgspec.DecodeError as error:
@@ -45,10 +40,10 @@ class Memory:
         return self._sent.has_other_traffic
 
     def has_met(self, content: Mapping[str, Any]) -> bool:
-        return _digest(content) in self._sent.prompts
+        return digest(content) in self._sent.prompts
 
     def add(self, contents: Iterable[Mapping[str, Any]]) -> None:
-        self._sent.prompts.update(map(_digest, contents))
+        self._sent.prompts.update(map(digest, contents))
         self._sent.work = self._endpoint.work() or self._sent.work
         self._path.parent.mkdir(exist_ok=True)
         write_atomically(self._path, msgspec.json.encode(self._sent).decode())

@@ -1,14 +1,14 @@
 """Two arms' requests side by side. What either arm failed at is dropped from both."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import NamedTuple
 
 import numpy as np
 
 from bench.engines.records import Reply, Turn
-from bench.experiments.server.spec import Turns
+from bench.experiments.server.spec import Kind, RaceBlock, Turns
 from bench.runs.resampler import Resampler
 from bench.stats.bootstrap import Samples
 
@@ -32,6 +32,16 @@ class Match:
     theirs: list[Clocked]
 
     @property
+    def kinds(self) -> list[Kind]:
+        return [*map(self.source.kind, self.indexes)] if isinstance(self.source, RaceBlock) else []
+
+    def only(self, is_kept: Sequence[bool]) -> "Match":
+        """Some of its requests, of which the turns' own seconds say nothing."""
+        kept = np.flatnonzero(is_kept).tolist()
+        ours, theirs = ([own[at] for at in kept] for own in (self.ours, self.theirs))
+        return replace(self, indexes=[self.indexes[at] for at in kept], ours=ours, theirs=theirs)
+
+    @property
     def our_seconds(self) -> float:
         return sum(own.seconds for own in self.ours)
 
@@ -48,15 +58,18 @@ def _timed(reply: Reply, from_sending: bool) -> Clocked:
 
 
 def _match(block: Turns, ours: str, theirs: str) -> Match | None:
+    if ours not in block.arms:  # a control runs in only some pairs
+        return None
     turns = block.arms[ours], block.arms[theirs]
     both = list(zip(turns[0].replies, turns[1].replies, strict=True))
     # A request that only one arm failed left that arm's others a lighter load.
-    if any(bool(a.fault) != bool(b.fault) for a, b in both):
+    if block.concurrency > 1 and any(bool(a.fault) != bool(b.fault) for a, b in both):
         return None
-    kept = {index: replies for index, replies in enumerate(both) if not replies[0].fault}
+    kept = {index: (a, b) for index, (a, b) in enumerate(both) if not (a.fault or b.fault)}
     sides = [[_timed(own[side], any(r.held_back for r in own)) for own in kept.values()] for side in (0, 1)]
+    stratum = f"{block.study} {block.concurrency}"  # each load numbers its own pairs
     found = Match(
-        study=block.study, pair=block.pair, source=block, turns=turns, indexes=[*kept], ours=sides[0], theirs=sides[1]
+        study=stratum, pair=block.pair, source=block, turns=turns, indexes=[*kept], ours=sides[0], theirs=sides[1]
     )
     return found if kept else None
 
@@ -112,15 +125,6 @@ def speedup_samples(resampler: Resampler, found: Sequence[Match], measure: Measu
     return samples
 
 
-def _streams_at_once(timed: Sequence[Clocked]) -> float:
-    """The mean number of answers being written, while any is."""
-    spans = sorted((own.reply.first_seconds, own.reply.first_seconds + own.reply.seconds) for own in timed)
-    covered = reached = 0.0
-    for start, end in spans:
-        covered, reached = covered + max(0.0, end - max(start, reached)), max(reached, end)
-    return sum(end - start for start, end in spans) / covered if covered else len(spans)
-
-
 @dataclass(frozen=True)
 class Figures:
     """One arm's own, over the requests that count."""
@@ -128,6 +132,7 @@ class Figures:
     token_ms: Samples
     slow_token_ms: float  # the 95th percentile of the requests' own means
     first_token_ms: float  # the median
+    request_ms: float  # the median, from sending to the last token
     tokens_per_second: Samples  # of all streams together, with the time to read the prompts
     streams_at_once: float
     answer_tokens: float  # the median
@@ -150,8 +155,9 @@ def figures(resampler: Resampler, found: Sequence[Match], side: int) -> Figures:
         token_ms=1e3 * resampler.ratio(found, total(lambda own: own.seconds), total(lambda own: own.tokens)),
         slow_token_ms=1e3 * float(np.percentile([own.seconds / own.tokens for own in timed], 95)),
         first_token_ms=1e3 * median(own.reply.first_seconds for own in timed),
+        request_ms=1e3 * median(own.reply.first_seconds + own.reply.seconds for own in timed),
         tokens_per_second=resampler.ratio(found, total(lambda own: own.reply.tokens), lambda m: m.turns[side].seconds),
-        streams_at_once=float(np.mean([_streams_at_once(of(match)) for match in found])),
+        streams_at_once=float(np.mean([match.turns[side].writing for match in found])),
         answer_tokens=median(own.reply.tokens for own in timed),
         drafted=sum(reply.drafted or 0 for reply in counted) if counted else None,
         accepted=sum(reply.accepted or 0 for reply in counted) if counted else None,

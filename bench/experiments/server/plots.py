@@ -19,24 +19,28 @@ def _look(load: int, loads: Sequence[int]) -> tuple[str, str, str]:
 
 
 def speedups(cells: Sequence[RaceCell]) -> Plot:
-    names, sets = (list(grouped(cells, key)) for key in (lambda cell: cell.server.name, lambda cell: cell.prompt_set))
+    names, sets = (list(grouped(cells, key)) for key in (lambda cell: cell.server.title, lambda cell: cell.prompt_set))
     loads = sorted({cell.concurrency for cell in cells})
 
     def draw(figure: Figure) -> None:
         grid = figure.subplots(len(names), len(sets), squeeze=False, sharey=True)
-        for line in lines(cells, "temperature"):
-            first = line.cells[0]
-            axes = grid[names.index(first.server.name), sets.index(first.prompt_set)]
-            colour, marker, label = _look(first.concurrency, loads)
+        mixes = lines([cell for cell in cells if cell.temperature is None], "concurrency")
+        for line in (*lines(cells, "temperature"), *mixes):
+            first, is_mix = line.cells[0], line.axis == "concurrency"
+            axes = grid[names.index(first.server.title), sets.index(first.prompt_set)]
+            colour, marker, label = (style.GUIDE, "o", "as logged") if is_mix else _look(first.concurrency, loads)
             estimates = [cell.speedup for cell in line.cells]
             style.band(axes, line.places(), estimates, colour, marker=marker, markersize=6, label=label)
-            unsure = [(cell.temperature, cell.speedup.value) for cell in line.cells if cell.verdict == "unresolved"]
+            unsure = [(getattr(c, line.axis), c.speedup.value) for c in line.cells if c.verdict == "unresolved"]
             axes.plot(*zip(*unsure, strict=True), marker, color=colour, markerfacecolor="white", markersize=6)
-            axes.set_title(f"{style.label(first.server.name)}\non {style.label(first.prompt_set)}")
+            axes.set_title(f"{style.label(first.server.title)}\non {style.label(first.prompt_set)}")
+            if is_mix:
+                axes.set(xlabel="Requests at once", xticks=loads)
+            else:
+                style.temperature_axis(axes, line.places())
         grid[-1, -1].plot([], [], "o", color=style.GUIDE, markerfacecolor="white", markersize=6, label="unresolved")
         for axes in grid.flat:
             axes.axhline(1, color=style.GUIDE, linewidth=1)
-            style.temperature_axis(axes, [cell.temperature for cell in cells])
         for axes in grid[:, 0]:
             axes.set_ylabel("Speed-up, by time per token")
         style.legend_below(figure)

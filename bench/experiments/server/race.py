@@ -1,6 +1,7 @@
 """Each candidate against the baseline: by prompt set, temperature and load."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -9,6 +10,7 @@ from typing import Literal
 import numpy as np
 
 from bench.engines.records import Server
+from bench.experiments.server.counts import Answers, Counts
 from bench.experiments.server.flaws import Flaw, flaws_of
 from bench.experiments.server.paired import (
     Figures,
@@ -22,7 +24,7 @@ from bench.experiments.server.paired import (
     throughput,
     whole_request,
 )
-from bench.experiments.server.spec import CONTROL, Race, RaceBlock
+from bench.experiments.server.spec import CONTROL, Kind, Race, RaceBlock
 from bench.runs.resampler import Resampler
 from bench.runs.run import Run, grouped, once
 from bench.stats.bootstrap import Estimate, Samples
@@ -31,6 +33,12 @@ from bench.stats.stand_in import Judgement, judge, overall
 from bench.stats.verdict import Gain, Verdict, last_win, lasting_loss, noise_floor
 
 _FELT_SECONDS, _FELT_SHARE = 0.1, 0.1  # a first token that is later by less than either goes unnoticed
+_MOST_KINDS = 12
+_KINDS: dict[str, Callable[[Kind], str]] = {
+    "category": lambda kind: kind.category or "none",
+    "temperature": lambda kind: "not logged" if kind.temperature is None else f"{kind.temperature:g}",
+    "schema": lambda kind: "yes" if kind.has_schema else "no",
+}
 
 Axis = Literal["temperature", "concurrency"]
 
@@ -42,35 +50,57 @@ def is_repeat(match: Match) -> bool:
 @dataclass(frozen=True)
 class RaceCell:
     server: Server
+    against: Server
     prompt_set: str
-    temperature: float
+    temperature: float | None  # None for each request's own
     concurrency: int
     blocks: list[RaceBlock]
     matches: list[Match]  # none where every pair failed
-    controls: list[Match]  # the baseline against itself, at this load
+    controls: list[Match] | None  # the baseline against itself, at this load. None where no control was run
     resampler: Resampler
+    counts: Counts
 
     @property
     def dropped(self) -> int:
         return len(self.blocks) - len(self.matches)
 
     @property
+    def place(self) -> str:
+        temperature = "" if self.temperature is None else f"T = {self.temperature:g} and "
+        return f"{temperature}concurrency {self.concurrency}"
+
+    @property
     def where(self) -> str:
-        return f"on {self.prompt_set} at T = {self.temperature:g} and concurrency {self.concurrency}"
+        return f"on {self.prompt_set} at {self.place}"
+
+    def _gain(self, what: str, measure: Measure, samples: Samples, pairs: int) -> Gain:
+        noise = [*map(measure, self.controls or ())]
+        floor = 0.0 if self.controls is None else noise_floor([a for a, _ in noise], [b for _, b in noise], pairs)
+        return Gain(Estimate.of(samples), pairs, floor, f"{what} {self.where}")
 
     def gain_in(self, what: str, measure: Measure, found: Sequence[Match] | None = None) -> Gain:
-        found, noise = found or self.matches, [*map(measure, self.controls)]
-        floor = noise_floor([own[0] for own in noise], [own[1] for own in noise], len(found))
-        speedup = Estimate.of(speedup_samples(self.resampler, found, measure))
-        return Gain(speedup, len(found), floor, f"{what} {self.where}")
+        found = found or self.matches
+        return self._gain(what, measure, speedup_samples(self.resampler, found, measure), len(found))
 
     @cached_property
     def samples(self) -> Samples:
-        return speedup_samples(self.resampler, self.matches)
+        return speedup_samples(self.resampler, self.matches) * self.counts.factor(self.resampler, self.matches)
 
     @cached_property
     def gain(self) -> Gain:
-        return self.gain_in("by time per token", per_token)
+        return self._gain("by time per token", per_token, self.samples, len(self.matches))
+
+    @cached_property
+    def request_gain(self) -> Gain:
+        return self.gain_in("by the whole request's time", whole_request)
+
+    def by_kind(self) -> Iterator[tuple[str, str, int, Estimate]]:
+        """By what, which value, how many requests, and their speed-up. What all requests share is left out."""
+        for by, label in _KINDS.items():
+            sizes = Counter(label(kind) for match in self.matches for kind in match.kinds)
+            for value, size in sorted(sizes.most_common(_MOST_KINDS)) if len(sizes) > 1 else ():
+                parts = [match.only([label(kind) == value for kind in match.kinds]) for match in self.matches]
+                yield by, value, size, Estimate.of(speedup_samples(self.resampler, [own for own in parts if own.ours]))
 
     @property
     def speedup(self) -> Estimate:
@@ -79,7 +109,7 @@ class RaceCell:
     @cached_property
     def others(self) -> list[Gain]:
         """What else a user feels."""
-        found = [self.gain_in("by throughput", throughput), self.gain_in("by the whole request's time", whole_request)]
+        found = [self.gain_in("by throughput", throughput), self.request_gain]
         theirs, ours = np.sum([*map(first_token, self.matches)], axis=0)
         if ours - theirs > max(_FELT_SECONDS * sum(len(match.ours) for match in self.matches), _FELT_SHARE * theirs):
             found.append(self.gain_in("by the wait for the first token", first_token))
@@ -87,7 +117,7 @@ class RaceCell:
 
     @cached_property
     def flaws(self) -> list[Flaw]:
-        return flaws_of(self.server.name, self.blocks, self.matches, self.resampler)
+        return flaws_of(self.server.name, self.against.name, self.blocks, self.matches, self.resampler)
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -122,23 +152,43 @@ class RaceCell:
         return bool(self.server.may_remember and self.repeats)
 
 
-def _cells(run: Run, study: Race) -> list[RaceCell]:
+def _untimed(server: Server, blocks: Sequence[RaceBlock]) -> list[Answers]:
+    """Each is a draw of its own, but for its place on the ladder."""
+    return [
+        Answers("untimed", block.pair * len(block.counted[server.name]) + index, [reply])
+        for block in blocks
+        for index, reply in enumerate(block.counted.get(server.name, ()))
+        if not reply.fault
+    ]
+
+
+def _counts(server: Server, blocks: Sequence[RaceBlock], found: Sequence[Match]) -> Counts:
+    """Only a run that drew each load's prompts apart has kinds."""
+    least = min((match.source.concurrency for match in found), default=0)
+    answers = [*map(Answers.of, found), *_untimed(server, blocks)]
+    return Counts(answers, [match for match in found if match.source.concurrency == least and blocks[0].kinds])
+
+
+def cells_of(study: Race, blocks: Sequence[RaceBlock]) -> list[RaceCell]:
     """One server alone is set against itself, which gives its own figures."""
-    blocks, baseline, found = run.blocks_of(study), study.baseline.name, []
-    by_cell = grouped(blocks, lambda block: (block.set, block.temperature, block.concurrency))
-    resamplers = {name: Resampler(own, name) for name, own in grouped(blocks, lambda block: block.set).items()}
-    controls = grouped(matches(blocks, CONTROL, baseline) if study.candidates else (), lambda m: m.source.concurrency)
-    places = product(study.sets, study.temperatures, study.concurrency)
-    for server, (name, temperature, load) in product(study.candidates or study.servers, places):
-        if own := by_cell.get((name, temperature, load)):
-            kept = matches(own, server.name, baseline)
-            found.append(RaceCell(server, name, temperature, load, own, kept, controls.get(load, []), resamplers[name]))
+    baseline, found = study.baseline.name, []
+    controls = grouped(matches(blocks, CONTROL, baseline), lambda match: match.source.concurrency)
+    for server, name in product(study.candidates or study.servers, study.sets):
+        of_set = [block for block in blocks if block.set == name and server.name in block.arms]
+        resampler = Resampler([*matches(of_set, baseline, baseline), *_untimed(server, of_set)], name)
+        for temperature in study.temperatures_of(name):
+            met = [block for block in of_set if block.temperature == temperature]
+            counts = _counts(server, met, matches(met, server.name, baseline))
+            for load, own in sorted(grouped(met, lambda block: block.concurrency).items()):
+                kept, noise = matches(own, server.name, baseline), controls.get(load, []) if study.has_control else None
+                place = name, temperature, load
+                found.append(RaceCell(server, study.baseline, *place, own, kept, noise, resampler, counts))
     return found
 
 
 @once
 def tried_cells(run: Run) -> list[RaceCell]:
-    return [cell for study in run.measured(Race) for cell in _cells(run, study)]
+    return [cell for study in run.measured(Race) for cell in cells_of(study, run.blocks_of(study))]
 
 
 def cells(run: Run) -> list[RaceCell]:
@@ -179,7 +229,8 @@ class Series:
 
 def lines(own: Sequence[RaceCell], axis: Axis) -> list[Series]:
     other = "concurrency" if axis == "temperature" else "temperature"
-    groups = grouped(own, lambda cell: (cell.server.name, cell.prompt_set, getattr(cell, other)))
+    placed = [cell for cell in own if getattr(cell, axis) is not None]
+    groups = grouped(placed, lambda cell: (cell.server.name, cell.prompt_set, getattr(cell, other)))
     return [Series(axis, group) for group in groups.values()]
 
 
@@ -211,10 +262,12 @@ def comparisons(run: Run, study: Race) -> list[SetComparison]:
     """Against the last set that isn't synthetic."""
     real_set = next((name for name in reversed(study.sets) if run.is_realistic(name)), study.sets[-1])
     real = {(c.server.name, c.temperature, c.concurrency): c for c in cells(run) if c.prompt_set == real_set}
+    is_mix = real_set in study.as_logged
     looks = [
         (cell, other)
         for cell in cells(run)
-        if cell.prompt_set != real_set and (other := real.get((cell.server.name, cell.temperature, cell.concurrency)))
+        if cell.prompt_set != real_set
+        and (other := real.get((cell.server.name, None if is_mix else cell.temperature, cell.concurrency)))
     ]
     groups = grouped(looks, lambda look: (look[0].server.name, look[0].prompt_set)).values()
     return [SetComparison([_gap(*look, len(group)) for look in group]) for group in groups]

@@ -1,9 +1,10 @@
 """Several servers: where each candidate pays, and whether one prompt set stands in for another."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from bench.engines.records import Server
 from bench.experiments.server import plots, tables
 from bench.experiments.server.advice import advice_on
 from bench.experiments.server.race import (
@@ -31,18 +32,17 @@ _ACTIONS = {
     "unresolved": "That leaves it unresolved: keep the baseline for now.",
 }
 _METHOD = (
-    "Each server got the same prompts and seeds, in turns of a random order, and the baseline ran twice as a control. "
-    "A turn sends as many requests at once as the concurrency, and waits for them all. An answer is timed from its "
-    "first token to its last, over the server's own count. Throughput is all of a turn's tokens over its whole time."
+    "Each server got the same requests, in turns of a random order, and in some pairs the baseline ran twice as a "
+    "control. A request that ends is replaced at once, and those that open and close a turn aren't timed. An answer is "
+    "timed from its first token to its last, over the server's own count. Where a candidate gives draft counts, those "
+    "of all its answers correct the timed speed-up for which prompts happened to be timed."
 )
 
 
-def _at(axis: Axis, place: float) -> str:
+def _at(axis: Axis, place: float | None) -> str:
+    if place is None:
+        return "the requests' own settings"
     return f"T = {place:g}" if axis == "temperature" else f"concurrency {place:g}"
-
-
-def _where(cell: RaceCell) -> str:
-    return f"T = {cell.temperature:g} and concurrency {cell.concurrency}"
 
 
 def _ending(line: Series) -> str:
@@ -74,7 +74,7 @@ def _verdict(own: Sequence[RaceCell]) -> Point:
             extent = "" if len(own) == 1 else f" in {count} of {len(own)} conditions, {extreme}"
             deciding = next(gain for gain in (cell.gain, *cell.others) if gain.verdict == verdict)
             measure = "" if deciding is cell.gain else f" {deciding.where.removesuffix(cell.where).strip()}"
-            sentences.append(f"It {verdict}{extent} {words.times(deciding.speedup)}{measure} at {_where(cell)}.")
+            sentences.append(f"It {verdict}{extent} {words.times(deciding.speedup)}{measure} at {cell.place}.")
     if flawed := sum(bool(cell.flaws) for cell in own):
         sentences.append(f"In {words.counted(flawed, 'condition')}, its answers are not like the baseline's.")
     if not sentences:
@@ -86,7 +86,7 @@ def _verdict(own: Sequence[RaceCell]) -> Point:
     sentences += _endings(own)
     if any(cell.is_flattered for cell in own):
         sentences.append("Repeated prompts may flatter it.")
-    return Point(f"{best.server.name} on {best.prompt_set}.", " ".join(sentences))
+    return Point(f"{best.server.title} on {best.prompt_set}.", " ".join(sentences))
 
 
 def _set_verdict(run: Run, comparison: SetComparison) -> Point:
@@ -98,20 +98,20 @@ def _set_verdict(run: Run, comparison: SetComparison) -> Point:
         "unresolved": f"Whether {ours} stands in for {real} is unresolved,",
         "mixed": f"{ours} errs both ways against {real},",
     }.get(comparison.judgement, f"{ours} {comparison.judgement} the gain on {real},")
-    figures = f"{gap.ours.speedup.value:.2f}× against {gap.real.speedup.value:.2f}× at {_where(gap.ours)}"
+    figures = f"{gap.ours.speedup.value:.2f}× against {gap.real.speedup.value:.2f}× at {gap.ours.place}"
     confound = " Only one of the two is sent as chat." if run.sets[ours].chat != run.sets[real].chat else ""
-    return Point(lead, f"for {gap.ours.server.name}. The widest gap is {figures}.{confound}")
+    return Point(lead, f"for {gap.ours.server.title}. The widest gap is {figures}.{confound}")
 
 
-def _advice(advised: Mapping[str, Advice]) -> list[Element]:
-    points = [Point(f"{name}:", " ".join([*own.reasons[:2], _ACTIONS[own.verdict]])) for name, own in advised.items()]
-    command = "decoder-bench replay requests.jsonl --tokenizer MODEL"
-    return ["To look for better flags, replay a log of your traffic, or one from --save-log:", Code(command), *points]
+def _advice(advised: Sequence[tuple[Server, Advice]]) -> list[Element]:
+    points = [Point(f"{server.title}:", " ".join([*own.reasons[:2], _ACTIONS[own.verdict]])) for server, own in advised]
+    command = "decoder-bench tune requests.jsonl -- YOUR LAUNCH COMMAND"
+    return ["To look for better flags:", Code(command), *points]
 
 
 def _gaps(found: Sequence[SetComparison]) -> Table:
     gaps = [gap for comparison in found for gap in comparison.gaps]
-    rows = [[g.ours.server.name, *tables.place(g.ours), g.real.prompt_set, g.ratio, g.judgement] for g in gaps]
+    rows = [[g.ours.server.title, *tables.place(g.ours), g.real.prompt_set, g.ratio, g.judgement] for g in gaps]
     names = [
         Column("candidate", "Candidate"),
         *tables.PLACE,
@@ -139,15 +139,16 @@ def findings(run: Run, study: Race) -> Findings:
     every, compared = cells(run), comparisons(run, study)
     by_server = list(grouped(every, lambda cell: cell.server.name).values())
     by_set = list(grouped(every, lambda cell: (cell.server.name, cell.prompt_set)).values())
-    advised = {server.name: advice_on(run, study, server) for server in study.candidates}
+    advised = [(server, advice_on(run, study, server, tried_cells(run))) for server in study.candidates]
     verdict: list[Element] = [_verdict(own) for own in by_set]
     verdict += [_set_verdict(run, comparison) for comparison in compared]
     tried = grouped(tried_cells(run), lambda cell: (cell.server.name, cell.prompt_set)).values()
     verdict += [tables.verdicts(number, own) for number, own in enumerate(tried, 1)]
+    verdict += [tables.by_kind(number, own) for number, own in enumerate(by_set, 1) if own[0].temperature is None]
     timings = [
-        tables.timings(0, f"The baseline, {study.baseline.name}", own, of_baseline=True) for own in by_server[:1]
+        tables.timings(0, f"The baseline, {study.baseline.title}", own, of_baseline=True) for own in by_server[:1]
     ]
-    timings += [tables.timings(number, own[0].server.name, own) for number, own in enumerate(by_server, 1)]
+    timings += [tables.timings(number, own[0].server.title, own) for number, own in enumerate(by_server, 1)]
     rows = [[study.servers.index(cell.server), *tables.place(cell), cell.speedup] for cell in every]
     return Findings(
         verdict=[*verdict, *([*timings, tables.TIMINGS_KEY] if every else ())],
@@ -168,7 +169,7 @@ def findings(run: Run, study: Race) -> Findings:
             )
         ],
         data={
-            "advice": [{"candidate": name} | asdict(own) for name, own in advised.items()],
+            "advice": [{"candidate": server.name, "label": server.title} | asdict(own) for server, own in advised],
             "cells": [tables.cell_as_data(cell, compared=True) for cell in tried_cells(run)],
             "gain_ends": [_line_as_data(line) for axis in _AXES for line in lines(every, axis) if len(line.cells) > 1],
             "set_verdicts": [*map(_comparison_as_data, compared)],

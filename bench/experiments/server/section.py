@@ -16,6 +16,10 @@ def _holds_for(study: Race) -> Point:
     served = words.listed([*dict.fromkeys(f"{own.model} on {engine_named(own.engine).label}" for own in study.servers)])
     loads = words.listed([*map(str, study.concurrency)])
     answers = f"answers of up to {study.max_new_tokens} tokens ({words.filters(study.sampling)})"
+    if study.as_logged:
+        flags = f", but for {words.filters(study.sampling)}" if study.sampling else ""
+        logged = f"the requests of {words.listed(study.as_logged)} as they were logged{flags}"
+        answers = logged if study.as_logged == study.sets else f"{logged}, and otherwise {answers}"
     return Point("This holds for", f"{served}, with {answers}, at concurrency {loads}, as measured by a client.")
 
 
@@ -28,6 +32,8 @@ def findings(run: Run) -> Findings:
         return found
     if study.candidates or cells(run):
         found += (race_section if study.candidates else costs_section).findings(run, study)
+    if study.candidates:
+        found += costs_section.widths(run)
     share = client_share(run, study)
     checks: list[Element] = [tables.servers(study), f"At its busiest load, this program used {share:.1%} of one core."]
     return found + Findings(cautions=cautions(run, study), checks=checks, data={"client_share": share})

@@ -1,10 +1,13 @@
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 from msgspec.structs import replace
 
 from bench.engines.filters import DEFAULTS_LABELS, FILTERS, GIVEN_SETTINGS
-from bench.engines.records import Server, Turn, WidthMethod
+from bench.engines.records import Reply, Server, Turn, WidthMethod
+from bench.experiments.server.leaving_out import used_by
+from bench.experiments.server.workload import Workload, spares_at
 from bench.fields import NOT_EMPTY, Amount, Count, Record, Seconds, Size
 from bench.runs.plan import Choices, Preset, Presets
 from bench.runs.records import B, Block, Study
@@ -22,9 +25,10 @@ _PRESETS: Presets = {
     },
 }
 
-CONTROL, GREEDY = "control", "greedy"
+CONTROL, GREEDY, WITH, WITHOUT = "control", "greedy", "with", "without"
 PROMPTS_SENT = ".prompts-sent"  # a folder beside the runs, since a server outlives them
 _FILTER_TOKENS = 16  # short turns, so that the machine drifts little between them
+_MOST_SINGLES = 8
 _WIDTHS = (1, 2, 3, 4, 5, 7, 9, 13, 17, 25, 33, 49, 65)  # llama-server's longest default draft is 64
 _MOST_TOKENS_IN_A_STEP = 512  # llama-server splits a larger step
 
@@ -35,9 +39,23 @@ class Turns(Block, kw_only=True):
     arms: dict[str, Turn]
 
 
+class Kind(Record, kw_only=True, omit_defaults=True):
+    """Of one request."""
+
+    category: str | None = None
+    temperature: Amount | None = None  # None where it was left to the server
+    has_schema: bool = False
+    follows: bool = False  # an earlier turn of its conversation, whose prompt cache it may use
+
+
 class RaceBlock(Turns, kw_only=True):
-    temperature: Amount
+    temperature: Amount | None  # None for each request's own
     repeated: bool = False  # a candidate may have answered one of its prompts before
+    kinds: list[Kind] = []
+    counted: dict[str, list[Reply]] = {}  # by candidate: answers to further prompts, of which only the counts are used
+
+    def kind(self, index: int) -> Kind:
+        return self.kinds[index] if self.kinds else Kind(temperature=self.temperature)
 
 
 class ServerStudy(Study[B], kw_only=True):
@@ -53,10 +71,10 @@ class ServerStudy(Study[B], kw_only=True):
 
     def _fits(self, block: Turns, arms: Sequence[str]) -> bool:
         replies = [reply for turn in block.arms.values() for reply in turn.replies if not reply.fault]
-        is_whole = all(len(turn.replies) == block.concurrency for turn in block.arms.values())
+        is_whole = len({len(turn.replies) for turn in block.arms.values()}) == 1
         is_timed = all(r.tokens and r.first_seconds and (r.held_back or r.seconds * r.timed_tokens) for r in replies)
         is_planned = block.set in self.sets and block.concurrency in self.concurrency
-        return is_planned and set(block.arms) == set(arms) and is_whole and is_timed
+        return is_planned and set(block.arms) | {CONTROL} == {*arms, CONTROL} and is_whole and is_timed
 
 
 def _totals(turn: Turn, server: Server) -> dict[str, Any]:
@@ -70,7 +88,12 @@ class Race(ServerStudy[RaceBlock], kw_only=True, tag="server"):
 
     block_type = RaceBlock
     temperatures: Annotated[tuple[Amount, ...], NOT_EMPTY]
-    fresh_prompts: bool  # each cell has prompts of its own. Otherwise a pair's cells share theirs
+    fresh_prompts: bool  # each cell has prompts of its own. Otherwise a pair's temperatures share theirs
+    as_logged: tuple[str, ...] = ()  # the sets whose requests keep their own temperatures
+    counts_more: bool = False  # candidates also answer prompts that aren't timed
+    is_one_pass: bool = False  # every request is answered once
+    has_control: bool = True
+    singles: Size = 1  # pairs of one request in a round, since a higher load's pair takes far longer
 
     @property
     def candidates(self) -> tuple[Server, ...]:
@@ -78,14 +101,32 @@ class Race(ServerStudy[RaceBlock], kw_only=True, tag="server"):
 
     @property
     def servers_by_arm(self) -> dict[str, Server]:
-        return {server.name: server for server in self.servers} | ({CONTROL: self.baseline} if self.candidates else {})
+        control = {CONTROL: self.baseline} if self.candidates and self.has_control else {}
+        return {server.name: server for server in self.servers} | control
+
+    def temperatures_of(self, prompt_set: str) -> Sequence[float | None]:
+        return (None,) if prompt_set in self.as_logged else self.temperatures
+
+    def blocks_at(self, load: int) -> int:
+        """In one round."""
+        return self.singles if load == 1 else 1
+
+    def prompts_at(self, load: int) -> int:
+        """That one block uses up. A drafter that remembers would spoil the untimed ones too."""
+        return load + spares_at(load) * (self.remembers and not self.is_one_pass)
 
     @property
-    def prompts_a_round(self) -> int:
-        return len(self.temperatures) * sum(self.concurrency) if self.fresh_prompts else max(self.concurrency)
+    def remembers(self) -> bool:
+        return any(server.may_remember for server in self.candidates)
+
+    def prompts_a_round(self, prompt_set: str) -> int:
+        ladders = len(self.temperatures_of(prompt_set)) if self.fresh_prompts else 1
+        return ladders * sum(self.prompts_at(load) * self.blocks_at(load) for load in self.concurrency)
 
     def allows(self, block: RaceBlock) -> bool:
-        return self._fits(block, [*self.servers_by_arm]) and block.temperature in self.temperatures
+        has_kinds = all(len(block.kinds) in (0, len(turn.replies)) for turn in block.arms.values())
+        is_planned = block.temperature in self.temperatures_of(block.set)
+        return self._fits(block, [*self.servers_by_arm]) and has_kinds and is_planned
 
     def describe(self, block: RaceBlock, arm: str | None) -> dict[str, Any]:
         return _totals(block.arms[str(arm)], self.servers_by_arm[str(arm)])
@@ -110,6 +151,23 @@ class Filters(ServerStudy[Turns], kw_only=True, tag="server-filters"):
         return _totals(block.arms[str(arm)], self.baseline) | own
 
 
+class SettingBlock(Turns, kw_only=True):
+    setting: str
+
+
+class Settings(ServerStudy[SettingBlock], kw_only=True, tag="server-settings"):
+    """Short answers to a log's requests: as they are, with one thing left out, and that again as the control."""
+
+    block_type = SettingBlock
+    settings: Annotated[tuple[str, ...], NOT_EMPTY]
+
+    def allows(self, block: SettingBlock) -> bool:
+        return self._fits(block, [WITH, WITHOUT]) and block.setting in self.settings
+
+    def describe(self, block: SettingBlock, arm: str | None) -> dict[str, Any]:
+        return _totals(block.arms[str(arm)], self.baseline)
+
+
 class Step(Record):
     width: Size
     seconds: Seconds
@@ -118,6 +176,7 @@ class Step(Record):
 class WidthBlock(Block, kw_only=True):
     concurrency: Size
     context_tokens: Count
+    drafting: Size | None = None  # of a step's requests, those that have the width. None for all of them
     arms: dict[str, Step]  # by width, without those that the server didn't take in one step
 
 
@@ -127,11 +186,12 @@ class Widths(ServerStudy[WidthBlock], kw_only=True, tag="server-widths"):
     block_type = WidthBlock
     method: WidthMethod
 
-    def widths(self, concurrency: int) -> list[int]:
-        return [width for width in _WIDTHS if width == 1 or width * concurrency <= _MOST_TOKENS_IN_A_STEP]
-
     def allows(self, block: WidthBlock) -> bool:
         return block.concurrency in self.concurrency
+
+
+def widths_at(load: int) -> list[int]:
+    return [width for width in _WIDTHS if width == 1 or width * load <= _MOST_TOKENS_IN_A_STEP]
 
 
 def sets_of(request: Choices) -> tuple[str, ...]:
@@ -146,25 +206,53 @@ def _filters_for(server: Server) -> dict[str, dict[str, Any]]:
     return {name: FILTERS[name] for name in names if not set(FILTERS[name]) & set(server.cannot_set)}
 
 
+def _race(request: Choices, cells: dict[str, Any], workloads: Mapping[str, Workload], answers_all: bool) -> Race:
+    servers, logs = cells["servers"], [n for n, own in workloads.items() if any(e.has_settings for e in own.entries)]
+    # One server's answers are for `replay`, where a prompt's second answer would flatter a drafter that remembers.
+    is_wary = len(servers) == 1 or any(server.may_remember for server in servers[1:])
+    race = Race(
+        name="answers",
+        stage="whole answers",
+        fresh_prompts=is_wary or answers_all or servers[0].may_remember,
+        as_logged=() if request.temperatures else tuple(logs),
+        counts_more=not (is_wary or answers_all or request.pairs),
+        is_one_pass=answers_all,
+        singles=1 if request.pairs else min(max(cells["concurrency"]), _MOST_SINGLES),
+        **cells,
+    )
+    real = [name for name in race.sets if workloads[name].facts.origin != "synthetic"]
+    rounds = [len(workloads[name].visits) / race.prompts_a_round(name) for name in real] or [0]
+    if answers_all:
+        return replace(race, least_pairs=(enough := max(1, math.ceil(max(rounds)))), most_pairs=enough)
+    return replace(race, most_pairs=max(race.least_pairs, int(min(rounds)))) if is_wary else race
+
+
 def for_servers(
-    request: Choices, servers: Sequence[Server], concurrency: Sequence[int], prompts: int, widths: WidthMethod | None
+    request: Choices,
+    servers: Sequence[Server],
+    concurrency: Sequence[int],
+    workloads: Mapping[str, Workload],
+    widths: WidthMethod | None = None,
+    answers_all: bool = False,
 ) -> list[Study[Any]]:
-    """`prompts` is the size of the smallest set that isn't synthetic."""
     is_alone = len(servers) == 1
     cells = _PRESETS["answers" if is_alone else "race"][request.preset].cells(request)
     cells |= {"servers": tuple(servers), "concurrency": tuple(concurrency)}
-    # One server's answers are for `replay`, where a prompt's second answer would flatter a drafter that remembers.
-    fresh = is_alone or any(server.may_remember for server in servers)
-    race = Race(name="answers", stage="whole answers", fresh_prompts=fresh, **cells)
-    if is_alone or any(server.may_remember for server in servers[1:]):
-        race = replace(race, most_pairs=max(race.least_pairs, prompts // race.prompts_a_round))
+    race = _race(request, cells, workloads, answers_all)
     if not is_alone:
-        return request.fit([race])
+        return [race] if answers_all else request.fit([race])
     cells |= {"sets": cells["sets"][-1:], "max_new_tokens": _FILTER_TOKENS}
-    given = request.sampling | {"temperature": max(race.temperatures)}
-    settings = {GIVEN_SETTINGS: given} | _filters_for(servers[0]) | {CONTROL: FILTERS[GREEDY]}
-    studies: list[Study[Any]] = [race, Filters(name="filters", stage="sampling filters", settings=settings, **cells)]
+    last = workloads[race.sets[-1]]
+    if race.sets[-1] in race.as_logged:
+        used = tuple(used_by(last.question(entry, None, _FILTER_TOKENS, 0) for entry in last.entries))
+        studies: list[Study[Any]] = (
+            [Settings(name="settings", stage="settings", settings=used, **cells)] if used else []
+        )
+    else:
+        given = request.sampling | {"temperature": max(race.temperatures)}
+        settings = {GIVEN_SETTINGS: given} | _filters_for(servers[0]) | {CONTROL: FILTERS[GREEDY]}
+        studies = [Filters(name="filters", stage="sampling filters", settings=settings, **cells)]
     if widths and (loads := tuple(load for load in concurrency if load <= (servers[0].slots or 1))):
         cells |= {"concurrency": loads, "seconds": cells["seconds"] / 2, "temperatures": (0.0,), "sampling": {}}
         studies.append(Widths(name="widths", stage="steps by width", method=widths, **cells))
-    return request.fit(studies)
+    return [race, *request.fit(studies)] if answers_all else request.fit([race, *studies])

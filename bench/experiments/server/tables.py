@@ -16,8 +16,9 @@ from bench.stats.bootstrap import Estimate
 _FLAWS = {"fails": "some failed", "loops": "it loops", "length": "other lengths"}
 PLACE = [words.PROMPT_SET, words.TEMPERATURE, Column("concurrency", "Concurrency")]
 TIMINGS_KEY = (
-    "p95 is the 95th percentile of requests' time per token. First is the median time to the first token. Tokens/s is "
-    "for all streams together, with reading the prompts. Accepted is the server's own count, of the tokens drafted."
+    "p95 is the 95th percentile of requests' time per token. First and Whole are the median times to the first token "
+    "and to the last. Tokens/s is for all streams together, with reading the prompts. Accepted is the server's own "
+    "count, of the tokens drafted. A dash under T means each request's own settings."
 )
 
 
@@ -27,10 +28,11 @@ def place(cell: RaceCell) -> list[Any]:
 
 def servers(study: Race) -> Table:
     rows = [
-        [s.name, engine_named(s.engine).label, s.version, s.model, s.drafter or "not known", s.slots]
+        [s.title, s.name, engine_named(s.engine).label, s.version, s.model, s.drafter or "not known", s.slots]
         for s in study.servers
     ]
     names = [
+        Column("label", "Name"),
         Column("server", "Server"),
         Column("engine", "Engine"),
         Column("version", "Version"),
@@ -57,7 +59,7 @@ def verdicts(number: int, own: Sequence[RaceCell]) -> Table:
         said = {cell.concurrency: _in_brief(cell) for cell in row}
         rows.append([temperature, *map(said.get, loads)])
     names = [words.TEMPERATURE, *(Column(f"concurrency_{load}", f"Concurrency {load}") for load in loads)]
-    return Table(f"server-verdicts-{number}", f"{own[0].server.name} on {own[0].prompt_set}", names, rows)
+    return Table(f"server-verdicts-{number}", f"{own[0].server.title} on {own[0].prompt_set}", names, rows)
 
 
 def timings(number: int, title: str, own: Sequence[RaceCell], of_baseline: bool = False) -> Table:
@@ -65,9 +67,8 @@ def timings(number: int, title: str, own: Sequence[RaceCell], of_baseline: bool 
     for cell in own:
         its = cell.baseline if of_baseline else cell.ours
         drafts = None if its.drafted is None else f"{its.accepted} of {its.drafted}"
-        rows.append(
-            [*place(cell), its.token_ms[0], its.slow_token_ms, its.first_token_ms, its.tokens_per_second[0], drafts]
-        )
+        times = its.token_ms[0], its.slow_token_ms, its.first_token_ms, its.request_ms
+        rows.append([*place(cell), *times, its.tokens_per_second[0], drafts])
     names = [
         Column("set", "Set"),
         words.TEMPERATURE,
@@ -77,6 +78,7 @@ def timings(number: int, title: str, own: Sequence[RaceCell], of_baseline: bool 
     ]
     names += [
         Column("first_ms", "First, ms", "{:,.0f}"),
+        Column("whole_ms", "Whole, ms", "{:,.0f}"),
         Column("tokens_s", "Tokens/s", "{:,.1f}"),
         Column("accepted", "Accepted"),
     ]
@@ -88,6 +90,7 @@ def details(cells: Sequence[RaceCell]) -> Table:
         Column("candidate", "Candidate"),
         *PLACE,
         words.SPEEDUP,
+        Column("whole_request", "Whole request", words.TIMES),
         Column("throughput_ratio", "Throughput ratio", words.TIMES),
         words.PAIRS,
     ]
@@ -99,7 +102,7 @@ def details(cells: Sequence[RaceCell]) -> Table:
     ]
     rows = [
         [
-            *(c.server.name, *place(c), c.speedup, c.throughput_speedup, len(c.matches)),
+            *(c.server.title, *place(c), c.speedup, c.request_gain.speedup, c.throughput_speedup, len(c.matches)),
             *(c.dropped, c.repeats, c.gain.floor, c.ours.streams_at_once),
         ]
         for c in cells
@@ -107,11 +110,26 @@ def details(cells: Sequence[RaceCell]) -> Table:
     return Table("server-cells", "Every speed-up, with its throughput and its noise", names, rows)
 
 
+def by_kind(number: int, cells: Sequence[RaceCell]) -> Table:
+    """For one candidate on one set, with a column for each load."""
+    found = {(by, value, c.concurrency): (size, own) for c in cells for by, value, size, own in c.by_kind()}
+    loads, rows = [cell.concurrency for cell in cells], []
+    for kind in sorted({key[:2] for key in found}):
+        sizes, speedups = zip(*(found.get((*kind, load), (0, None)) for load in loads), strict=True)
+        rows.append([*kind, sum(sizes), *speedups])
+    names = [Column("by", "By"), Column("value", "Value"), Column("requests", "Requests")]
+    names += [Column(f"concurrency_{load}", f"Concurrency {load}", words.TIMES) for load in loads]
+    return Table(
+        f"server-kinds-{number}", f"By kind of request, from timing alone: {cells[0].server.title}", names, rows
+    )
+
+
 def figures_as_data(figures: Figures) -> dict[str, Any]:
     return {
         "token_ms": Estimate.of(figures.token_ms),
         "token_ms_p95": figures.slow_token_ms,
         "first_token_ms": figures.first_token_ms,
+        "request_ms": figures.request_ms,
         "tokens_per_second": Estimate.of(figures.tokens_per_second),
         "streams_at_once": figures.streams_at_once,
         "answer_tokens": figures.answer_tokens,
@@ -136,6 +154,8 @@ def cell_as_data(cell: RaceCell, compared: bool) -> dict[str, Any]:
         "speedup": cell.speedup,
         "verdict": cell.outcome,
         "throughput_speedup": cell.throughput_speedup,
+        "request_speedup": cell.request_gain.speedup,
+        "breakdown": [dict(zip(("by", "value", "requests", "speedup"), own, strict=True)) for own in cell.by_kind()],
         "noise_floor": cell.gain.floor,
         "flattered": cell.is_flattered,
         **own,

@@ -3,24 +3,50 @@
 import hashlib
 import json
 import random
-from collections.abc import Mapping
-from dataclasses import dataclass
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from statistics import mean
 from typing import Any
 
+from bench.engines.records import Question, Traffic
+from bench.engines.settings import SETTINGS
 from bench.prompts import synthetic, texture
-from bench.prompts.encoded import Source
-from bench.prompts.prompt import Prompt
+from bench.prompts.encoded import MOST_PROMPTS, Source
+from bench.prompts.prompt import Answer, Prompt
+from bench.render.words import USUAL_TEMPERATURE
 from bench.runs.records import SetFacts
 
 _ORDINARY_IDS = range(1000, 32000)  # in every common vocabulary, and clear of its special tokens
+_SEED_SPACING, _SEEDS = 1_000_003, 2**31  # some servers take only a signed 32-bit seed
+_MOST_TURNS = 8  # of a conversation in one visit, so that a long one doesn't hold up the other arms
+_LONGEST_LEAD = 32  # tokens
+_LETTERS_A_TOKEN = 3
+_CHOICES = ("n", "best_of")  # the reader has made a request of each
+_IN_OPENAIS_WORDS = {"stop_sequences": "stop"}
 
 
 @dataclass(frozen=True)
 class Entry:
     content: Mapping[str, Any]  # of a request's body
     prompt: Prompt
+
+    @property
+    def has_settings(self) -> bool:
+        return bool(self.prompt.sampling.keys() - {"seed"})
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What the user's flags set. Nothing else changes a logged request."""
+
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    max_tokens: int | None = None
+
+
+_NO_FLAGS = Overrides()
+Visit = Sequence[Entry]  # one request, or some turns of a conversation in their order
 
 
 @cache
@@ -30,13 +56,65 @@ def _shuffled(lap: int, count: int) -> list[int]:
 
 @dataclass(frozen=True)
 class Workload:
-    entries: list[Entry]
+    visits: Sequence[Visit]
     facts: SetFacts
+    overrides: Overrides
+    loads: Sequence[int] = ()  # the median and the 95th percentile, where a log has times
+    is_in_order: bool = False
 
-    def at(self, position: int) -> Entry:
+    @property
+    def entries(self) -> list[Entry]:
+        return [entry for visit in self.visits for entry in visit]
+
+    def at(self, position: int) -> Visit:
         """Each pass through the set has an order of its own, or a cell could meet the same prompt every time."""
-        lap, index = divmod(position, len(self.entries))
-        return self.entries[_shuffled(lap, len(self.entries))[index]]
+        lap, index = divmod(position, len(self.visits))
+        return self.visits[index if self.is_in_order else _shuffled(lap, len(self.visits))[index]]
+
+    def question(self, entry: Entry, temperature: float | None, usual_tokens: int, seed: int) -> Question:
+        """A logged request leaves the rest to the server, as it did in service. Other prompts get every setting."""
+        prompt, logged = entry.prompt, entry.prompt.answer or Answer()
+        unsaid = {} if entry.has_settings else SETTINGS | {"temperature": USUAL_TEMPERATURE}
+        settings = {**unsaid, **prompt.sampling, **self.overrides.settings}
+        settings |= {} if temperature is None else {"temperature": temperature}
+        was = logged.counted_tokens or len(logged.token_ids) or len(logged.as_message().all_text()) // _LETTERS_A_TOKEN
+        limit = min(prompt.max_tokens or max(usual_tokens, was), self.overrides.max_tokens or sys.maxsize)
+        extra = {_IN_OPENAIS_WORDS.get(name, name): own for name, own in prompt.extra.items() if name not in _CHOICES}
+        return Question(entry.content, settings, seed, limit, extra)
+
+    def questions(self, position: int, temperature: float | None, usual_tokens: int) -> list[Question]:
+        seed = (position + 1) * _SEED_SPACING
+        return [
+            replace(self.question(entry, temperature, usual_tokens, (seed + turn) % _SEEDS), follows=turn > 0)
+            for turn, entry in enumerate(self.at(position))
+        ]
+
+    def traffic(
+        self, timed: Sequence[int], spare: Sequence[int], load: int, temperature: float | None, usual_tokens: int
+    ) -> Traffic:
+        """The visits at the `timed` positions, with those at the `spare` ones to hold the load at each end."""
+        others = [self.questions(position, temperature, usual_tokens)[0] for position in spare]
+        lead = [
+            replace(own, max_tokens=max(2, min(own.max_tokens, _LONGEST_LEAD) * place // load))
+            for place, own in enumerate(others[:load], 1)
+        ]
+        return Traffic([self.questions(own, temperature, usual_tokens) for own in timed], load, lead, others[load:])
+
+
+def spares_at(load: int) -> int:
+    """The untimed requests of a turn: one to open each place, and one to close all but the last."""
+    return 2 * load - 1 if load > 1 else 0
+
+
+def _visits(entries: Iterable[Entry]) -> list[Visit]:
+    visits, latest = list[list[Entry]](), dict[str | None, list[Entry]]()
+    for entry in entries:
+        conversation = entry.prompt.conversation
+        if not conversation or len(latest.get(conversation, ())) in (0, _MOST_TURNS):
+            visits.append([])
+            latest[conversation] = visits[-1]
+        latest[conversation].append(entry)
+    return [*visits]
 
 
 def _generated(name: str) -> list[Prompt]:
@@ -63,7 +141,11 @@ def _content(prompt: Prompt, chat: bool, template_options: Mapping[str, Any]) ->
     return {"messages": prompt.turns()} | {name: value for name, value in optional.items() if value}
 
 
-def workload_of(source: Source, chat: bool | None) -> Workload:
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def workload_of(source: Source, chat: bool | None, overrides: Overrides = _NO_FLAGS) -> Workload:
     """`chat` is what the user asked for. It goes for every set, since a server may have only one of the two paths."""
     file = source.file
     prompts, notes = (file.prompts, list(file.notes)) if file else (_generated(source.name), [])
@@ -72,15 +154,13 @@ def workload_of(source: Source, chat: bool | None) -> Workload:
         Entry(_content(prompt, chat and (is_asked_for or not prompt.raw), source.template_options), prompt)
         for prompt in prompts
     ]
-    distinct = {json.dumps(entry.content): entry for entry in entries}
+    distinct = {digest([entry.content, entry.prompt.sampling, entry.prompt.extra]): entry for entry in entries}
     skipped = dict(file.skipped if file else {})
     if copies := len(entries) - len(distinct):
         skipped["a copy of another prompt, which caches and drafters would remember"] = copies
     if not chat and any(prompt.tools for prompt in prompts):
         notes.append("raw text has no place for tools, so they were left out")
-    if any(prompt.sampling for prompt in prompts):
-        notes.append("its requests' own sampling settings are replaced by this run's")
-    texts = [entry.prompt.whole_text() for entry in distinct.values()]
+    texts = [entry.prompt.whole_text() for entry in list(distinct.values())[:MOST_PROMPTS]]
     facts = SetFacts(
         origin=source.origin,
         chat=any("messages" in entry.content for entry in entries),
@@ -88,10 +168,10 @@ def workload_of(source: Source, chat: bool | None) -> Workload:
         total=file.total if file else len(entries),
         skipped=skipped,
         notes=notes,
-        sha256=hashlib.sha256("".join(distinct).encode()).hexdigest(),
+        sha256=hashlib.sha256(f"{[*distinct]} {overrides}".encode()).hexdigest(),
         median_tokens=0,  # each reply has the server's own count
         distinct_word_ratio=round(mean(map(texture.distinct_word_ratio, texts)), 4),
         compressibility=round(mean(map(texture.compressibility, texts)), 4),
         looks_synthetic=file is None or mean(map(texture.looks_synthetic, texts)) >= 0.5,
     )
-    return Workload(list(distinct.values()), facts)
+    return Workload(_visits(distinct.values()), facts, overrides, (file and file.mix.load()) or ())

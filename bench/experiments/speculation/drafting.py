@@ -39,7 +39,11 @@ def _drafters(run: Run, like: Study[Any]) -> Iterator[tuple[str, Strategy, StepC
             and (like.name == study.name or not isinstance(like, Timed))
             and (costs := step_costs_for(run, study))
         ):
-            yield from ((drafts_key(study, arm.name), arm.way, costs) for arm in study.arms if arm.way.drafts)
+            yield from (
+                (drafts_key(study, arm.name), arm.way, costs)
+                for arm in study.arms
+                if arm.way.drafts and not arm.way.remembers
+            )
 
 
 def drafts_of(

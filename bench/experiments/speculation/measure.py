@@ -116,8 +116,9 @@ def _measure(lab: Lab, study: Timed, arms: Sequence[Arm], name: str, temperature
     prefills = lab.prefills(model, prompts, study.max_new_tokens)
 
     def started(arm: Arm) -> _harness.Batch:
+        kept = lab.remembering(study, arm, f"{name} {temperature}", prompts) if arm.way.remembers else None
         batch = _harness.Batch(
-            [lab.generation(study, arm, *own, model) for own in zip(prompts, samplings, strict=True)]
+            [lab.generation(study, arm, *own, model, kept) for own in zip(prompts, samplings, strict=True)]
         )
         batch.start(prefills, lab.threads(study.model, arm.threads))
         return batch

@@ -169,7 +169,7 @@ def whole_run(choices: Choices) -> Studies:
         heads = (None, RESIZED_VOCABULARY) if place == 1 and choices.preset != "quick" else (None,)
         row = ("first model", "second model", "further model")[min(place, 2)]
         studies += _optimistic(choices, row, model, ["original"], heads)
-    for name in drafters(has_draft_model=bool(choices.draft_model) or sizes[-1] == LARGE):
+    for name in drafters(has_draft_model=bool(choices.draft_model) or sizes[-1] == LARGE, remembering=False):
         if STRATEGIES[name].needs_draft_model:
             studies += _with_counts([_drafting(choices, name, sizes[-1], _cells("draft model in a run", choices))])
         else:  # a whole set's answers take a larger model too long for the usual run
@@ -187,8 +187,8 @@ def _require_draft_model(choices: Choices, strategy: str) -> None:
 def by_batch(choices: Choices, strategy: str | None) -> Studies:
     if strategy in drafters():
         _require_draft_model(choices, str(strategy))
-    strategies = [name for name in drafters(bool(choices.draft_model)) if strategy in (name, None)]
-    arms, pairs = _served(choices.sampler or USUAL_SAMPLER, strategies or drafters(False), overlaps=False)
+    strategies = [name for name in drafters(bool(choices.draft_model), bool(strategy)) if strategy in (name, None)]
+    arms, pairs = _served(choices.sampler or USUAL_SAMPLER, strategies or drafters(False, False), overlaps=False)
     cells = _cells("batch", choices) | {"purpose": "batch", "control_every": 3, "draft_model": choices.draft_model}
     sizes = [timed(f"batches of {size}", choices.model, arms, pairs, batch=size, **cells) for size in choices.batches]
     return in_stages(_with_counts(sizes))
@@ -203,6 +203,8 @@ def crossover(choices: Choices, strategy: str, on_miss: str | None = None) -> St
     row, model = (
         ("draft model", choices.sizes[-1]) if STRATEGIES[strategy].needs_draft_model else ("drafts", choices.model)
     )
+    if STRATEGIES[strategy].remembers:
+        return in_stages([_drafting(choices, strategy, model, _cells(row, choices))])
     study = _drafting(choices, strategy, model, _cells(row, choices) | {"is_sparse": not choices.temperatures})
     return in_stages(_with_counts([study]))
 
@@ -224,7 +226,7 @@ def compare(choices: Choices) -> Studies:
         first = replace(first, stage=ESTIMATING, seconds=0.3 * seconds, together=2)
         studies += [first, *_guessing(choices, first, 0.55 * seconds, ["original"])]
         cells = _cells("compare", choices) | {"seconds": 0.2 * seconds, "is_sparse": not choices.temperatures}
-        for name in drafters(bool(choices.draft_model)):
+        for name in drafters(bool(choices.draft_model), remembering=False):
             studies += _with_costs(_drafting(choices, name, model, cells))
     return in_stages(studies)
 

@@ -102,13 +102,13 @@ def _sampler_share(blocks: Sequence[TimedBlock], arm: str) -> float:
 
 
 def projector_for(run: Run, study: Timed, candidate: str, baseline: str) -> Projector | None:
-    """None for an arm that only changes the sampler, and where the costs weren't timed."""
+    """None for an arm that only changes the sampler or that remembers, and where the costs weren't timed."""
     way = study.arm(candidate).way
     if way.guesses and (guesses := guess_costs(run, study, candidate, baseline)):
         gaps = np.log(guesses.miss / guesses.hit)
         doubt = float(np.nan_to_num(gaps[1:].std() / max(abs(gaps[0]), 0.01), nan=1.0))
         return Projector(study, candidate, GuessCosts(float(guesses.hit[0]), float(guesses.miss[0])), doubt)
-    if not (way.drafts and (steps := step_costs_for(run, study))):
+    if way.remembers or not (way.drafts and (steps := step_costs_for(run, study))):
         return None
     share = _sampler_share(blocks, baseline) if (blocks := having(all_blocks(run, study), baseline)) else 0.0
     return Projector(study, candidate, replace(steps, sampler_seconds=steps.step_seconds * share / (1 - share)))

@@ -1,0 +1,74 @@
+"""llama-server scores one token at a time on a cached prompt. A request for one token is never drafted."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from bench.engines.records import Question
+from bench.engines.settings import ORDERS, SETTINGS
+from bench.engines.structure import at
+from bench.engines.witness import PENALTIES, Call, Logprobs, NoLogprobs, Scores, Token, Witness, Written, checked
+
+_LISTED, _MOST_LISTED, _PAST_TOP_K = 64, 256, 24
+_PENALTY_FIELDS = ("repeat_penalty", "presence_penalty", "frequency_penalty", "repeat_last_n")
+_OF_A_PROMPT = ("messages", "tools", "chat_template_kwargs", "prompt")
+
+
+def _row(response: Any) -> Logprobs:
+    entry = at(response, "completion_probabilities", 0)
+    after = {at(own, "id"): math.log(at(own, "prob") or 1e-45) for own in at(entry, "top_probs") or ()}
+    return after or {at(own, "id"): at(own, "logprob") for own in at(entry, "top_logprobs") or ()}
+
+
+class LlamaWitness(Witness):
+    scores_others = can_round_otherwise = True
+
+    @cached_property
+    def _unsaid(self) -> dict[str, Any]:
+        """What a logged request gets from this server's flags."""
+        shown = at(self.fetch([("/props", None)])[0], "default_generation_settings", "params") or {}
+        own = {name: round(value, 6) for name, value in shown.items() if isinstance(value, int | float)}
+        return own | {"repetition_penalty": own.get("repeat_penalty", 1.0)}
+
+    def settled(self, question: Question) -> Question:
+        is_logged = ORDERS.keys().isdisjoint(question.settings)
+        unsaid = {name: self._unsaid[name] for name in (*SETTINGS, "temperature") if name in self._unsaid}
+        settings = {**SETTINGS, **self.defaults, **unsaid, **question.settings}
+        window = question.extra.get("repeat_last_n", self._unsaid.get("repeat_last_n") if is_logged else None)
+        extra = {} if window is None else {"repeat_last_n": window}
+        return replace(question, settings=settings | {"top_k": max(0, settings["top_k"])}, extra=extra)
+
+    def writing(self, question: Question) -> Call:
+        """Its chat endpoint gives no ids for drafted tokens, so its own template is applied first."""
+        prompt = question.content.get("prompt")
+        prompt = prompt or at(self.fetch([("/apply-template", {**question.content})])[0], "prompt")
+        if isinstance(prompt, str):
+            prompt = at(self.fetch([("/tokenize", {"content": prompt, "add_special": True})])[0], "tokens")
+        body = {name: own for name, own in self.whole(question)[1].items() if name not in _OF_A_PROMPT}
+        return "/completion", body | {"prompt": prompt, "n_predict": question.max_tokens, "return_tokens": True}
+
+    def written(self, call: Call, response: Any) -> Written:
+        if not isinstance(tokens := at(response, "tokens"), list):
+            raise NoLogprobs("it gives no token ids")
+        return Written(call[1]["prompt"], tokens, response)
+
+    def _rows(self, prompts: Sequence[Sequence[Token]], fields: dict[str, Any], backwards: bool) -> list[Logprobs]:
+        step = -1 if backwards else 1
+        responses = self.fetch([("/completion", fields | {"prompt": own}) for own in prompts[::step]])
+        return checked([*map(_row, responses[::step])], len(prompts))
+
+    def score(self, question: Question, written: Written, otherwise: bool = False) -> Scores:
+        """`otherwise` goes backwards, so that the whole answer is read in wide steps, as a prompt is."""
+        prompts = [[*written.prompt, *written.tokens[:count]] for count in range(len(written.tokens))]
+        listed = min(max(_LISTED, question.settings["top_k"] + _PAST_TOP_K), _MOST_LISTED)
+        one = {"n_predict": 1, "cache_prompt": True, "n_probs": listed, "backend_sampling": False, "mirostat": 0}
+        one |= {"response_fields": ["completion_probabilities"]}
+        raw = self._rows(prompts, one | {"samplers": ["top_k"], "top_k": 1}, otherwise)
+        if all(question.settings[name] == SETTINGS[name] for name in PENALTIES):
+            return Scores(raw)
+        # The repetition penalty divides a logit, which a logprob doesn't show, so only the server can apply it.
+        body = self.call(question)[1]
+        own = {name: body[name] for name in _PENALTY_FIELDS} | {"samplers": ["penalties"], "post_sampling_probs": True}
+        return Scores(raw, self._rows(prompts, one | own, otherwise))

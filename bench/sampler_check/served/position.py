@@ -1,0 +1,112 @@
+"""One token that a server wrote, beside the likeliest few that it could have written."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bench.engines.witness import Logprobs, Scores, Token, Written
+from bench.sampler_check.case import Case
+from bench.sampler_check.rules import Floats, Rules
+from decoder import Sampling
+
+# How far kernels of another width or batch may move one logprob against another. docs/server.md has the measurements.
+ROUNDING_NATS = 0.75
+_SURE_NATS = 0.25  # a token this far inside every filter's edge is taken to be in
+_LARGEST_VOCABULARY = 2**18
+_COPIED_RUNS = (12, 6, 4, 3, 2, 1)
+FILTERS = {"min_p": 0.0, "top_p": 1.0, "top_k": 0}
+
+
+@dataclass(frozen=True, eq=False)
+class Position:
+    sampling: Sampling
+    logprobs: Floats  # with any penalties, from the likeliest down
+    penalties: Floats  # what they added to each
+    rank: int  # of the token that was written. Past the list's end if it isn't there
+    copy: int | None = None  # the rank of the token that followed the longest earlier match
+
+    @property
+    def margin(self) -> float:
+        """Behind the likeliest token. At least this, if it isn't listed."""
+        return float(self.logprobs[0] - self.logprobs[min(self.rank, len(self.logprobs) - 1)])
+
+    def _kept(self, ranked: Floats, is_generous: bool, stricter_by: float = 0.0) -> int:
+        """Where the mass beyond the list can't be worked out, it is taken at its most, or at its least."""
+        sampling, rules = self.sampling, Rules(Case(self.sampling, np.empty(0, np.float32), 0))
+        power = 1.0 if sampling.temperature_last else 1 / sampling.temperature
+        weights, rest = rules.weights(ranked, 1 / power), max(0.0, 1 - float(np.exp(self.logprobs).sum()))
+        # The rest may all be as likely as the last that is listed, or spread over the whole vocabulary.
+        each = (self.logprobs[-1], math.log(max(rest, 1e-300) / _LARGEST_VOCABULARY))
+        tails = [rest * math.exp(min(700, power * (own - ranked[0]) - own)) for own in each]
+        is_cut = sampling.top_k > 0 or (sampling.min_p_first and sampling.min_p > 0)
+        tail = max(tails) if is_generous else min(tails) * (not is_cut)
+        if 0 < sampling.top_k <= len(weights) or (sampling.min_p_first and weights[-1] < sampling.min_p):
+            tail = 0.0
+        stricter = math.exp(stricter_by * power)
+        top_p = sampling.top_p / (sampling.top_p + (1 - sampling.top_p) * stricter) * (1 + tail / weights.sum())
+        return max(1, len(rules.filtered(weights, top_p if sampling.top_p < 1 else np.inf, sampling.min_p * stricter)))
+
+    @cached_property
+    def is_ruled_out(self) -> bool:
+        """Even if rounding had lowered every likelier token."""
+        if self.sampling.temperature == 0:
+            return self.margin > ROUNDING_NATS
+        scores = np.append(self.logprobs, self.logprobs[-1]) if self.rank == len(self.logprobs) else self.logprobs
+        scores = scores - ROUNDING_NATS * (np.arange(len(scores)) < self.rank)
+        return int((scores > scores[self.rank]).sum()) >= self._kept(np.sort(scores)[::-1], is_generous=True)
+
+    @cached_property
+    def sure(self) -> int:
+        """How many tokens pass the filters whatever the rounding. Among them, the odds are known exactly."""
+        if self.sampling.temperature == 0:
+            return 1
+        first_out = self.logprobs[self.sampling.top_k] if 0 < self.sampling.top_k < len(self.logprobs) else -np.inf
+        clear = int((self.logprobs > first_out + _SURE_NATS).sum())
+        return min(clear, self._kept(self.logprobs, is_generous=False, stricter_by=_SURE_NATS))
+
+    def without(self, name: str) -> "Position":
+        """As it would stand if a filter, or the "penalties", were ignored."""
+        if name in FILTERS:
+            off: dict[str, Any] = {name: FILTERS[name]}
+            return replace(self, sampling=replace(self.sampling, **off))
+        order = np.argsort(-(raw := self.logprobs - self.penalties), kind="stable")
+        rank = int(np.argsort(order)[self.rank]) if self.rank < len(order) else self.rank
+        return Position(self.sampling, raw[order], np.zeros(len(raw)), rank)
+
+
+def _copies(prompt: Sequence[Token], tokens: Sequence[Token]) -> Iterator[Token | None]:
+    """What an n-gram drafter would have offered for each token."""
+    every, followers = [*prompt, *tokens], dict[tuple[Token, ...], Token]()
+    for end, token in enumerate(every):
+        runs = [tuple(every[end - size : end]) for size in _COPIED_RUNS if size <= end]
+        if end >= len(prompt):
+            yield next((followers[run] for run in runs if run in followers), None)
+        followers.update(dict.fromkeys(runs, token))
+
+
+def _penalised(sampling: Sampling, raw: Logprobs, history: Sequence[Token]) -> Logprobs:
+    """By our own rules. A token that falls below the list's end has no known rank, so it leaves the list."""
+    if not (sampling.presence_penalty or sampling.frequency_penalty):
+        return raw
+    listed, before = {token: place for place, token in enumerate(raw)}, np.array([*raw.values()])
+    case = Case(sampling, before.astype(np.float32), 0, tuple(listed[own] for own in history if own in listed))
+    after = Rules(case).presence_and_frequency(before)
+    total = math.log(np.exp(after).sum() + max(0.0, 1 - np.exp(before).sum()))
+    return {token: own - total for token, own in zip(raw, after, strict=True) if own >= min(before.min(), after.max())}
+
+
+def positions_of(settings: Mapping[str, Any], written: Written, scores: Scores) -> list[Position]:
+    sampling, found = Sampling(**settings), []
+    for index, copy in enumerate(_copies(written.prompt, written.tokens)):
+        raw = scores.raw[index]
+        row = scores.penalised[index] if scores.penalised else _penalised(sampling, raw, written.tokens[:index])
+        ranks = {token: rank for rank, token in enumerate(sorted(row, key=row.__getitem__, reverse=True))}
+        logprobs, lowest = np.array([row[token] for token in ranks]), min(raw.values())
+        penalties = logprobs - [raw.get(token, lowest) for token in ranks]
+        rank = ranks.get(written.tokens[index], len(ranks))
+        found.append(Position(sampling, logprobs, penalties, rank, None if copy is None else ranks.get(copy)))
+    return found

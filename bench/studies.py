@@ -1,0 +1,48 @@
+"""Each kind of study, with the folder that holds its `measure` and its `section`."""
+
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from bench.experiments.peers.spec import Peers
+from bench.experiments.replay.spec import Replay
+from bench.experiments.server.spec import Filters, Race, Settings, Widths
+from bench.experiments.share.spec import InPlace, Isolated
+from bench.experiments.speculation.counted.spec import Curves
+from bench.experiments.speculation.spec import StepTimes, Timed
+from bench.lab.threads import Threads
+from bench.runs.read import read_run
+from bench.runs.records import Study
+from bench.runs.run import Run
+from bench.tune.spec import Tuning
+
+# In the order of a report.
+STUDIES: dict[type[Study[Any]], str] = {
+    Threads: "bench.experiments.threads",
+    InPlace: "bench.experiments.share",
+    Isolated: "bench.experiments.share",
+    Timed: "bench.experiments.speculation",
+    StepTimes: "bench.experiments.speculation",
+    Curves: "bench.experiments.speculation.counted",
+    Race: "bench.experiments.server",
+    Filters: "bench.experiments.server",
+    Settings: "bench.experiments.server",
+    Widths: "bench.experiments.server",
+    Replay: "bench.experiments.replay",
+    Tuning: "bench.tune",
+    Peers: "bench.experiments.peers",
+}
+
+
+def open_run(folder: Path) -> Run:
+    return read_run(folder, STUDIES)
+
+
+def sections() -> list[ModuleType]:
+    return [import_module(f"{package}.section") for package in dict.fromkeys(STUDIES.values())]
+
+
+def measurer(study: Study[Any]) -> ModuleType:
+    """Imported only when needed, since it may import torch."""
+    return import_module(f"{STUDIES[type(study)]}.measure")

@@ -1,0 +1,177 @@
+"""The page that a lead reads: the verdict, the command, the gain, the sampling check, and what else was tried."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from msgspec import to_builtins
+
+from bench.engines import engine_named
+from bench.experiments.server import tables
+from bench.experiments.server.cautions import cautions
+from bench.experiments.server.spec import Race
+from bench.render import style, words
+from bench.render.document import Code, Column, Element, Findings, Heading, Plot, Point, Table
+from bench.runs.run import Run
+from bench.sampler_check.served import words as check_words
+from bench.stats.bootstrap import Estimate
+from bench.tune.analyse import Outcome, Tuned, tuned
+from bench.tune.rig import name_of
+from bench.tune.words import with_folders
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_LOAD = Column("concurrency", "Requests at once")
+_METHOD = (
+    "Settings were chosen on one half of the log, by replaying its answers at this server's own step costs. They were "
+    "timed on the other half, one server at a time. Each round launched every arm afresh, and the order turned round "
+    "each time, so the intervals include the spread between launches. A speed-up is by time per token."
+)
+
+
+def _projections(outcome: Outcome) -> dict[int, Estimate]:
+    return {own.load: own.estimate for own in outcome.candidate.projected}
+
+
+def _verdict(found: Tuned, locations: Mapping[str, str]) -> list[Element]:
+    advice, best, command = found.advice, found.best, with_folders(found.command, locations)
+    if best and advice.verdict == "on":
+        gains = words.listed([f"{words.times(own.speedup)} with {own.concurrency} at once" for own in best.cells])
+        hidden = ["Put your key where it says HIDDEN."] * any("_HIDDEN" in word for word in command)
+        return [Point("Turn it on.", f"Tokens come {gains}. Serve with:"), *hidden, Code(shlex.join(command))]
+    of_best = f"The best was {name_of(best.candidate.flags)}. " if best else ""
+    if advice.verdict == "off":
+        return [Point("Leave it off.", of_best + advice.reasons[0])]
+    action = "Keep your command as it is for now. More --minutes, or a longer log, would narrow that."
+    return [Point("Unresolved.", f"{of_best}{advice.reasons[0]} {action if best else ''}".strip())]
+
+
+def _gains(best: Outcome) -> Table:
+    names = [
+        _LOAD,
+        Column("projected", "Projected", words.TIMES),
+        Column("measured", "Measured, by token", words.TIMES),
+        Column("whole_request", "Whole request", words.TIMES),
+        Column("token_ms_before", "ms a token, before", "{:.1f}"),
+        Column("token_ms_after", "After", "{:.1f}"),
+    ]
+    rows = [
+        [
+            *(own.concurrency, _projections(best).get(own.concurrency), own.speedup, own.request_gain.speedup),
+            *(own.baseline.token_ms[0], own.ours.token_ms[0]),
+        ]
+        for own in best.cells
+    ]
+    return Table("tune-gains", "The gain over no speculation", names, rows)
+
+
+def _plot(best: Outcome) -> Plot:
+    def draw(figure: "Figure") -> None:
+        axes, places = figure.subplots(), range(len(best.cells))
+        measured = [own.speedup for own in best.cells]
+        style.whiskers(axes, [own + 0.06 for own in places], measured, "#0072B2", linestyle="", label="measured")
+        if projected := [own for cell in best.cells if (own := _projections(best).get(cell.concurrency))]:
+            style.whiskers(axes, [own - 0.06 for own in places], projected, "#D55E00", linestyle="", label="projected")
+        axes.axhline(1, color=style.GUIDE, linewidth=1)
+        axes.set(xlabel="Requests at once", ylabel="Speed-up, by time per token", xlim=(-0.5, len(places) - 0.5))
+        axes.set_xticks(places, [str(own.concurrency) for own in best.cells])
+        style.legend_below(figure)
+
+    return Plot("tune-gains", "What does the best setting gain at each load?", draw, (6.0, 3.6))
+
+
+def _tried(found: Tuned) -> Table:
+    loads, rows = found.study.concurrency, []
+    for own in found.outcomes:
+        measured = {cell.concurrency: cell.speedup for cell in own.cells}
+        figures = [(getattr(_projections(own).get(load), "value", None), measured.get(load)) for load in loads]
+        outcome = "failed" if own.failure else own.advice.verdict if own.cells else "not timed"
+        rows.append(
+            [name_of(own.candidate.flags), own.candidate.origin, *(one for pair in figures for one in pair), outcome]
+        )
+    names = [Column("flags", "Flags"), Column("origin", "From")]
+    for load in loads:
+        names += [
+            Column(f"{what.lower()}_{load}", f"{what} at {load}", words.TIMES) for what in ("Projected", "Measured")
+        ]
+    title = f"What was tried. {words.counted(found.search.settings, 'setting')} were replayed, and the best are here"
+    return Table("tune-candidates", title, [*names, words.VERDICT], rows)
+
+
+def _launches(found: Tuned) -> Table:
+    rows = [[name_of(own.flags), own.seconds, own.failure] for own in found.launches]
+    names = [Column("flags", "Flags"), Column("start_seconds", "Start, s", "{:.1f}"), Column("failure", "Failure")]
+    return Table("tune-launches", "Every launch, in order", names, rows, shown=False)
+
+
+def _holds_for(found: Tuned) -> Point:
+    server, study = found.launches[0].server, found.study
+    served = f"{server.model} on {engine_named(server.engine).build(server)}" if server else "this server"
+    timed = sum(len(race.kinds) for stage in found.rounds for race in stage.races)
+    loads, answers = words.listed([*map(str, study.concurrency)]), words.counted(found.search.answers, "answer")
+    text = (
+        f"{served}, with the requests of {study.sets[0]} as they were logged, at concurrency {loads}. Settings were "
+        f"chosen on {answers}, and timed on {timed} other requests. It took {len(found.launches)} launches."
+    )
+    return Point("This holds for", text)
+
+
+def _cautions(found: Tuned) -> list[Point]:
+    points = [
+        Point(f"With {name_of(own.flags)},", f"the server {own.failure}") for own in found.launches if own.failure
+    ]
+    if (best := found.best) and best.cells:
+        raced = found.raced([name_of(best.candidate.flags)])
+        points += cautions(raced, raced.planned(Race)[0])
+    return points
+
+
+def _candidate_as_data(outcome: Outcome, locations: Mapping[str, str]) -> dict[str, Any]:
+    return {
+        "flags": with_folders(outcome.candidate.flags, locations),
+        "origin": outcome.candidate.origin,
+        "verdict": outcome.advice.verdict,
+        "reasons": outcome.advice.reasons,
+        "failure": outcome.failure,
+        "projected": [{"concurrency": load, "speedup": own} for load, own in _projections(outcome).items()],
+        "measured": [{"concurrency": own.concurrency, "speedup": own.speedup} for own in outcome.cells],
+    }
+
+
+def _evidence(best: Outcome | None) -> list[Element]:
+    if not (best and best.cells):
+        return []
+    kinds = tables.by_kind(1, best.cells)
+    found: list[Element] = [_gains(best), replace(kinds, title="By kind of request, from timing alone")]
+    return found + ([check_words.headline(best.check), *check_words.details(best.check)] if best.check else [])
+
+
+def for_terminal(run: Run, warnings: Sequence[Point]) -> list[Element]:
+    """It ends with what to do."""
+    if not (found := tuned(run)):
+        return []
+    elements = [_tried(found), *_evidence(found.best), *warnings, _holds_for(found)]
+    return [*elements, Heading("Verdict"), *_verdict(found, run.locations)]
+
+
+def findings(run: Run) -> Findings:
+    if not (found := tuned(run)):
+        return Findings()
+    best = found.best
+    return Findings(
+        verdict=[*_verdict(found, run.locations), *([_plot(best)] if best and best.cells else ()), *_evidence(best)],
+        holds_for=[_holds_for(found)],
+        details=[Heading("What else was tried"), _tried(found), _METHOD, _launches(found)],
+        cautions=_cautions(found),
+        data={
+            "verdict": found.advice.verdict,
+            "reasons": found.advice.reasons,
+            "command": with_folders(found.command, run.locations),
+            "cells": [tables.cell_as_data(cell, compared=True) for cell in (best.cells if best else ())],
+            "candidates": [_candidate_as_data(own, run.locations) for own in found.outcomes],
+            "sampling_check": to_builtins(best.check) if best else None,
+            "launches": len(found.launches),
+        },
+    )

@@ -1,0 +1,184 @@
+"""`tune` on a real llama-server, and its faults on a pretend one."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from helpers import SMOL
+
+from bench.cli import main
+from bench.commands import measuring
+from bench.costs import StepCosts
+from bench.engines import engine_named
+from bench.engines.launching import split_off
+from bench.engines.records import Reply, Reported, Streamed
+from bench.engines.serving import client
+from bench.stats.bootstrap import Estimate
+from bench.tune import costs, search, stages
+from bench.tune.words import Disguise
+from tools import llama_server
+
+KEY = "sk-test-4f9a1c77e2"
+
+
+@pytest.fixture
+def pretend(tmp_path):
+    (log := tmp_path / "log.txt").write_text("".join(f"Tell me about river number {n}.\n" for n in range(40)))
+    journal = tmp_path / "journal.jsonl"
+
+    def launches():
+        return [json.loads(line) for line in journal.read_text().splitlines()] if journal.exists() else []
+
+    return SimpleNamespace(
+        words=["tune", str(log), "--concurrency", "1", "--out", str(tmp_path / "out"), "--name", "run", "--json"],
+        command=[sys.executable, "-S", str(Path(__file__).with_name("pretend.py")), str(journal)],
+        launches=launches,
+        survivors=lambda: [pid for own in launches() for pid in own["pids"] if psutil.pid_exists(pid)],
+    )
+
+
+def test_failures_are_reported_and_the_rest_go_on(pretend, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(client, "RETRY_SECONDS", ())
+    monkeypatch.setattr(stages.Stages, "_left", property(lambda own: 99 * (len(own._tuned.rounds) < 4)))
+    monkeypatch.setattr("bench.tune.rig._SLOWER_START", 100)
+    tries = [
+        word for own in ("--fault start", "--fault crash", "--fault hang", "--spec-ms 0.5") for word in ("--try", own)
+    ]
+    own = [*pretend.command, "--api-key", KEY, "--port", "1", "--spec-ms", "12"]
+    assert main([*pretend.words, *tries, "--timeout", "1", "--minutes", "0.1", "--", *own]) == 0
+    out, err = capsys.readouterr()
+    found = json.loads(out)
+    by_flags = {" ".join(one["flags"]): one for one in found["candidates"]}
+    assert found["verdict"] == "on"
+    assert found["command"] == [*pretend.command, "--api-key", "KEY_HIDDEN", "--port", "1", "--spec-ms", "0.5"]
+    assert by_flags["--spec-ms 12"]["origin"] == "your command"
+    assert "can't read …/journal.jsonl with --api-key KEY_HIDDEN" in by_flags["--fault start"]["failure"].replace(
+        "[hidden]", "KEY_HIDDEN"
+    )
+    assert (by_flags["--fault crash"]["failure"], by_flags["--fault hang"]["failure"][:4]) == ("crashed.", "hung")
+    assert "out of memory" in err
+    assert found["launches"] == len(pretend.launches())
+    assert all(one["words"].count("--spec-ms") <= 1 == one["words"].count("--port") for one in pretend.launches())
+    written = "".join(path.read_text(errors="replace") for path in (tmp_path / "out").rglob("*") if path.is_file())
+    assert (KEY in written + out + err, str(tmp_path) in written, "river" in written) == (False, False, False)
+    assert pretend.survivors() == []
+
+
+def test_slow_launches_number_eight_at_most_and_a_stopped_run_resumes(pretend, capsys, monkeypatch):
+    monkeypatch.setattr("bench.tune.rig._SLOW_START_SECONDS", 0)
+    monkeypatch.setattr(measuring, "write_pages", lambda *_: None)
+    words, one_round = [*pretend.words, "--try", "--spec-ms 1", "--", *pretend.command], stages.Stages._round
+
+    def stopping(self, running, visits, number, checks):
+        if number == 1:
+            raise KeyboardInterrupt
+        return one_round(self, running, visits, number, checks)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(stages.Stages, "_round", stopping)
+        assert main(words) == 130
+    assert (main(words), json.loads(capsys.readouterr().out)["verdict"]) == (0, "on")
+    assert ["--spec-ms" in own["words"] for own in pretend.launches()] == [False, False, True, True, False, False, True]
+
+
+def test_a_command_that_wont_start_is_an_error(pretend, capsys):
+    assert main([*pretend.words, "--", "no-such-server"]) == main(pretend.words) == 2
+    assert "no-such-server: No such file" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_every_process_ends_with_it(pretend, ending):
+    words = [sys.executable, "-m", "bench", *pretend.words, "--", *pretend.command, "--fault", "hang"]
+    with subprocess.Popen(words, stderr=subprocess.DEVNULL) as tuning:
+        while not pretend.launches() and tuning.poll() is None:
+            time.sleep(0.05)
+        started = [psutil.Process(pid) for pid in pretend.survivors()]
+        tuning.send_signal(ending)
+    assert (len(started), psutil.wait_procs(started, 30)[1]) == (2, [])
+
+
+@pytest.mark.parametrize(
+    ("command", "flags"),
+    [
+        ("llama-server --special -m m.gguf", "--spec-type ngram-mod -md d.gguf --spec-default -ngld -1"),
+        (
+            "vllm serve M -tp 2",
+            '-sc {"method":"mtp"} --speculative-config.model=X --per-request-spec-decode-metrics summary',
+        ),
+        ("sglang --model-path M", "--speculative-adaptive --speculative-algorithm EAGLE"),
+    ],
+)
+def test_speculation_flags_are_told_from_the_rest(command, flags):
+    program, *rest = command.split()
+    assert split_off([program, *flags.split(), *rest]) == (tuple(command.split()), tuple(flags.split()))
+
+
+def test_stored_words_hold_no_folder_or_key_and_can_be_read_back():
+    words = (
+        "env",
+        "HF_TOKEN=abc123",
+        "/a b/m.gguf",
+        "--alias",
+        "m.gguf",
+        "-md=/c/m.gguf",
+        '{"model": "/d/e"}',
+        "org/name",
+    )
+    stored = Disguise(words).stored(words)
+    assert stored == (
+        "env",
+        "HF_TOKEN=KEY_HIDDEN",
+        "…/m.gguf",
+        "--alias",
+        "m.gguf",
+        "-md=…/…/m.gguf",
+        '{"model": "…/e"}',
+        "org/name",
+    )
+    assert Disguise(words).real(stored) == words
+
+
+def test_each_length_follows_from_one_launch_with_long_drafts():
+    answer = Streamed(Reply(tokens=1 + 10 + 12, accepted=12), reports=[("vllm", Reported(histogram=[4, 3, 0, 3]))])
+    line = StepCosts(step_seconds=1, extra_token_seconds=0.1)
+    # The longest step costs 1.8 to verify, so the drafter takes 0.2 for each token.
+    found = [own.value for own in costs.by_length([answer], plain=0.01, longest=0.034, costs=line)]
+    assert found[:5] == pytest.approx([1, 1.6 / 1.3, 1.9 / 1.6, 2.2 / 1.9, 2.2 / 2.2])
+
+
+def test_vllm_gets_a_length_for_each_load_and_llama_server_one_for_all():
+    table = {1: [1, 1.3, 1.6, 1.7], 8: [1, 1.2, 1.1, 1.0], 32: [1, 0.9, 0.8, 0.7]}
+    speedups = {load: {k: Estimate(x, x, x) for k, x in enumerate(own)} for load, own in table.items()}
+    vllm, llama = (engine_named(name).launching for name in ("vllm", "llama.cpp"))
+    config = json.loads(search._at_best_lengths(vllm, vllm.draft_model("M"), "draft model", speedups).flags[1])
+    assert config["num_speculative_tokens_per_batch_size"] == [[1, 1, 3], [2, 8, 1], [9, 4096, 0]]
+    flags = (*llama.draft_model("M"), "--spec-draft-n-max", "9")
+    assert search._at_best_lengths(llama, flags, "draft model", speedups).flags[4:] == ("--spec-draft-n-max", "2")
+
+
+@pytest.mark.skipif(not llama_server.found_program(), reason="there is no llama-server (make llama-server)")
+def test_a_short_run_on_a_real_llama_server(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("bench.experiments.server.spec._WIDTHS", (1, 3))
+    monkeypatch.setattr("bench.engines.serving.endpoint._WARM_TOKENS", 2)
+    monkeypatch.setattr(costs, "_LEAST_ROUNDS", 1)
+    lines = [" ".join(f"{word}{n}" for word in "abcd") + " " for n in range(8)]
+    records = [{"prompt": own * 3, "temperature": 0, "max_tokens": 10, "url": "/v1/completions"} for own in lines]
+    (log := tmp_path / "log.jsonl").write_text("".join(json.dumps(own) + "\n" for own in records))
+    command = [llama_server.found_program(), "-m", str(llama_server.gguf_of(SMOL)), "-t", "1", "-np", "1", "-c", "512"]
+    flags = "--spec-type ngram-simple --spec-ngram-simple-size-n 2 --spec-ngram-simple-size-m 2"
+    words = ["tune", str(log), "--concurrency", "1", "--minutes", "0.01", "--out", str(tmp_path), "--json"]
+    assert main([*words, "--", *command, *flags.split()]) == 0
+    found = json.loads(capsys.readouterr().out)
+    (own,) = (one for one in found["candidates"] if one["origin"] == "your command")
+    assert (own["flags"], len(own["projected"]), len(own["measured"])) == (flags.split(), 1, 1)
+    assert (found["cells"][0]["accepted"] > 0, found["cells"][0]["baseline"]["drafted"]) == (True, 0)
+    assert (found["verdict"], found["command"]) == (
+        "unresolved",
+        [*command, *flags.split()],
+    )  # one round has no interval

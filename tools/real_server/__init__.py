@@ -1,1 +1,0 @@
-"""Run `server` and `replay` on a real llama-server. docs/server.md lists the commands."""
