@@ -12,7 +12,7 @@ import decoder
 from decoder import BigramModel, DraftModel, FunctionModel, PromptLookup, Sampling
 from decoder._generation import Generation
 from decoder.strategies import verify
-from decoder.strategies.costs import StepCosts, best_length
+from decoder.strategies.costs import MAX_DRAFT, StepCosts, best_length, fix_costs
 from decoder.strategies.lookup import NgramIndex
 
 GREEDY = Sampling(temperature=0)
@@ -101,6 +101,16 @@ def test_a_fixed_length_repeats_with_its_seed():
         decoder.generate(BigramModel(TARGET), [0], Sampling(seed=s), strategy=strategy) for s in (1, 1, 2)
     )
     assert first.tokens == again.tokens != other.tokens
+
+
+def test_a_seed_gives_one_answer_whatever_the_steps_cost():
+    def decoded(share, seed):
+        fix_costs(model := BigramModel(TARGET), [1 + share * extra for extra in range(MAX_DRAFT + 1)])
+        return decoder.generate(model, PROMPT, Sampling(seed=seed), 200, strategy=DraftModel(BigramModel(DRAFT)))
+
+    cheap, dear, other = decoded(0.01, 1), decoded(0.9, 1), decoded(0.01, 2)
+    assert cheap.stats.drafted > 2 * dear.stats.drafted
+    assert cheap.tokens == dear.tokens != other.tokens
 
 
 def test_a_draft_equal_to_the_target_is_always_accepted_under_penalties():

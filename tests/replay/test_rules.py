@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 import decoder
+from bench.costs import StepCosts
 from bench.engines import ENGINES, parse_rule
 from bench.engines.drafting.transcript import Transcript
+from decoder.strategies.costs import MAX_DRAFT, fix_costs
 
 SWEEP = [rule for engine in ENGINES.values() for rule in engine.sweep()]
 RULES = {rule.name: type(rule) for rule in SWEEP}
@@ -54,6 +56,19 @@ def test_lookup_is_the_librarys(length):
         sampling, strategy = decoder.Sampling(seed=seed), decoder.PromptLookup(length)
         output = decoder.generate(decoder.BigramModel(logits), prompt, sampling, 40, eos=5, strategy=strategy)
         steps = parse_rule(f"decoder/lookup:k={length}").start()(Transcript(prompt, output.tokens[13:], 40, [5]))
+        assert counts(steps) == [output.stats.steps, output.stats.drafted, output.stats.accepted]
+
+
+@pytest.mark.parametrize("length", [None, 3])
+def test_suffix_is_the_librarys(length):
+    random, costs = np.random.default_rng(0), StepCosts(step_seconds=1, extra_token_seconds=0.1)
+    model = decoder.BigramModel(2 * random.normal(size=(6, 6)) - [0, 0, 0, 0, 0, 3])
+    fix_costs(model, costs.by_draft()[: MAX_DRAFT + 1])
+    strategy, server = decoder.SuffixLookup(length), parse_rule(f"decoder/suffix:k={length or 0}").start_at(costs)
+    for seed in range(20):
+        prompt = [*random.integers(6, size=12).tolist(), 0]
+        output = decoder.generate(model, prompt, decoder.Sampling(seed=seed), 40, eos=5, strategy=strategy)
+        steps = server(Transcript(prompt, output.tokens[13:], 40, [5]))
         assert counts(steps) == [output.stats.steps, output.stats.drafted, output.stats.accepted]
 
 

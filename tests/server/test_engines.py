@@ -56,7 +56,9 @@ def test_a_setting_that_a_server_would_ignore_is_refused(serve, fake):
 
 
 def test_a_strict_server_gets_only_openais_fields(serve, fake):
-    strict = fake(script=lambda _, body: (400, {"error": "Unrecognized argument: top_k"}) if OFF.keys() & body else None)
+    strict = fake(
+        script=lambda _, body: (400, {"error": "Unrecognized argument: top_k"}) if OFF.keys() & body else None
+    )
     done = serve(strict, pairs=1)
     assert "takes no top-k, min-p and repetition-penalty" in done.warnings
     assert [cost["name"] for cost in done.data["filters"]] == [
