@@ -13,7 +13,7 @@ from helpers import SMOL
 RULE = "--rule", "vllm/ngram:min=1,max=4,k=5"
 COSTS = "--step-ms", 10, "--extra-token-ms", 1
 TEXT = "--tokenizer", SMOL, *RULE, *COSTS
-TIMED_DRAFTS = Path(__file__).parents[2] / "examples/real-server/results/server-costs"
+TIMED_DRAFTS = Path(__file__).parent / "timed-drafts"
 WORDS = """river stone cloud paper window garden engine yellow winter market doctor forest silver letter bridge animal
 summer coffee planet castle mirror bottle island pocket candle ladder rabbit violin hammer blanket desert pepper"""
 

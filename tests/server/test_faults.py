@@ -41,7 +41,7 @@ def test_a_refused_connection(serve, tmp_path):
         ((503, b"<h1>Loading</h1>"), "server error (503", 8),
         ((200, {"choices": []}), "not as a stream", 2),
         ([token("a"), token("b"), finish(), "[DONE]"], "no usage", 1),
-        ([token("a")], "cut short", 2),
+        ([token("a")], "cut short", 5),  # it may have choked on a field, so barer requests are tried
     ],
 )
 def test_a_server_that_cannot_be_measured_is_refused_at_once(serve, fake, outcome, said, requests):

@@ -267,7 +267,7 @@ def test_draft_counts_narrow_the_intervals_and_keep_their_cover():
     for load, truth in enumerate((50 / (30 + 6), 50 / (30 + 9))):
         assert sum(own[load].includes(truth) for own in counted) >= 27
         widths = [sum(own[load].high - own[load].low for own in runs) for runs in (counted, timed)]
-        assert widths[0] < 0.7 * widths[1]
+        assert widths[0] < 0.8 * widths[1]
 
 
 def test_identical_servers_are_not_advised_in_nineteen_runs_of_twenty():

@@ -18,6 +18,7 @@ from bench.runs.run import Run
 from bench.runs.schedule import Task
 
 _CONTROL_EVERY = 3  # pairs
+_FAR_LAP = 10**6  # its order and seeds are no timed pair's, so its answers are draws of their own
 
 
 @dataclass
@@ -145,8 +146,8 @@ def _counted(site: Site, study: Race, plan: Plan, block: RaceBlock) -> dict[str,
     if not study.counts_more or plan.load != max(study.concurrency):
         return {}
     workload, count = site.workloads[plan.set], max(2, plan.load)
-    last = len(workload.visits) - 1 - plan.pair * count  # from the other end
-    visits = [workload.questions(last - n, plan.temperature, study.max_new_tokens) for n in range(count)]
+    first = _FAR_LAP * len(workload.visits) + plan.pair * count
+    visits = [workload.questions(first + n, plan.temperature, study.max_new_tokens) for n in range(count)]
     drafting = [
         own.name for own in study.candidates if any(r.drafted is not None for r in block.arms[own.name].replies)
     ]

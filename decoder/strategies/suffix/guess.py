@@ -15,15 +15,19 @@ from decoder.strategies.suffix.text import CONTEXT, KEYS, Ints, Text, slot
 
 Floats = NDArray[np.float64]
 
-_A_CHAIN = 12  # places that are taken from each
+_A_CHAIN = 32  # places that are taken from each
 _MOST_PLACES = len(KEYS) * _A_CHAIN
 _MOST_RIVALS = 4  # tokens that are scored
 _FACTS, _TABLE = 10, 4096
-_LEARNING, _LEAST_LEARNING = 0.25, 0.02
+_LEARNING, _LEAST_LEARNING = 0.4, 0.02
 # Before anything is learnt: the log odds at no share of the votes, and what each thing adds.
-_BASE, _FOR_SHARE, _FOR_LENGTH, _FOR_VOTES = -4.0, 2.0, 0.45, 0.25
+_BASE, _FOR_SHARE, _FOR_LENGTH, _FOR_VOTES = -4.0, 1.3, 0.45, 0.25
 _LENGTH_BANDS = np.searchsorted([1, 2, 3, 4, 6, 9, 14, 24], np.arange(CONTEXT + 1), "right")
 _COUNT_BANDS = np.searchsorted([1, 2, 3, 5, 9], np.arange(2 * _MOST_PLACES + 1), "right")
+# A place's vote: by its source, its match's length, and the tokens that are alike further back.
+_VOTE = np.fromfunction(
+    lambda source, length, more: (2 - source) * (length + 0.1 * more + 0.8) ** 2.5, (2, CONTEXT + 1, CONTEXT + 1)
+)
 # The columns of a token's tally. The request's own text comes first in each pair, and then the memory.
 _LENGTH, _VOTES, _COUNT, _ALIKE, _IS_OWN, _COLUMNS = 0, 2, 4, 6, 7, 8
 
@@ -97,8 +101,7 @@ def _vote(text: Text, source: int, own_from: int, context: Ints, end: int, scrat
             tally[_IS_OWN] = place >= own_from
         tally[_LENGTH + source], tally[_ALIKE] = max(tally[_LENGTH + source], length), max(tally[_ALIKE], alike)
         tally[_COUNT + source] += 1
-        # Later places come first, and count for a little more.
-        tally[_VOTES + source] += (length + 0.25 * (alike - length) + 0.25) ** 2.5 * 0.98**index
+        tally[_VOTES + source] += _VOTE[source, length, alike - length]
     return count
 
 

@@ -9,8 +9,7 @@ from decoder.strategies.suffix.guess import Floats, Learnt, Scratch, guess, lear
 from decoder.strategies.suffix.text import CONTEXT, Ints, Text, append, new_text
 
 _LONGEST_ANSWER = 2**16  # past it, a request forgets its own oldest tokens
-_LEAST_GAIN = 0.02  # tokens. A smaller one is within the error of the chances
-_PACE = 0.5  # how far a draft's worth is judged by the draft's own pace, and not by plain decoding's
+_LEAST_SPEEDUP = 1.02  # a smaller gain is within the error of the chances
 
 
 @kernel
@@ -46,9 +45,9 @@ def _draft(
     costs: Floats,
     stops: Ints,
 ) -> int:
-    """Writes a draft after `tokens[:end]`, and returns the length that gains most over its cost."""
-    reached = expected = best_speedup = 1.0
-    best_length, best_gain = 0, _LEAST_GAIN
+    """Writes a draft after `tokens[:end]`, and returns the length that gives the most tokens for its cost."""
+    reached = expected = 1.0
+    best_length, best_speedup = 0, _LEAST_SPEEDUP
     for length in range(1, len(costs)):
         scored, best = guess(request, memory, own_from, tokens, end + length - 1, hits, learnt, scratch)
         if not scored:
@@ -56,11 +55,10 @@ def _draft(
         tokens[end + length - 1], hits = scratch.tokens[best], (2 * hits + 1) & 255
         reached *= scratch.chances[best]
         expected += reached
-        price = best_speedup**_PACE
-        if expected - price * costs[length] >= best_gain or costs[length] == 0:
+        if expected >= best_speedup * costs[length]:
             best_length, best_speedup = length, expected / max(costs[length], 1)
-            best_gain = expected - best_speedup**_PACE * costs[length]
-        is_over = costs[length] > 0 and reached * (len(costs) - 1 - length) < price * (costs[-1] - costs[length]) / 4
+        # Costs rise unevenly, so it looks on while the rest might repay a quarter of theirs.
+        is_over = 4 * reached * (len(costs) - 1 - length) < best_speedup * (costs[-1] - costs[length])
         for stop in stops:
             is_over |= stop == scratch.tokens[best]
         if is_over:
