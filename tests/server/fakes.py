@@ -1,10 +1,12 @@
-"""A server for faults, and for engines that need a GPU. Its replies have the shapes that their docs give."""
+"""A server for faults. As vLLM it sends what a real one did, and as SGLang what the docs give."""
 
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 WORDS = ["Zebras", " graze", " near", " the", " old", " mill", " every", " day"]
+VLLM = {path.stem[5:]: json.loads(path.read_text()) for path in Path(__file__).parent.glob("recorded/vllm-*")}
 OWNERS = {"llama.cpp": "llamacpp", "vllm": "vllm", "sglang": "sglang", "ollama": "library", "other": "someone"}
 
 
@@ -33,8 +35,9 @@ def draft_counts(engine, drafts):
         counts = {"draft_n": 6, "draft_n_accepted": 4} if drafts else {}
         return {"timings": {"cache_n": 0, "prompt_n": 9, "predicted_n": 8, "predicted_ms": 70.0, **counts}}
     if engine == "vllm" and drafts:
-        counts = {"num_spec_steps": 2, "num_draft_tokens": 6, "num_accepted_draft_tokens": 4}
-        return {"metrics": {"time_to_first_token_ms": None, "speculative_decoding": counts}}
+        metrics = json.loads(VLLM["suffix"]["streams"][0]["text"].split("data: ")[-2])["metrics"]
+        counts = {"acceptance_histogram": [0, 0, 2], "num_draft_tokens": 6, "num_accepted_draft_tokens": 4}
+        return {"metrics": metrics | {"speculative_decoding": metrics["speculative_decoding"] | counts}}
     if engine == "sglang" and drafts:
         counts = {"spec_verify_ct": 2, "spec_num_proposed_drafts": 6, "spec_num_correct_drafts": 4}
         return {"sglext": {"spec_tokens_details": counts}}
@@ -114,10 +117,7 @@ class Fake(ThreadingHTTPServer):
                 "/slots": [{"id": 0}, {"id": 1, "params": {"speculative.types": f"none,{self.drafter or 'none'}"}}],
                 "/props": {"total_slots": 2},
             },
-            "vllm": {
-                "/metrics": b"vllm:num_requests_running 0\n"
-                + b"vllm:spec_decode_num_drafts_total 0\n" * bool(self.drafter)
-            },
+            "vllm": {"/metrics": VLLM["suffix" if self.drafter else "plain"]["metrics"].encode()},
             "sglang": {"/server_info": {"speculative_algorithm": self.drafter}},
         }
         listing = {"data": [{"id": name, "owned_by": OWNERS[self.engine]} for name in self.models]}

@@ -136,7 +136,9 @@ def read_answer(reads: Sequence[Read]) -> Streamed:
 def _measured(answer: Streamed, tokens: int, opening: _Opening, arrivals: Sequence[float], last: float) -> Streamed:
     usage = next((chunk.usage for chunk in reversed(answer.chunks) if chunk.usage), Usage())
     reports = [own for _, own in reversed(answer.reports)]
-    drafts = next((own.drafts for own in reports if own.drafts), (None, None))
+    drafted, accepted = next((own.drafts for own in reports if own.drafts), (None, None))
+    if accepted and (steps := max(sum(own.histogram) for own in reports)):  # vLLM counts those past the answer's end
+        accepted = max(0, min(accepted, tokens - 1 - steps))
     server_ms = next((own.milliseconds for own in reports if own.milliseconds), None)
     cached = [own.cached_tokens for own in reports]
     unseen = 0 if answer.reasoning else (usage.completion_tokens_details or UsageDetails()).reasoning_tokens or 0
@@ -155,8 +157,8 @@ def _measured(answer: Streamed, tokens: int, opening: _Opening, arrivals: Sequen
         server_seconds=server_ms / 1e3 if server_ms else None,
         prompt_tokens=usage.prompt_tokens or 0,
         cached_tokens=max([(usage.prompt_tokens_details or UsageDetails()).cached_tokens or 0, *cached]),
-        drafted=drafts[0],
-        accepted=drafts[1],
+        drafted=drafted,
+        accepted=accepted,
         cut_off=answer.finish_reason == "length",
         repetition=round(texture.text_repetition(answer.written), 3),
     )
