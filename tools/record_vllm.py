@@ -46,7 +46,7 @@ def main(url: str, rule: str) -> None:
     streams = []
     for question in _QUESTIONS:
         path, body = endpoint.call(question)
-        text = _fetched(address.url(path), body | {"cache_salt": "recording"})
+        text = _fetched(address.url(path), body)
         streams.append({"max_tokens": question.max_tokens, "has_schema": bool(question.extra), "text": text})
     counters = [line for line in _fetched(address.url("/metrics")).splitlines() if line.startswith("vllm:")]
     metrics = "\n".join(line for line in counters if "_total{" in line)

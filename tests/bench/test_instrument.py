@@ -150,6 +150,14 @@ def test_the_self_check_passes_a_sound_clock_and_fails_a_biased_one():
     assert [check.status for check in self_checks(all_curves(run))] == ["failed", "passed", "failed"]
 
 
+@pytest.mark.parametrize(("lean", "status"), [(0.991, "passed"), (1.009, "passed"), (1 / 1.03, "failed")])
+def test_the_self_check_allows_a_run_to_lean_by_a_point_but_not_to_lose_the_delay(lean, status):
+    run = simulate(empty_run(checks(Choices())[:1]), Machine(3, noise=0.2), 150, falling)
+    for block in run.blocks:
+        block.arms["delayed"].seconds *= lean
+    assert self_checks(all_curves(run))[0].status == status
+
+
 def test_load_is_repeated_then_flagged_and_lasting_load_stops_the_repeats():
     state, loads = {"now": 0.0, "foreign": 0.0}, itertools.chain([0, 0.9, 0], itertools.repeat(0.9))
 

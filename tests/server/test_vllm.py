@@ -6,8 +6,9 @@ from server.fakes import VLLM
 
 from bench.engines import engine_named, parse_rule
 from bench.engines.drafting.transcript import Transcript
-from bench.engines.records import Server
+from bench.engines.records import Question, Server
 from bench.engines.serving.stream import read_answer
+from bench.engines.vllm import request_fields
 
 END = 2
 
@@ -44,3 +45,8 @@ def test_replay_gives_its_counts(name):
         drafted = steps.by_draft @ np.arange(len(steps.by_draft))
         theirs = sum(answer.reports[-1][1].histogram)
         assert (steps.by_draft.sum(), answer.reply.steps, drafted) == (theirs, theirs, answer.reply.drafted)
+
+
+def test_it_is_never_sent_an_empty_salt_which_it_refuses():
+    salts = [request_fields(Question({}, {}, 0, 1, salt=own)).get("cache_salt") for own in ("", "a")]
+    assert salts == [None, "a"]

@@ -36,7 +36,7 @@ def request_fields(question: Question) -> dict[str, Any]:
     """SGLang takes these too."""
     own: dict[str, Any] = {"stream_options": {"include_usage": True, "continuous_usage_stats": True}}
     own |= {"ignore_eos": True} if question.runs_past_its_end else {}
-    return own | ({} if question.is_exercise else {"cache_salt": question.salt})
+    return own | ({"cache_salt": question.salt} if question.salt and not question.is_exercise else {})
 
 
 def _counter(ask: Ask, *names: str) -> int | None:

@@ -13,7 +13,7 @@ from bench.stats.bootstrap import Estimate, show_estimate
 from bench.stats.stand_in import TOLERANCE
 
 _MOST_NAMED = 20
-_MEASURE = "`decoder-bench server BASELINE_URL CANDIDATE_URL` measures it"
+_MEASURE = "`decoder-bench tune LOG -- YOUR LAUNCH COMMAND` measures it"
 
 
 def _requests(count: int) -> str:

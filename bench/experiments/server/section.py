@@ -13,7 +13,9 @@ from bench.runs.run import Run
 
 
 def _holds_for(study: Race) -> Point:
-    served = words.listed([*dict.fromkeys(f"{own.model} on {engine_named(own.engine).label}" for own in study.servers)])
+    served = words.listed(
+        [*dict.fromkeys(f"{own.model} on {engine_named(own.engine).build(own)}" for own in study.servers)]
+    )
     loads = words.listed([*map(str, study.concurrency)])
     answers = f"answers of up to {study.max_new_tokens} tokens ({words.filters(study.sampling)})"
     if study.as_logged:

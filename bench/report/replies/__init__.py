@@ -15,12 +15,6 @@ def replies(run: Run) -> list[Headline]:
 def what_next(run: Run) -> list[Element]:
     if not replies(run):
         return []
-    text = (
-        "These figures don't carry over, since their samplers, drafting rules and costs differ. Project yours from a "
-        "request log, then measure it:"
-    )
-    commands = (
-        "decoder-bench replay requests.jsonl --tokenizer MODEL --engine vllm",
-        "decoder-bench server BASELINE_URL CANDIDATE_URL --prompts requests.jsonl",
-    )
-    return [Point("Serving with vLLM or llama-server?", text), Code("\n".join(commands))]
+    text = "These figures don't carry over, since their samplers, drafting rules and costs differ. Measure yours:"
+    command = "decoder-bench tune requests.jsonl -- YOUR LAUNCH COMMAND"
+    return [Point("Serving with vLLM or llama-server?", text), Code(command)]

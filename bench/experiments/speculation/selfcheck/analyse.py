@@ -9,6 +9,8 @@ from bench.stats.bootstrap import Estimate
 _CLOSE_ENOUGH = 0.10  # an interval wider than this on either side agrees with anything
 # A check fails only outside an interval that holds for this many at once, so a sound clock fails under one run in 100.
 _LOOKS = 30
+# On shared cores a whole run can lean this far, which its own pairs can't show. No advice rests on so small a gain.
+_RUNS_DIFFER = 0.01
 
 Status = Literal["passed", "failed", "too noisy to say"]
 
@@ -24,10 +26,10 @@ class SelfCheck:
 def _delay(curve: Curve) -> SelfCheck:
     truth, found = 1 / (1 + curve.arm.delay), curve.rungs[0].speedup
     status: Status = "passed" if found.high < 1 else "too noisy to say"
-    status = status if found.among(_LOOKS, curve.rungs[0].gain.pairs).includes(truth) else "failed"
-    return SelfCheck(
-        "An injected delay is recovered", status, f"{truth:.3f}×, and clear of 1", {"delayed against best": found}
-    )
+    wide = found.among(_LOOKS, curve.rungs[0].gain.pairs)
+    status = status if wide.low - _RUNS_DIFFER <= truth <= wide.high + _RUNS_DIFFER else "failed"
+    expected = f"{truth:.3f}× to within {_RUNS_DIFFER}, and clear of 1"
+    return SelfCheck("An injected delay is recovered", status, expected, {"delayed against best": found})
 
 
 def _wrong_guesses(curves: list[Curve]) -> SelfCheck:
