@@ -45,7 +45,8 @@ def gguf_of(model: str, precision: str = "Q8_0") -> Path:
 
         print(f"Writing {target}", file=sys.stderr)
         WORK.mkdir(parents=True, exist_ok=True)
-        write_gguf(open_checkpoint(model, None).folder, draft := target.with_suffix(".part"), precision)
+        (checkpoint := open_checkpoint(model, None)).fetch_weights("cpu", None, None)
+        write_gguf(checkpoint.folder, draft := target.with_suffix(".part"), precision)
         draft.replace(target)
     return target
 

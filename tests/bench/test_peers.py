@@ -123,3 +123,10 @@ def test_each_sequence_of_llama_cpps_batch_continues_the_prompt_as_it_would_alon
     for _ in range(2):
         assert batch.advance([5, 6, 7], 4) == expected
         batch.rewind()
+
+
+def test_a_folder_with_no_weights_gives_no_gguf(tmp_path):
+    from bench.engines.llama_cpp.to_gguf import write_gguf
+
+    with pytest.raises(ValueError, match="has no weights"):
+        write_gguf(tmp_path, tmp_path / "empty.gguf", "F32")

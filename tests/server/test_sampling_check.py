@@ -73,8 +73,9 @@ def test_a_fault_is_named(settings, fault, said):
     assert (found.verdict, [reason[: len(said)] for reason in found.reasons]) == ("wrong", [said])
 
 
-def test_drafts_that_are_not_verified_are_named():
-    assert check(HOT, faked=0.4).reasons[0].startswith("Drafts are accepted too often")
+@pytest.mark.parametrize(("settings", "faked"), [(HOT, 0.4), (HOT | {"top_k": 3}, 0.4)])
+def test_drafts_that_are_not_verified_are_named(settings, faked):
+    assert check(settings, faked=faked).reasons[0].startswith("Drafts are accepted too often")
 
 
 def test_a_greedy_departure_is_judged_by_its_margin():

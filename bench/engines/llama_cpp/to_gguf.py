@@ -82,6 +82,8 @@ def write_gguf(folder: Path, target: Path, precision: str) -> None:
     if precision == "Q4_0":
         _write_q4_0(folder, target)
         return
+    if not (weights := sorted(folder.glob("model*.safetensors"))):
+        raise ValueError(f"{folder} has no weights in safetensors files")
     config = transformers.AutoConfig.from_pretrained(folder)
     architecture = _ARCHITECTURES[config.model_type]
     writer = gguf.GGUFWriter(target, architecture, use_temp_file=True)
@@ -90,7 +92,7 @@ def write_gguf(folder: Path, target: Path, precision: str) -> None:
     _add_tokenizer(writer, folder, config)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[architecture.upper()], config.num_hidden_layers)
     rotated = {"q_proj": config.num_attention_heads, "k_proj": config.num_key_value_heads}
-    for path in sorted(folder.glob("model*.safetensors")):
+    for path in weights:
         with safe_open(path, "pt") as file:
             for name in file.keys():  # noqa: SIM118
                 values = file.get_tensor(name).float().numpy()

@@ -28,6 +28,7 @@ class Position:
     penalties: Floats  # what they added to each
     rank: int  # of the token that was written. Past the list's end if it isn't there
     copy: int | None = None  # the rank of the token that followed the longest earlier match
+    is_copy: bool = False  # whether that token was written, listed or not
 
     @property
     def margin(self) -> float:
@@ -108,5 +109,6 @@ def positions_of(settings: Mapping[str, Any], written: Written, scores: Scores) 
         logprobs, lowest = np.array([row[token] for token in ranks]), min(raw.values())
         penalties = logprobs - [raw.get(token, lowest) for token in ranks]
         rank = ranks.get(written.tokens[index], len(ranks))
-        found.append(Position(sampling, logprobs, penalties, rank, None if copy is None else ranks.get(copy)))
+        copy_rank = None if copy is None else ranks.get(copy)
+        found.append(Position(sampling, logprobs, penalties, rank, copy_rank, copy == written.tokens[index]))
     return found

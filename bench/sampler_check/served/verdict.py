@@ -19,7 +19,7 @@ from bench.stats.verdict import is_clearly_commoner
 
 _RISK = 1e-3  # of each count
 _STRAYS = 3e-4  # the share of tokens that rounding may put further out than ROUNDING_NATS
-_EXPLAINS = 0.7  # of the tokens that were ruled out
+_EXPLAINS, _COPIES = 0.7, 0.5  # shares of the tokens that were ruled out
 # The leans that rounding may excuse: of the temperature, of a copy's log odds, and of the penalties.
 _EXCUSED = 0.02, 0.05, 0.05
 _LEAST_TOKENS, _LEAST_DRAFTED = 50, 10
@@ -97,6 +97,8 @@ def _token_faults(evidence: Evidence, tilts: tuple[Tilt, Tilt, Tilt]) -> Iterato
     if departures and _explained(departures, "penalties") < _EXPLAINS:
         size = f"{len(departures):,} of {len(greedy):,} greedy tokens were far from the likeliest"
         yield f"{TOO_OFTEN}: {size}." if evidence.accepted else f"Greedy answers are not greedy: {size}."
+    elif strays and evidence.accepted and mean(own.is_copy for own in strays) > _COPIES:
+        yield f"{TOO_OFTEN}: the filters rule out {len(strays):,} tokens that it wrote, and most copy earlier text."
     elif leading is penalties and penalties.is_clear:
         strength = max(0.0, 1 + penalties.lean)
         yield f"The penalties are {'ignored' if strength < 0.3 else 'wrong'}: they have {strength:.0%} of their effect."
