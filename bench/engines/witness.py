@@ -31,7 +31,7 @@ class Written:
 
 @dataclass(frozen=True)
 class Scores:
-    """For each token of an answer."""
+    """For each token of an answer. A row is empty where there is no score."""
 
     raw: Sequence[Logprobs]
     penalised: Sequence[Logprobs] = ()  # where the server applied the penalties itself

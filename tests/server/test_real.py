@@ -103,7 +103,14 @@ def check(capsys, *words):
     return status, json.loads(capsys.readouterr().out)
 
 
-def test_real_drafts_pass_the_sampling_check_and_a_dropped_filter_fails(urls, tmp_path, capsys):
+def test_an_answer_in_characters_of_several_tokens_is_scored(urls, tmp_path, capsys):
+    (prompts := tmp_path / "prompts.txt").write_text("猫と犬、" * 6, encoding="utf-8")
+    _, found = check(capsys, urls[0], "--prompts", prompts, "--temperature", 0.3)
+    assert (0 < found["sampled_tokens"] < 50, found["ruled_out"]) == (True, 0)
+
+
+def test_real_drafts_pass_the_sampling_check_and_a_dropped_filter_fails(urls, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("bench.sampler_check.served.verdict._LEAST_TOKENS", 50)
     (prompts := tmp_path / "prompts.txt").write_text(COPYING)
     status, found = check(capsys, urls[1], "--prompts", prompts, "--temperature", 0.3, "--concurrency", 2)
     assert (status, found["tests_speculation"], found["ruled_out"]) == (0, True, 0)

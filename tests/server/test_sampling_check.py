@@ -89,8 +89,12 @@ def test_a_greedy_departure_is_judged_by_its_margin():
     assert tipped.greedy_identical[0] < 4
 
 
+def test_too_few_tokens_are_no_pass():
+    assert check(HOT, answers=3).verdict == "untested"
+
+
 def test_a_drafter_that_never_drafted_is_no_pass():
-    sampled = answer(HOT, {}, np.random.default_rng(0))
+    sampled = [own for seed in range(4) for own in answer(HOT, {}, np.random.default_rng(seed))]
     plain = Server(name="s", engine="vllm", model="m", drafter="none")
     found = [judged(Evidence(sampled=sampled, accepted=0), own) for own in (DRAFTING, plain)]
     assert [(own.verdict, own.tests_speculation) for own in found] == [("untested", False), ("right", False)]
@@ -117,7 +121,7 @@ def test_structure(extra, message, reason, valid):
 
 
 def with_logprobs(top):
-    content = [{"token": "a", "top_logprobs": [{"token": name, "logprob": own} for name, own in top.items()]}] * 60
+    content = [{"token": "a", "top_logprobs": [{"token": name, "logprob": own} for name, own in top.items()]}] * 200
     whole = {"choices": [{"message": {"content": "a"}, "logprobs": {"content": content} if top else None}]}
     return lambda _, body: None if body["stream"] else (200, whole)
 

@@ -57,7 +57,10 @@ class LlamaWitness(Witness):
     def _rows(self, prompts: Sequence[Sequence[Token]], fields: dict[str, Any], backwards: bool) -> list[Logprobs]:
         step = -1 if backwards else 1
         responses = self.fetch([("/completion", fields | {"prompt": own}) for own in prompts[::step]])
-        return checked([*map(_row, responses[::step])], len(prompts))
+        rows = [*map(_row, responses[::step])]
+        given = [*filter(None, rows)] or rows  # it gives none where its own token is part of a character
+        checked(given, len(given))
+        return rows
 
     def score(self, question: Question, written: Written, otherwise: bool = False) -> Scores:
         """`otherwise` goes backwards, so that the whole answer is read in wide steps, as a prompt is."""

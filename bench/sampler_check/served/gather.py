@@ -108,7 +108,7 @@ class _Gathering:
             yield not any(own.margin for own in scored)
         elif self.judge.can_round_otherwise:
             again = self._scored(question, written, otherwise=True)
-            yield all(bool(a.margin) == bool(b.margin) for a, b in zip(positions, again, strict=True))
+            yield [bool(own.margin) for own in positions] == [bool(own.margin) for own in again]
 
     def add_tokens(self, question: Question, call: Call, response: Any) -> None:
         positions = self._scored(question, written := self.writer.written(call, response))

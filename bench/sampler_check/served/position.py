@@ -103,7 +103,8 @@ def _penalised(sampling: Sampling, raw: Logprobs, history: Sequence[Token]) -> L
 def positions_of(settings: Mapping[str, Any], written: Written, scores: Scores) -> list[Position]:
     sampling, found = Sampling(**settings), []
     for index, copy in enumerate(_copies(written.prompt, written.tokens)):
-        raw = scores.raw[index]
+        if not (raw := scores.raw[index]) or (scores.penalised and not scores.penalised[index]):
+            continue
         row = scores.penalised[index] if scores.penalised else _penalised(sampling, raw, written.tokens[:index])
         ranks = {token: rank for rank, token in enumerate(sorted(row, key=row.__getitem__, reverse=True))}
         logprobs, lowest = np.array([row[token] for token in ranks]), min(raw.values())

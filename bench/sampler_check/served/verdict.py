@@ -22,7 +22,7 @@ _STRAYS = 3e-4  # the share of tokens that rounding may put further out than ROU
 _EXPLAINS, _COPIES = 0.7, 0.5  # shares of the tokens that were ruled out
 # The leans that rounding may excuse: of the temperature, of a copy's log odds, and of the penalties.
 _EXCUSED = 0.02, 0.05, 0.05
-_LEAST_TOKENS, _LEAST_DRAFTED = 50, 10
+_LEAST_TOKENS, _LEAST_DRAFTED = 200, 10  # with fewer, even a server that is always greedy may pass
 TOO_OFTEN = "Drafts are accepted too often"
 
 
@@ -141,7 +141,7 @@ def judged(evidence: Evidence, server: Server) -> SamplingCheck:
         tests_speculation=has_drafted,
         sampled_tokens=sampled,
         greedy_tokens=greedy,
-        drafted_tokens=evidence.accepted,
+        drafted_tokens=evidence.accepted and min(evidence.accepted, sampled + greedy),
         ruled_out=sum(own.is_ruled_out for own in evidence.sampled),
         greedy_identical=(len(evidence.greedy) - len(departures), len(evidence.greedy)),
         control_identical=(sum(evidence.controls), len(evidence.controls)),
