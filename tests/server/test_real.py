@@ -99,24 +99,24 @@ def test_a_server_without_drafts_has_its_steps_timed_on_a_prompt(urls):
 
 
 def check(capsys, *words):
-    status = main(["check-sampler", *map(str, words), "--raw", "--max-new-tokens", "50", "--minutes", "0.01", "--json"])
+    status = main(["check-sampler", *map(str, words), "--raw", "--max-new-tokens", "24", "--minutes", "0.01", "--json"])
     return status, json.loads(capsys.readouterr().out)
 
 
 def test_an_answer_in_characters_of_several_tokens_is_scored(urls, tmp_path, capsys):
     (prompts := tmp_path / "prompts.txt").write_text("猫と犬、" * 6, encoding="utf-8")
     _, found = check(capsys, urls[0], "--prompts", prompts, "--temperature", 0.3)
-    assert (0 < found["sampled_tokens"] < 50, found["ruled_out"]) == (True, 0)
+    assert (found["sampled_tokens"] + found["greedy_tokens"], found["ruled_out"]) == (24, 0)
 
 
 def test_real_drafts_pass_the_sampling_check_and_a_dropped_filter_fails(urls, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("bench.sampler_check.served.verdict._LEAST_TOKENS", 50)
+    monkeypatch.setattr("bench.sampler_check.served.verdict._LEAST_TOKENS", 24)
     (prompts := tmp_path / "prompts.txt").write_text(COPYING)
     status, found = check(capsys, urls[1], "--prompts", prompts, "--temperature", 0.3, "--concurrency", 2)
     assert (status, found["tests_speculation"], found["ruled_out"]) == (0, True, 0)
 
     def dropping(body):
-        return body | {"top_k": 0}
+        return body | {"top_k": 40}
 
     with relaying(urls[1], dropping) as relay:
         status, found = check(

@@ -14,6 +14,8 @@ from bench.engines.witness import PENALTIES, Call, Logprobs, NoLogprobs, Scores,
 _LISTED, _MOST_LISTED, _PAST_TOP_K = 64, 256, 24
 _PENALTY_FIELDS = ("repeat_penalty", "presence_penalty", "frequency_penalty", "repeat_last_n")
 _OF_A_PROMPT = ("messages", "tools", "chat_template_kwargs", "prompt")
+# Where its own token is part of a character, it fails or gives no logprobs. Those are from before any bias.
+_SAYS_A_WORD = {"samplers": ["top_k"], "top_k": 1, "logit_bias": [[" the", 1000.0]]}
 
 
 def _row(response: Any) -> Logprobs:
@@ -58,7 +60,7 @@ class LlamaWitness(Witness):
         step = -1 if backwards else 1
         responses = self.fetch([("/completion", fields | {"prompt": own}) for own in prompts[::step]])
         rows = [*map(_row, responses[::step])]
-        given = [*filter(None, rows)] or rows  # it gives none where its own token is part of a character
+        given = [*filter(None, rows)] or rows
         checked(given, len(given))
         return rows
 
@@ -68,7 +70,7 @@ class LlamaWitness(Witness):
         listed = min(max(_LISTED, question.settings["top_k"] + _PAST_TOP_K), _MOST_LISTED)
         one = {"n_predict": 1, "cache_prompt": True, "n_probs": listed, "backend_sampling": False, "mirostat": 0}
         one |= {"response_fields": ["completion_probabilities"]}
-        raw = self._rows(prompts, one | {"samplers": ["top_k"], "top_k": 1}, otherwise)
+        raw = self._rows(prompts, one | _SAYS_A_WORD, otherwise)
         if all(question.settings[name] == SETTINGS[name] for name in PENALTIES):
             return Scores(raw)
         # The repetition penalty divides a logit, which a logprob doesn't show, so only the server can apply it.
