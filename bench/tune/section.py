@@ -38,8 +38,11 @@ def _projections(outcome: Outcome) -> dict[int, Estimate]:
 def _verdict(found: Tuned, locations: Mapping[str, str]) -> list[Element]:
     advice, best, command = found.advice, found.best, with_folders(found.command, locations)
     if best and advice.verdict == "on":
-        gains = words.listed([f"{words.times(own.speedup)} with {own.concurrency} at once" for own in best.cells])
+        gains = words.listed(
+            [f"{words.times(own.speedup)} as fast with {own.concurrency} at once" for own in best.cells]
+        )
         hidden = ["Put your key where it says HIDDEN."] * any("_HIDDEN" in word for word in command)
+        hidden += ["Put your own folder in place of each '…'."] * any("…/" in word for word in command)
         return [Point("Turn it on.", f"Tokens come {gains}. Serve with:"), *hidden, Code(shlex.join(command))]
     of_best = f"The best was {name_of(best.candidate.flags)}. " if best else ""
     if advice.verdict == "off":
@@ -113,7 +116,7 @@ def _holds_for(found: Tuned) -> Point:
     loads, answers = words.listed([*map(str, study.concurrency)]), words.counted(found.search.answers, "answer")
     text = (
         f"{served}, with the requests of {study.sets[0]} as they were logged, at concurrency {loads}. Settings were "
-        f"chosen on {answers}, and timed on {timed} other requests. It took {len(found.launches)} launches."
+        f"chosen on {answers}, and timed on {timed} requests from the other half. It took {len(found.launches)} launches."
     )
     return Point("This holds for", text)
 

@@ -14,6 +14,7 @@ _SAMPLES = 7
 _EXPIRY_STEPS = 600
 # Assumed for one more token until it is measured. On the low side, so that it gets measured.
 _UNTRIED_GROWTH = 1.06
+_JITTER = 0.2  # of a step. No token costs more than a whole one, so anything further is a stall
 
 
 class StepCosts:
@@ -67,22 +68,26 @@ class BatchCosts(StepCosts):
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        self._size, self._slopes = size, deque[float](maxlen=2 * _SAMPLES)
-        self._last_drafted = 0
+        self._size, self._last_drafted = size, 0
+        self._wider = deque[tuple[float, float]](maxlen=2 * _SAMPLES)  # a sequence's mean draft, and what it added
+        self._refresh()
 
     def record(self, width: int, seconds: float) -> None:
         if width == self._size:
             super().record(1, seconds)
         elif self.seconds:
             self._steps = self._last_drafted = self._steps + 1
-            self._slopes.append((seconds / self.seconds - 1) / (width / self._size - 1))
+            drafted = width / self._size - 1
+            self._wider.append((drafted, min(seconds / self.seconds - 1, drafted + _JITTER)))
             self._refresh()
 
     def _refresh(self) -> None:
         if self._steps - self._last_drafted > _EXPIRY_STEPS:
-            self._slopes.clear()
-        slope = max(0.0, median_low(self._slopes)) if len(self._slopes) >= 2 else _UNTRIED_GROWTH - 1
-        self.relative = [1 + slope * extra for extra in range(MAX_DRAFT + 1)]
+            self._wider.clear()
+        # A ratio of totals, since a step with one drafted token is mostly noise. The assumption weighs as a short step.
+        untried = self._size / (1 / (_UNTRIED_GROWTH - 1) + self._size - 1)
+        drafted, added = map(sum, zip((_JITTER, _JITTER * untried), *self._wider, strict=True))
+        self.relative = [1 + max(0.0, added / drafted) * extra for extra in range(MAX_DRAFT + 1)]
 
 
 class _FixedCosts(StepCosts):

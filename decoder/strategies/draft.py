@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from time import perf_counter
 
 import numpy as np
-from numpy.typing import NDArray
 
 from decoder._checks import refuse, whole_number
 from decoder._state import State
@@ -114,24 +113,6 @@ class _AdaptiveLength:
         self._bands = []
 
 
-class _Race:
-    """Draws by a race of exponential clocks, one for each token, that the seed and the position alone set.
-
-    The target's draw is exact, and owes nothing to the draft. The draft runs the same race, so it mostly agrees.
-    Rejection sampling accepts a little more, but its tokens depend on where drafts end, which follows the clock.
-    """
-
-    def __init__(self, seed: int) -> None:
-        self._seed, self._clocks = seed, dict[int, NDArray[np.float64]]()
-
-    def winner(self, distribution: Row, position: int) -> int:
-        if position not in self._clocks:
-            self._clocks.pop(position - MAX_DRAFT - 1, None)
-            noise = np.random.default_rng([self._seed, 2, position])
-            self._clocks[position] = noise.standard_exponential(len(distribution))
-        return int(np.argmax(distribution / self._clocks[position]))
-
-
 class _ModelDrafter(Drafter):
     def __init__(self, state: State, model: Model, length: int | None) -> None:
         super().__init__(state)
@@ -143,11 +124,17 @@ class _ModelDrafter(Drafter):
         self._cached = len(state.tokens)  # how much of the sequence its cache holds
         self._own_costs = step_costs(model, self._cache.threads)
         self._greedy = state.sampling.temperature == 0
-        self._race = None if length or self._greedy else _Race(state.sampling.seed)
+        self._races = not (length or self._greedy)
         # A greedy distribution is all on one token, so confidence is read at temperature 1.
         self._confidence = make_sampler("fused", replace(state.sampling, temperature=1.0, top_k=8, top_p=1.0, min_p=0))
         # Load these kernels now, off the decoding clock.
-        draw_from(self._confidence._distribution(state.prefill.row, state.history), np.random.default_rng(0))
+        draw_from(first := self._confidence._distribution(state.prefill.row, state.history), np.random.default_rng(0))
+        self._winner(first, 0)
+
+    def _winner(self, distribution: Row, position: int) -> int:
+        from decoder.strategies.race import winner  # here, so that `import decoder` needs no numba
+
+        return winner(distribution, self.state.sampling.seed, position)
 
     def _next_row(self, tokens: list[int]) -> Row:
         started = perf_counter()
@@ -166,9 +153,9 @@ class _ModelDrafter(Drafter):
         if self._greedy:
             distribution = self._confidence._distribution(row, history)
             draft.tokens.append(state.sampler._guess(row, history))
-        elif self._race:
+        elif self._races:
             distribution = state.sampler._distribution(row, history)
-            draft.tokens.append(self._race.winner(distribution, len(history.tokens)))
+            draft.tokens.append(self._winner(distribution, len(history.tokens)))
         else:
             distribution = state.sampler._distribution(row, history)
             draft.tokens.append(draw_from(distribution, self.noise))
@@ -177,10 +164,10 @@ class _ModelDrafter(Drafter):
         return float(distribution[draft.tokens[-1]])
 
     def _choose(self, row: Row, draft: Draft, index: int) -> int:
-        if not self._race:
+        if not self._races:
             return super()._choose(row, draft, index)
         state, started = self.state, perf_counter()
-        token = self._race.winner(state.sampler._distribution(row, state.history), len(state.tokens))
+        token = self._winner(state.sampler._distribution(row, state.history), len(state.tokens))
         state.stats.sampler_seconds += perf_counter() - started
         return token
 

@@ -112,7 +112,7 @@ def test_advise_and_generate_follow_the_generation_config(command, talking_folde
     status, out, err = command("advise", "--top-k", 0, "--top-p", 0.9, "--draft-model", folder, "--json", model=folder)
     found = json.loads(out)
     assert (status, found["sampling"]) == (0, {"temperature": 0.7, "top_p": 0.9, "repetition_penalty": 1.1})
-    assert len(found["strategies"]) == 4
+    assert len(found["strategies"]) == 5
     assert "temperature=0.7 (checkpoint)" in err
     costs = "--step-ms 4 --sampler-ms 1 --extra-token-ms 0.1 --draft-step-ms 1"
     assert main(["predict", *costs.split(), "--json", "--curves", str(tmp_path / "results/tiny")]) == 0

@@ -159,7 +159,7 @@ def test_confounds_and_loops_are_warned_of():
     assert "There are no warnings" in text_of(compared())
 
 
-@pytest.mark.parametrize(("cost", "fastest"), [(0.5, "decoder.PromptLookup()"), (1.5, "decoder.Plain()")])
+@pytest.mark.parametrize(("cost", "fastest"), [(0.5, "Lookup()"), (1.5, "decoder.Plain()")])
 def test_advise_names_the_fastest_clear_win(cost, fastest, capsys):
     plan = plans.advise(Choices(sampling={"top_p": 0.9}), 0.0, True)
     findings = simulate(empty_run(plan), Machine(0), 20, lambda *_: 0.5, hit=cost, miss=cost)

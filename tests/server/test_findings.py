@@ -238,6 +238,16 @@ def test_a_gain_at_one_load_does_not_excuse_a_likely_loss_at_another():
     assert as_data(run)["advice"][0]["reasons"][0].startswith("It may be slower: 0.")
 
 
+def test_a_kind_of_request_that_pays_for_the_others_gain_is_named():
+    unlucky = [entry.content for entry in WORKLOADS["chat"].entries if entry.prompt.category == "advice"]
+
+    def warnings(theirs):
+        run = simulate(steady, lambda own, _: theirs if own.content in unlucky else 0.005, pairs=48, temperatures=(0,))
+        return [own for own in as_data(run)["warnings"] if own.startswith("Some requests get slower")]
+
+    assert ("category 'advice' run at 0.5" in warnings(0.02)[0], warnings(0.005)) == (True, [])
+
+
 def drafted_run(seed, counts):
     """Each prompt has its own acceptance. A drafted token costs a fifth of a step, and more with the load."""
     draw, servers = (

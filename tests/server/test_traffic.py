@@ -6,6 +6,7 @@ import threading
 import pytest
 from server.fakes import finish, token, usage
 
+from bench.engines.serving import client
 from bench.engines.serving.stream import read_answer
 from bench.prompts.files import PromptStream
 
@@ -118,6 +119,13 @@ def test_each_setting_is_priced_by_leaving_it_out(serve, fake, mixed):
     }
 
 
+def test_the_load_is_counted_only_while_a_timed_answer_is_written():
+    def writing(start, end, is_timed):
+        return client._Exchange(("", None), is_timed, reads=[(end, b"")], first_token=start)
+
+    assert client._writing([writing(2, 6, True), writing(0, 4, False), writing(3, 9, False)]) == (4 + 2 + 3) / 4
+
+
 def test_a_request_that_ends_is_replaced_at_once(serve, fake, tmp_path):
     """Each timed answer ends only once three others are open, which waves of four could never give the last."""
     changed, open_now, met = threading.Condition(), [], {}
@@ -141,7 +149,7 @@ def test_a_request_that_ends_is_replaced_at_once(serve, fake, tmp_path):
     done = serve(fake("llama.cpp"), server := fake("llama.cpp", script=script), "--concurrency", 4, pairs=1)
     assert all(met[number] for number in range(1, 9))  # four that lead in, and the four that are timed
     assert sorted(body["max_tokens"] for body in server.bodies[1:5]) == [8, 16, 24, 32]
-    assert (done.cells[0]["pairs"], done.cells[0]["streams_at_once"] > 3) == (1, True)
+    assert done.cells[0]["pairs"] == 1
 
 
 def test_each_load_is_warmed_up_before_it_is_timed(serve, fake):

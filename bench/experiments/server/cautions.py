@@ -1,20 +1,21 @@
 """What could make a server's figures mislead, each with its cause and a remedy."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from bench.engines import engine_named
 from bench.engines.records import REMEDIES, Reply, Server, Turn
 from bench.engines.settings import ORDERS
 from bench.experiments.server.paired import Match, speedup_samples
 from bench.experiments.server.race import RaceCell, cells, is_repeat
-from bench.experiments.server.spec import CONTROL, PROMPTS_SENT, Kind, Race, RaceBlock, Turns
+from bench.experiments.server.spec import CONTROL, PROMPTS_SENT, Race, RaceBlock, RequestKind, Turns
 from bench.lab.records import LOOPS_ABOVE
 from bench.render import words
 from bench.render.document import Point
 from bench.runs.resampler import Resampler
 from bench.runs.run import Run, grouped
 from bench.stats.bootstrap import Estimate
+from bench.stats.verdict import WORTH_HAVING
 
 _BUSY_CLIENT = 0.5  # of one core. Tokens come in bursts, so they wait on a client well before it is always busy
 _CLOCKS_DIFFER = 0.1
@@ -35,7 +36,7 @@ def turns_of(run: Run, server: Server) -> list[Turn]:
     ]
 
 
-def _answers(run: Run, study: Race, arm: str) -> list[tuple[Kind, Reply]]:
+def _answers(run: Run, study: Race, arm: str) -> list[tuple[RequestKind, Reply]]:
     met = [block for block in run.blocks_of(study) if arm in block.arms]
     return [(b.kind(index), own) for b in met for index, own in enumerate(b.arms[arm].replies) if not own.fault]
 
@@ -199,11 +200,24 @@ def _loops(run: Run) -> Iterator[Point]:
         yield Point("Output loops", f"in a quarter or more of the answers on {where}. Any drafter wins on a loop.")
 
 
+def _slower_kinds(own: Sequence[RaceCell]) -> Iterator[Point]:
+    """The verdict is for the mix, and under load one request's draft delays the others."""
+    for cell in (cell for cell in own if WORTH_HAVING * cell.speedup.value > 1):
+        kinds = [*cell.by_kind()]
+        if slower := [kind for kind in kinds if kind[3].among(len(kinds), len(cell.matches)).high < 1]:
+            by, value, _, speedup = min(slower, key=lambda kind: kind[3].value)
+            yield Point(
+                "Some requests get slower.",
+                f"Those with {by} '{value}' run at {words.times(speedup)} {cell.where}. If they matter most, measure "
+                "a log of them alone.",
+            )
+
+
 def cautions(run: Run, study: Race) -> list[Point]:
     points: list[Point] = []
     for server in study.servers:
         points += [*_faults(run, server), *_drafting(run, study, server), *_settings(server)]
     for server in study.candidates:
         own = [cell for cell in cells(run) if cell.server is server]
-        points += [*_unlike_baseline(run, study, server), *_memory(server, own)]
+        points += [*_unlike_baseline(run, study, server), *_memory(server, own), *_slower_kinds(own)]
     return [*points, *_caches(run, study), *_load(run, study), *_client(run, study), *_loops(run)]

@@ -20,7 +20,7 @@ _LEAST_TO_FIT = 20  # requests
 
 
 @dataclass(frozen=True)
-class Answers:
+class Drawn:
     study: str
     pair: int
     replies: Sequence[Reply]
@@ -47,10 +47,10 @@ def _own_token_share(found: Sequence[Match]) -> float | None:
 
 
 @dataclass(frozen=True)
-class Counts:
+class DraftCounts:
     """Of one candidate on one set, at one temperature."""
 
-    answers: Sequence[Answers]
+    answers: Sequence[Drawn]
     least_loaded: Sequence[Match]
 
     def factor(self, resampler: Resampler, timed: Sequence[Match]) -> Samples | float:
@@ -62,6 +62,6 @@ class Counts:
         share = min(1.0, load * own / (1 + (load - least) * own))
         of_all, of_timed = (
             resampler.ratio(some, lambda a: a.steps_saved(share)[0], lambda a: a.steps_saved(share)[1])
-            for some in (self.answers, [*map(Answers.of, timed)])
+            for some in (self.answers, [*map(Drawn.of, timed)])
         )
         return of_all / of_timed

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bench.engines.records import Reply, Turn
-from bench.experiments.server.spec import Kind, RaceBlock, Turns
+from bench.experiments.server.spec import RaceBlock, RequestKind, Turns
 from bench.runs.resampler import Resampler
 from bench.stats.bootstrap import Samples
 
@@ -32,7 +32,7 @@ class Match:
     theirs: list[Clocked]
 
     @property
-    def kinds(self) -> list[Kind]:
+    def kinds(self) -> list[RequestKind]:
         return [*map(self.source.kind, self.indexes)] if isinstance(self.source, RaceBlock) else []
 
     def only(self, is_kept: Sequence[bool]) -> "Match":

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from bench.engines.records import Server
-from bench.experiments.server.counts import Answers, Counts
+from bench.experiments.server.counts import DraftCounts, Drawn
 from bench.experiments.server.flaws import Flaw, flaws_of
 from bench.experiments.server.paired import (
     Figures,
@@ -24,7 +24,7 @@ from bench.experiments.server.paired import (
     throughput,
     whole_request,
 )
-from bench.experiments.server.spec import CONTROL, Kind, Race, RaceBlock
+from bench.experiments.server.spec import CONTROL, Race, RaceBlock, RequestKind
 from bench.runs.resampler import Resampler
 from bench.runs.run import Run, grouped, once
 from bench.stats.bootstrap import Estimate, Samples
@@ -34,7 +34,7 @@ from bench.stats.verdict import Gain, Verdict, last_win, lasting_loss, noise_flo
 
 _FELT_SECONDS, _FELT_SHARE = 0.1, 0.1  # a first token that is later by less than either goes unnoticed
 _MOST_KINDS = 12
-_KINDS: dict[str, Callable[[Kind], str]] = {
+_KINDS: dict[str, Callable[[RequestKind], str]] = {
     "category": lambda kind: kind.category or "none",
     "temperature": lambda kind: "not logged" if kind.temperature is None else f"{kind.temperature:g}",
     "schema": lambda kind: "yes" if kind.has_schema else "no",
@@ -58,7 +58,7 @@ class RaceCell:
     matches: list[Match]  # none where every pair failed
     controls: list[Match] | None  # the baseline against itself, at this load. None where no control was run
     resampler: Resampler
-    counts: Counts
+    counts: DraftCounts
 
     @property
     def dropped(self) -> int:
@@ -152,21 +152,21 @@ class RaceCell:
         return bool(self.server.may_remember and self.repeats)
 
 
-def _untimed(server: Server, blocks: Sequence[RaceBlock]) -> list[Answers]:
+def _untimed(server: Server, blocks: Sequence[RaceBlock]) -> list[Drawn]:
     """Each is a draw of its own, but for its place on the ladder."""
     return [
-        Answers("untimed", block.pair * len(block.counted[server.name]) + index, [reply])
+        Drawn("untimed", block.pair * len(block.counted[server.name]) + index, [reply])
         for block in blocks
         for index, reply in enumerate(block.counted.get(server.name, ()))
         if not reply.fault
     ]
 
 
-def _counts(server: Server, blocks: Sequence[RaceBlock], found: Sequence[Match]) -> Counts:
+def _counts(server: Server, blocks: Sequence[RaceBlock], found: Sequence[Match]) -> DraftCounts:
     """Only a run that drew each load's prompts apart has kinds."""
     least = min((match.source.concurrency for match in found), default=0)
-    answers = [*map(Answers.of, found), *_untimed(server, blocks)]
-    return Counts(answers, [match for match in found if match.source.concurrency == least and blocks[0].kinds])
+    answers = [*map(Drawn.of, found), *_untimed(server, blocks)]
+    return DraftCounts(answers, [match for match in found if match.source.concurrency == least and blocks[0].kinds])
 
 
 def cells_of(study: Race, blocks: Sequence[RaceBlock]) -> list[RaceCell]:

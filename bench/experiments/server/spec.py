@@ -39,7 +39,7 @@ class Turns(Block, kw_only=True):
     arms: dict[str, Turn]
 
 
-class Kind(Record, kw_only=True, omit_defaults=True):
+class RequestKind(Record, kw_only=True, omit_defaults=True):
     """Of one request."""
 
     category: str | None = None
@@ -51,11 +51,11 @@ class Kind(Record, kw_only=True, omit_defaults=True):
 class RaceBlock(Turns, kw_only=True):
     temperature: Amount | None  # None for each request's own
     repeated: bool = False  # a candidate may have answered one of its prompts before
-    kinds: list[Kind] = []
+    kinds: list[RequestKind] = []
     counted: dict[str, list[Reply]] = {}  # by candidate: answers to further prompts, of which only the counts are used
 
-    def kind(self, index: int) -> Kind:
-        return self.kinds[index] if self.kinds else Kind(temperature=self.temperature)
+    def kind(self, index: int) -> RequestKind:
+        return self.kinds[index] if self.kinds else RequestKind(temperature=self.temperature)
 
 
 class ServerStudy(Study[B], kw_only=True):

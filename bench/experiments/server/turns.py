@@ -12,7 +12,7 @@ from bench.engines.serving.endpoint import Endpoint
 from bench.engines.structure import is_structured
 from bench.experiments.server.log import SavedLog
 from bench.experiments.server.memory import Memory
-from bench.experiments.server.spec import CONTROL, Kind, Race, RaceBlock
+from bench.experiments.server.spec import CONTROL, Race, RaceBlock, RequestKind
 from bench.experiments.server.workload import Entry, Workload, spares_at
 from bench.runs.run import Run
 from bench.runs.schedule import Task
@@ -59,7 +59,7 @@ class Plan:
             for ours, theirs in zip(answers, turns[study.baseline.name][1], strict=True):
                 ours.reply.differs = not (ours.reply.fault or theirs.reply.fault) and ours.written != theirs.written
         kinds = [
-            Kind(
+            RequestKind(
                 category=entry.prompt.category,
                 temperature=question.settings.get("temperature"),
                 has_schema=is_structured(question.extra),
