@@ -116,7 +116,8 @@ def _holds_for(found: Tuned) -> Point:
     loads, answers = words.listed([*map(str, study.concurrency)]), words.counted(found.search.answers, "answer")
     text = (
         f"{served}, with the requests of {study.sets[0]} as they were logged, at concurrency {loads}. Settings were "
-        f"chosen on {answers}, and timed on {timed} requests from the other half. It took {len(found.launches)} launches."
+        f"chosen on {answers}, and timed on {timed} requests from the other half. "
+        f"It took {len(found.launches)} launches."
     )
     return Point("This holds for", text)
 

@@ -26,7 +26,7 @@ class Drawn:
     replies: Sequence[Reply]
 
     @classmethod
-    def of(cls, match: Match) -> "Answers":
+    def of(cls, match: Match) -> "Drawn":
         return cls(match.study, match.pair, [own.reply for own in match.ours])
 
     def steps_saved(self, share: float) -> tuple[float, float]:

@@ -14,11 +14,9 @@ from decoder._jit.compile import inline, int64, kernel
 from decoder.strategies.suffix.text import CONTEXT, KEYS, Ints, Text, slot
 
 Floats = NDArray[np.float64]
-Table = NDArray[np.int16]  # a hash table of indexes, with -1 for none
 
-_A_CHAIN = 32  # places that are taken from each
+_A_CHAIN = 12  # places that are taken from each. More gain less than their cache misses cost
 _MOST_PLACES = len(KEYS) * _A_CHAIN
-_CELLS = 1 << (2 * _MOST_PLACES).bit_length()
 _MOST_RIVALS = 4  # tokens that are scored
 _FACTS, _TABLE = 10, 4096
 _LEARNING, _LEAST_LEARNING = 0.4, 0.02
@@ -45,8 +43,6 @@ class Scratch(NamedTuple):
     tallies: Floats
     facts: Ints
     chances: Floats
-    place_table: Table
-    token_table: Table
 
 
 def new_learnt() -> Learnt:
@@ -56,31 +52,26 @@ def new_learnt() -> Learnt:
 def new_scratch() -> Scratch:
     places, tokens = np.zeros(_MOST_PLACES, np.int64), np.zeros(2 * _MOST_PLACES, np.int64)
     facts = np.zeros((_MOST_RIVALS, _FACTS), np.int64)
-    tables = np.zeros(_CELLS, np.int16), np.zeros(_CELLS, np.int16)
-    return Scratch(places, tokens, np.zeros((len(tokens), _COLUMNS)), facts, np.zeros(_MOST_RIVALS), *tables)
+    return Scratch(places, tokens, np.zeros((len(tokens), _COLUMNS)), facts, np.zeros(_MOST_RIVALS))
 
 
 @inline
-def _index_of(values: Ints, count: int, value: int, table: Table) -> int:
-    """Among the first `count` values. If it is new, the caller must put it at `count`."""
-    cell = (value * 157) & (_CELLS - 1)
-    while table[cell] >= 0 and values[table[cell]] != value:
-        cell = (cell + 1) & (_CELLS - 1)
-    if table[cell] < 0:
-        table[cell] = count
-    return int(table[cell])
+def _index_of(values: Ints, count: int, value: int) -> int:
+    for index in range(count):
+        if values[index] == value:
+            return index
+    return count
 
 
 @kernel
-def _find_places(text: Text, context: Ints, end: int, places: Ints, table: Table) -> int:
+def _find_places(text: Text, context: Ints, end: int, places: Ints) -> int:
     mask, oldest, count = len(text.tokens) - 1, max(text.state[0] - text.state[1], CONTEXT), 0
-    table[:] = -1
     for chain in range(len(KEYS)):
         place = text.latest[chain, slot(text, context, end, chain)]
         for _ in range(_A_CHAIN):
             if place < oldest:
                 break
-            if _index_of(places, count, place, table) == count:
+            if _index_of(places, count, place) == count:
                 places[count] = place
                 count += 1
             back = text.earlier[chain, place & mask]
@@ -92,16 +83,16 @@ def _find_places(text: Text, context: Ints, end: int, places: Ints, table: Table
 def _vote(text: Text, source: int, own_from: int, context: Ints, end: int, scratch: Scratch, count: int) -> int:
     """Adds to `count` tallies, and returns how many there are now."""
     mask = len(text.tokens) - 1
-    for index in range(_find_places(text, context, end, scratch.places, scratch.place_table)):
+    for index in range(_find_places(text, context, end, scratch.places)):
         place, length, alike = scratch.places[index], 0, 0
         for back in range(1, CONTEXT + 1):
-            is_same = (text.tokens[(place - back) & mask] == context[end - back]) & (context[end - back] >= 0)
-            alike += is_same
-            length += is_same & (length == back - 1)
+            if text.tokens[(place - back) & mask] == context[end - back] and context[end - back] >= 0:
+                alike += 1
+                length += length == back - 1
         if length == 0 and alike < 3:  # only its hash was the same
             continue
         token = text.tokens[place & mask]
-        row = _index_of(scratch.tokens, count, token, scratch.token_table)
+        row = _index_of(scratch.tokens, count, token)
         tally = scratch.tallies[row]
         if row == count:
             scratch.tokens[row], tally[:] = token, 0
@@ -165,7 +156,6 @@ def guess(
     request: Text, memory: Text, own_from: int, context: Ints, end: int, hits: int, learnt: Learnt, scratch: Scratch
 ) -> tuple[int, int]:
     """How many tokens were scored into `scratch`, and which is the likeliest. `hits` has a bit for each last guess."""
-    scratch.token_table[:] = -1
     count = _vote(request, int64(0), own_from, context, end, scratch, int64(0))
     count = _vote(memory, int64(1), own_from, context, end, scratch, count)
     scored, best = min(count, _MOST_RIVALS), 0
