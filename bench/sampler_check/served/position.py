@@ -13,7 +13,8 @@ from bench.sampler_check.case import Case
 from bench.sampler_check.rules import Floats, Rules
 from decoder import Sampling
 
-# How far kernels of another width or batch may move one logprob against another. docs/server.md has the measurements.
+# How far kernels of another width or batch may move one logprob against another. Q8_0's reach 0.3, and bf16's
+# logits are coarser.
 ROUNDING_NATS = 0.75
 _SURE_NATS = 0.25  # a token this far inside every filter's edge is taken to be in
 _LARGEST_VOCABULARY = 2**18
