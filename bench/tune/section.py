@@ -43,7 +43,7 @@ def _verdict(found: Tuned, locations: Mapping[str, str]) -> list[Element]:
         )
         hidden = ["Put your key where it says HIDDEN."] * any("_HIDDEN" in word for word in command)
         hidden += ["Put your own folder in place of each '…'."] * any("…/" in word for word in command)
-        return [Point("Turn it on.", f"Tokens come {gains}. Serve with:"), *hidden, Code(shlex.join(command))]
+        return [Point("Turn it on.", f"Tokens come {gains}. Serve with:"), Code(shlex.join(command)), *hidden]
     of_best = f"The best was {name_of(best.candidate.flags)}. " if best else ""
     if advice.verdict == "off":
         return [Point("Leave it off.", of_best + advice.reasons[0])]
