@@ -114,10 +114,10 @@ def _holds_for(found: Tuned) -> Point:
     served = f"{server.model} on {engine_named(server.engine).build(server)}" if server else "this server"
     timed = sum(len(race.kinds) for stage in found.rounds for race in stage.races)
     loads, answers = words.listed([*map(str, study.concurrency)]), words.counted(found.search.answers, "answer")
+    timing = f"timed on {timed} requests from the other half" if timed else "none was timed"
     text = (
         f"{served}, with the requests of {study.sets[0]} as they were logged, at concurrency {loads}. Settings were "
-        f"chosen on {answers}, and timed on {timed} requests from the other half. "
-        f"It took {len(found.launches)} launches."
+        f"chosen on {answers}, and {timing}. It took {len(found.launches)} launches."
     )
     return Point("This holds for", text)
 
