@@ -86,7 +86,8 @@ class BatchCosts(StepCosts):
             self._wider.clear()
         # A ratio of totals, since a step with one drafted token is mostly noise. The assumption weighs as a short step.
         untried = self._size / (1 / (_UNTRIED_GROWTH - 1) + self._size - 1)
-        drafted, added = map(sum, zip((_JITTER, _JITTER * untried), *self._wider, strict=True))
+        steps = [(_JITTER, _JITTER * untried), *self._wider]
+        drafted, added = sum(length for length, _ in steps), sum(cost for _, cost in steps)
         self.relative = [1 + max(0.0, added / drafted) * extra for extra in range(MAX_DRAFT + 1)]
 
 

@@ -10,17 +10,12 @@ import numpy as np
 
 from decoder._jit.compile import inline, kernel
 from decoder.sampling.base import Row
-
-# SplitMix64's
-_STEP, _FIRST, _SECOND = map(np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
+from decoder.sampling.fused.rejection import mixed_bits
 
 
 @inline
 def _uniform(key: int, token: int) -> float:
-    bits = np.uint64(key) + np.uint64(token) * _STEP
-    bits = (bits ^ (bits >> np.uint64(30))) * _FIRST
-    bits = (bits ^ (bits >> np.uint64(27))) * _SECOND
-    return (np.int64(bits >> np.uint64(12)) + 0.5) / 2.0**52  # type: ignore[return-value,unused-ignore]
+    return (int(np.int64(mixed_bits(np.uint64(key), token) >> np.uint64(12))) + 0.5) / 2.0**52
 
 
 @kernel

@@ -204,8 +204,13 @@ def _slower_kinds(own: Sequence[RaceCell]) -> Iterator[Point]:
     """The verdict is for the mix, and under load one request's draft delays the others."""
     for cell in (cell for cell in own if WORTH_HAVING * cell.speedup.value > 1):
         kinds = [*cell.by_kind()]
-        if slower := [kind for kind in kinds if kind[3].among(len(kinds), len(cell.matches)).high < 1]:
-            by, value, _, speedup = min(slower, key=lambda kind: kind[3].value)
+        slower = [
+            (speedup, by, value)
+            for by, value, _, speedup in kinds
+            if speedup.among(len(kinds), len(cell.matches)).high < 1
+        ]
+        if slower:
+            speedup, by, value = min(slower, key=lambda own: own[0].value)
             yield Point(
                 "Some requests get slower.",
                 f"Those with {by} '{value}' run at {words.times(speedup)} {cell.where}. If they matter most, measure "

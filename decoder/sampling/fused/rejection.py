@@ -33,11 +33,17 @@ def suits(row: Floats, rules: Rules) -> bool:
 
 
 @inline
-def next_uniform(uniform: float) -> float:
-    """A fresh uniform number from the last one's bits, by SplitMix64's output function."""
-    word = np.uint64(uniform * 2.0**53) + np.uint64(0x9E3779B97F4A7C15)
+def mixed_bits(start: np.uint64, steps: int) -> np.uint64:
+    """SplitMix64, so many steps on, short of the last shift that mixes its low bits."""
+    word = start + np.uint64(steps) * np.uint64(0x9E3779B97F4A7C15)
     word = (word ^ word >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    word = (word ^ word >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return (word ^ word >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+
+
+@inline
+def next_uniform(uniform: float) -> float:
+    """A fresh uniform number from the last one's bits."""
+    word = mixed_bits(np.uint64(uniform * 2.0**53), 1)
     return float64((word ^ word >> np.uint64(31)) >> np.uint64(11)) * 2.0**-53
 
 
