@@ -34,7 +34,7 @@ def race_of(study: Tuning, servers: Sequence[Server]) -> Race:
         sampling=study.sampling,
         max_new_tokens=WHOLE_ANSWER,
         concurrency=study.concurrency,
-        servers=tuple(replace(own, remembers=False) for own in servers),  # each launch starts with no memory
+        servers=tuple(servers),
         fresh_prompts=True,
         has_control=False,  # the spread between launches is in the pairs themselves
     )
@@ -77,6 +77,8 @@ class Tuned:
             for stage in self.rounds
             for race in stage.races
         ]
+        if not any(race.repeated for race in races):
+            kept = [replace(own, remembers=False) for own in kept]  # each launch starts with no memory
         return Run(replace(self._run.header, studies=[race_of(self.study, kept)]), races)
 
     def _advice(self, candidate: Candidate, raced: Run, harms: list[str]) -> Advice:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from bench.engines.launching import Flags
 from bench.engines.records import Server, Streamed, Turn
 from bench.engines.serving.endpoint import Endpoint
-from bench.experiments.server.turns import Plan
+from bench.experiments.server.turns import plans_of_a_launch
 from bench.experiments.server.workload import Workload, spares_at
 from bench.printable import note
 from bench.render import words
@@ -24,9 +24,10 @@ from bench.tune.search import search
 from bench.tune.spec import Stage, Tuning
 
 _MOST_SLOW_LAUNCHES = 8
-_LEAST_ROUNDS, _USUAL_ROUNDS = 2, 12
+_LEAST_ROUNDS, _ROUNDS_TO_RANK, _USUAL_ROUNDS = 2, 4, 12
+_STARTS_IN_A_TURN = 4  # a launch should work for this many times as long as it took to start
 _CHECKING, _SPARE = 0.06, 0.03  # shares of the time
-_BEHIND = 1.1  # a candidate of the user's stays in the race until it trails by this much
+_BEHIND = 1.1  # the best projected, and any of the user's, stay in the race until they trail by this much
 _CHECKED_TOKENS = 64
 
 
@@ -77,8 +78,11 @@ class Stages:
         if len(tuned.rounds) < _LEAST_ROUNDS:
             return alive
         hopeful = [own for own in alive if own.advice.verdict != "off"]
+        if len(tuned.rounds) < _ROUNDS_TO_RANK:
+            return hopeful
         best = max((own.score for own in hopeful), default=0)
-        return [own for own in hopeful if own.score * (1 if own.candidate.origin == "replay" else _BEHIND) >= best]
+        runners_up = [own for own in tuned.search.candidates if own.origin == "replay"][1:]
+        return [own for own in hopeful if own.score * (1 if own.candidate in runners_up else _BEHIND) >= best]
 
     def _turn_seconds(self, visits: Sequence[int]) -> float:
         """Of one launch, with its untimed requests, which are about half as long."""
@@ -96,18 +100,14 @@ class Stages:
             rounds = max(_LEAST_ROUNDS, (_MOST_SLOW_LAUNCHES - used) // arms)
         left = self._left + self._spent - tuned.stages[0].wall_seconds
         start, most_rounds = self.rig.start_seconds or 0, rounds or _USUAL_ROUNDS
-        fitting = (left / (most_rounds * arms) - start) / (self._turn_seconds(least) - start)
-        unrepeated = len(self._timing.visits) / (most_rounds * sum(least))
-        return [own * max(1, int(min(fitting, unrepeated))) for own in least], rounds
-
-    def _plans(self, visits: Sequence[int], number: int) -> list[Plan]:
-        start, plans = number * sum(visits), []
-        untimed = start + sum(visits)  # this launch times none of them, so no drafter can remember them
-        for load, count in zip(self.study.concurrency, visits, strict=True):
-            timed, spare = range(start, start + count), range(untimed, untimed + spares_at(load))
-            plans.append(Plan(self.study.sets[0], None, load, number, timed, spare, is_fresh=True))
-            start, untimed = timed.stop, spare.stop
-        return plans
+        working = self._turn_seconds(least) - start
+        fitting = (left / (most_rounds * arms) - start) / working
+        # Rounds should have prompts of their own, so that their spread holds that of the prompts.
+        wanted = len(self._timing.visits) / (most_rounds * sum(least))
+        if not rounds:
+            half_of_them = len(self._timing.visits) / (2 * sum(least))
+            wanted = max(wanted, min(_STARTS_IN_A_TURN * start / working, half_of_them))
+        return [own * max(1, int(min(fitting, wanted))) for own in least], rounds
 
     def _check(self, endpoint: Endpoint) -> SamplingCheck:
         note("Checking its sampling")
@@ -117,7 +117,9 @@ class Stages:
 
     def _round(self, running: Sequence[Flags], visits: Sequence[int], number: int, checks: bool) -> Stage:
         """The order turns round each time, so that a drift falls on every arm alike."""
-        plans, arms, check = self._plans(visits, number), [(), *sorted(running)][:: -1 if number % 2 else 1], None
+        by_load = dict(zip(self.study.concurrency, visits, strict=True))
+        plans = plans_of_a_launch(self.study.sets[0], self._timing, by_load, number)
+        arms, check = [(), *sorted(running)][:: -1 if number % 2 else 1], None
         taken: dict[str, list[tuple[Turn, list[Streamed]]]] = {}
         baseline: Server | None = self._tuned.launches[0].server
         race = race_of(self.study, [baseline] if baseline else [])
@@ -125,7 +127,7 @@ class Stages:
             with suppress(Failed):
                 with self.rig.launched(flags) as endpoint:
                     turns = [steady_turn(endpoint, plan.traffic(race, self._timing)) for plan in plans]
-                    check = self._check(endpoint) if checks and flags else check
+                    check = self._check(endpoint) if checks and flags == running[0] else check
                 taken[name_of(flags)] = turns
         stage = self._stage("round", number)
         stage.races = [
@@ -152,14 +154,10 @@ class Stages:
                 return
             left = minutes(max(seconds, self._left))
             note(f"{minutes(self._spent)} done, about {left} of timing left: round {len(done) + 1}")
-            # Where launches are dear, the only candidate's last one serves the check too.
+            # Where launches are dear, the leader's last one serves the check too.
             is_last = len(done) + 1 == most or 2 * seconds > self._left
-            yield self._round(
-                running,
-                visits,
-                len(done),
-                checks=bool(most) and is_last and len(running) == 1 and not any(own.check for own in done),
-            )
+            checks = bool(most) and is_last and not any(own.check for own in done)
+            yield self._round(running, visits, len(done), checks)
 
     def __iter__(self) -> Iterator[Stage]:
         """Store each before asking for the next."""

@@ -19,6 +19,8 @@ from bench.engines import engine_named
 from bench.engines.launching import split_off
 from bench.engines.records import Reply, Reported, Streamed
 from bench.engines.serving import client
+from bench.experiments.server.turns import plans_of_a_launch
+from bench.experiments.server.workload import Workload
 from bench.stats.bootstrap import Estimate
 from bench.tune import costs, search, stages
 from bench.tune.words import Disguise
@@ -85,6 +87,27 @@ def test_slow_launches_number_eight_at_most_and_a_stopped_run_resumes(pretend, c
         assert main(words) == 130
     assert (main(words), json.loads(capsys.readouterr().out)["verdict"]) == (0, "on")
     assert ["--spec-ms" in own["words"] for own in pretend.launches()] == [False, False, True, True, False, False, True]
+
+
+def test_the_leaders_last_slow_launch_serves_its_check(pretend, capsys, monkeypatch):
+    monkeypatch.setattr("bench.tune.rig._SLOW_START_SECONDS", 0)
+    monkeypatch.setattr(measuring, "write_pages", lambda *_: None)
+    monkeypatch.setattr(stages, "_MOST_SLOW_LAUNCHES", 10)
+    tries = ["--try", "--spec-ms 0.2", "--try", "--spec-ms 3"]
+    assert main([*pretend.words, *tries, "--", *pretend.command]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert (found["launches"], found["candidates"][0]["flags"][1], bool(found["sampling_check"])) == (10, "0.2", True)
+
+
+@pytest.mark.parametrize(("size", "is_fresh"), [(8, False), (9, True), (15, True), (21, True)])
+def test_a_launch_never_meets_a_timed_prompt_twice_unless_it_says_so(size, is_fresh):
+    workload = Workload([[number] for number in range(size)], None, None)
+    for number in range(20):
+        plans = plans_of_a_launch("log", workload, {1: 4, 4: 4}, number)
+        timed = [workload.at(own)[0] for plan in plans for own in plan.timed]
+        spare = [workload.at(own)[0] for plan in plans for own in plan.spare]
+        assert (len({*timed}), len(spare)) == (8, 7)
+        assert {plan.is_fresh for plan in plans} == {{*timed}.isdisjoint(spare)} == {is_fresh}
 
 
 def test_a_command_that_wont_start_is_an_error(pretend, capsys):

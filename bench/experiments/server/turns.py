@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, islice, product
+from itertools import chain, cycle, islice, product
 
 from bench.engines import engine_named
 from bench.engines.records import Reply, Streamed, Traffic, Turn
@@ -77,6 +77,18 @@ class Plan:
             kinds=kinds,
             arms={arm: turn for arm, (turn, _) in turns.items()},
         )
+
+
+def plans_of_a_launch(name: str, workload: Workload, visits: Mapping[int, int], pair: int) -> list[Plan]:
+    """For servers that start with no memory. `visits` counts those to time at each load."""
+    total, spares = sum(visits.values()), sum(map(spares_at, visits))
+    positions = workload.distinct_from(pair * total, total + spares)
+    timed, spare = cycle(positions), cycle(positions[total:] or positions)
+    is_fresh = len(positions) >= total + bool(spares)
+    return [
+        Plan(name, None, load, pair, [*islice(timed, count)], [*islice(spare, spares_at(load))], is_fresh)
+        for load, count in visits.items()
+    ]
 
 
 def _plans(study: Race, name: str, size: int, round_: int) -> Iterator[Plan]:

@@ -71,6 +71,14 @@ class Workload:
         lap, index = divmod(position, len(self.visits))
         return self.visits[index if self.is_in_order else _shuffled(lap, len(self.visits))[index]]
 
+    def distinct_from(self, start: int, wanted: int) -> list[int]:
+        """The next positions whose visits differ, while there are any. A pass can begin as the last one ended."""
+        found: dict[int, int] = {}
+        for position in range(start, start + 2 * len(self.visits)):
+            if len(found) < wanted:
+                found.setdefault(id(self.at(position)), position)
+        return [*found.values()]
+
     def question(self, entry: Entry, temperature: float | None, usual_tokens: int, seed: int) -> Question:
         """A logged request leaves the rest to the server, as it did in service. Other prompts get every setting."""
         prompt, logged = entry.prompt, entry.prompt.answer or Answer()
