@@ -48,7 +48,9 @@ def _gaps(table: Table, runs: int) -> list[Point]:
     found = []
     for row in table.rows:
         figures = [own for own in row[-runs:] if isinstance(own, Estimate) and own.is_bounded]
-        if figures and (low := max(own.low for own in figures)) > (high := min(own.high for own in figures)):
+        if len({*map(table.columns[-1].show, figures)}) < 2:
+            continue  # too small a gap to print
+        if (low := max(own.low for own in figures)) > (high := min(own.high for own in figures)):
             cells = [column.show(value) for column, value in zip(table.columns, row, strict=True)]
             said = "; ".join(f"{c.name}: {text}" for c, text in zip(table.columns[-runs:], cells[-runs:], strict=True))
             found.append(

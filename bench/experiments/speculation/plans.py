@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from bench.costs import StepCosts
 from bench.engines.local.strategies import STRATEGIES, Arm, drafters
 from bench.experiments.speculation import spec
-from bench.experiments.speculation.counted.spec import Curves
+from bench.experiments.speculation.counted.spec import FEW_PROMPTS, Curves
 from bench.experiments.speculation.spec import ESTIMATING, FIRST_LOOK, STAGES, Timed, plain, timed
 from bench.prompts.catalogue import FILLERS
 from bench.runs.plan import LARGE, SMALL, USUAL_SAMPLER, Choices, Preset, Presets
@@ -214,6 +214,8 @@ def counted_only(
 ) -> Curves:
     cells = _cells(row, choices)
     cells["seconds"] *= len(cells["sets"])
+    if compares and choices.preset != "quick":
+        cells["least_pairs"] = FEW_PROMPTS
     return _first_look(model, cells, draft_model=choices.draft_model, compares=compares, costs=costs)
 
 

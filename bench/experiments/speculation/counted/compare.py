@@ -8,13 +8,12 @@ import numpy as np
 from bench.engines.local.strategies import scored_drafters
 from bench.experiments.speculation.analyse import Curve, all_curves
 from bench.experiments.speculation.counted.analyse import REFERENCE_LENGTH, TextCell, texts_by_model
-from bench.experiments.speculation.counted.spec import Curves
+from bench.experiments.speculation.counted.spec import FEW_PROMPTS, Curves
 from bench.runs.run import Run, grouped, once
 from bench.stats.bootstrap import Estimate
 from bench.stats.crossover import difference
 from bench.stats.stand_in import Judgement, judge, overall
 
-FEW_PROMPTS = 8
 _RARE = 0.1  # hit rates under this are all alike to speculation
 _VERY_DIFFERENT_LENGTH = 2.0
 _LEAST_TOKENS = REFERENCE_LENGTH + 2  # a shorter answer has no room for a whole draft

@@ -8,6 +8,8 @@ from bench.fields import NOT_EMPTY, Size
 from bench.lab.records import AnswerBlock
 from bench.runs.records import Study
 
+FEW_PROMPTS = 8  # under this, a comparison of sets says little
+
 
 class Curves(Study[AnswerBlock], kw_only=True, tag="curves"):
     block_type, uses_the_clock = AnswerBlock, False
