@@ -21,7 +21,7 @@ from bench.tune.analyse import Outcome, Tuned, race_of
 from bench.tune.answers import halves
 from bench.tune.rig import Failed, Rig, name_of, steady_turn
 from bench.tune.search import search
-from bench.tune.spec import Stage, Tuning
+from bench.tune.spec import Candidate, Stage, Tuning
 
 _MOST_SLOW_LAUNCHES = 8
 _LEAST_ROUNDS, _ROUNDS_TO_RANK, _USUAL_ROUNDS = 2, 4, 12
@@ -66,10 +66,30 @@ class Stages:
             id=f"{name} {number}", study=self.study.name, pair=number, wall_seconds=round(seconds, 3), launches=launches
         )
 
+    @property
+    def _for_rounds(self) -> float:
+        """As it stood after the search, so that a resumed run keeps its plan."""
+        return self._left + self._spent - self._tuned.stages[0].wall_seconds
+
+    @property
+    def _least_visits(self) -> list[int]:
+        loads = self.study.concurrency
+        return [load if load > 1 else min(max(2, loads[-1]), 8) for load in loads]
+
+    @property
+    def _runners_up(self) -> list[Candidate]:
+        return [own for own in self._tuned.search.candidates if own.origin == "replay"][1:]
+
+    def _entrants(self) -> list[Candidate]:
+        """A runner-up is projected close to the best, so it is timed only if that leaves time to settle the best."""
+        timed = [own for own in self._tuned.search.candidates if own.is_timed]
+        ranking = _ROUNDS_TO_RANK * (1 + len(timed)) * self._turn_seconds(self._least_visits)
+        return [own for own in timed if 2 * ranking <= self._for_rounds or own not in self._runners_up]
+
     def _running(self) -> list[Outcome]:
         """Those that are still worth a launch."""
-        tuned = self._tuned
-        alive = [own for own in tuned.outcomes if own.candidate.is_timed and not own.failure]
+        tuned, entrants = self._tuned, self._entrants()
+        alive = [own for own in tuned.outcomes if own.candidate in entrants and not own.failure]
         alive = [
             own
             for own in alive
@@ -81,8 +101,7 @@ class Stages:
         if len(tuned.rounds) < _ROUNDS_TO_RANK:
             return hopeful
         best = max((own.score for own in hopeful), default=0)
-        runners_up = [own for own in tuned.search.candidates if own.origin == "replay"][1:]
-        return [own for own in hopeful if own.score * (1 if own.candidate in runners_up else _BEHIND) >= best]
+        return [own for own in hopeful if own.score * (1 if own.candidate in self._runners_up else _BEHIND) >= best]
 
     def _turn_seconds(self, visits: Sequence[int]) -> float:
         """Of one launch, with its untimed requests, which are about half as long."""
@@ -93,15 +112,12 @@ class Stages:
 
     def _layout(self, arms: int) -> tuple[list[int], int | None]:
         """The visits in a turn at each load, and the number of rounds where launches limit it."""
-        tuned, loads = self._tuned, self.study.concurrency
-        least = [load if load > 1 else min(max(2, loads[-1]), 8) for load in loads]
-        rounds, used = None, len(tuned.stages[0].launches)
+        least, rounds, used = self._least_visits, None, len(self._tuned.stages[0].launches)
         if self.rig.starts_slowly:
             rounds = max(_LEAST_ROUNDS, (_MOST_SLOW_LAUNCHES - used) // arms)
-        left = self._left + self._spent - tuned.stages[0].wall_seconds
         start, most_rounds = self.rig.start_seconds or 0, rounds or _USUAL_ROUNDS
         working = self._turn_seconds(least) - start
-        fitting = (left / (most_rounds * arms) - start) / working
+        fitting = (self._for_rounds / (most_rounds * arms) - start) / working
         # Rounds should have prompts of their own, so that their spread holds that of the prompts.
         wanted = len(self._timing.visits) / (most_rounds * sum(least))
         if not rounds:
@@ -138,7 +154,7 @@ class Stages:
         return stage
 
     def _rounds(self) -> Iterator[Stage]:
-        timed = [own for own in self._tuned.search.candidates if own.is_timed]
+        timed = self._entrants()
         visits, most = self._layout(1 + len(timed))
         if timed:
             loads = words.listed(

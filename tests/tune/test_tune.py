@@ -23,6 +23,7 @@ from bench.experiments.server.turns import plans_of_a_launch
 from bench.experiments.server.workload import Workload
 from bench.stats.bootstrap import Estimate
 from bench.tune import costs, search, stages
+from bench.tune.spec import Candidate
 from bench.tune.words import Disguise
 from tools import llama_server
 
@@ -108,6 +109,18 @@ def test_a_launch_never_meets_a_timed_prompt_twice_unless_it_says_so(size, is_fr
         spare = [workload.at(own)[0] for plan in plans for own in plan.spare]
         assert (len({*timed}), len(spare)) == (8, 7)
         assert {plan.is_fresh for plan in plans} == {{*timed}.isdisjoint(spare)} == {is_fresh}
+
+
+@pytest.mark.parametrize(("visit_seconds", "timed"), [(0.5, ["best", "second", "mine"]), (10, ["best", "mine"])])
+def test_a_runner_up_is_timed_only_where_answers_are_quick(visit_seconds, timed, monkeypatch):
+    origins = {"best": "replay", "second": "replay", "mine": "--try"}
+    candidates = [Candidate(flags=(name,), origin=origin, is_timed=True) for name, origin in origins.items()]
+    found = SimpleNamespace(candidates=candidates, visit_seconds=[visit_seconds])
+    monkeypatch.setattr(stages.Stages, "_tuned", SimpleNamespace(search=found))
+    monkeypatch.setattr(stages.Stages, "_for_rounds", 450)
+    monkeypatch.setattr(stages, "halves", lambda _: (None, None))
+    study, rig = SimpleNamespace(concurrency=[1]), SimpleNamespace(start_seconds=1)
+    assert [own.flags[0] for own in stages.Stages(None, study, rig, (), None, False, 0)._entrants()] == timed
 
 
 def test_a_command_that_wont_start_is_an_error(pretend, capsys):
