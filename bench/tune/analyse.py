@@ -61,6 +61,12 @@ class Tuned:
         self.search: Search = self.stages[0].search or Search(answers=0, settings=0, candidates=[], visit_seconds=[])
         self.rounds = [stage for stage in self.stages if stage.races]
 
+    @property
+    def passes(self) -> float:
+        """How often each prompt that was timed came round."""
+        by_race = [{kind.visit for kind in race.kinds} - {None} for stage in self.rounds for race in stage.races]
+        return sum(map(len, by_race)) / max(1, len(set().union(*by_race)))
+
     def raced(self, names: Sequence[str] | None = None) -> Run:
         """The rounds as a run of `server`: of every candidate, or of those that are named."""
         arms = {

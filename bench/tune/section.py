@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _LOAD = Column("concurrency", "Requests at once")
+_MANY_PASSES = 2  # then more time adds little
 _METHOD = (
     "Settings were chosen on one half of the log, by replaying its answers at this server's own step costs. They were "
     "timed on the other half, one server at a time. Each round launched every arm afresh, and the order turned round "
@@ -47,7 +48,8 @@ def _verdict(found: Tuned, locations: Mapping[str, str]) -> list[Element]:
     of_best = f"The best was {name_of(best.candidate.flags)}. " if best else ""
     if advice.verdict == "off":
         return [Point("Leave it off.", of_best + advice.reasons[0])]
-    action = "Keep your command as it is for now. More --minutes, or a longer log, would narrow that."
+    remedy = "A longer log" if found.passes >= _MANY_PASSES else "More --minutes, or a longer log,"
+    action = f"Keep your command as it is for now. {remedy} would narrow that."
     return [Point("Unresolved.", f"{of_best}{advice.reasons[0]} {action if best else ''}".strip())]
 
 
@@ -115,6 +117,7 @@ def _holds_for(found: Tuned) -> Point:
     timed = sum(len(race.kinds) for stage in found.rounds for race in stage.races)
     loads, answers = words.listed([*map(str, study.concurrency)]), words.counted(found.search.answers, "answer")
     timing = f"timed on {timed} requests from the other half" if timed else "none was timed"
+    timing += f", whose prompts came {found.passes:.0f} times each" * (found.passes >= _MANY_PASSES)
     text = (
         f"{served}, with the requests of {study.sets[0]} as they were logged, at concurrency {loads}. Settings were "
         f"chosen on {answers}, and {timing}. It took {len(found.launches)} launches."

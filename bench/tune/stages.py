@@ -150,6 +150,10 @@ class Stages:
             plan.block(race, self._timing, {name: turns[index] for name, turns in taken.items()})
             for index, plan in enumerate(plans)
         ]
+        for plan, block in zip(plans, stage.races, strict=True):
+            indexes = [self._timing.index_at(own) for own in plan.timed for _ in self._timing.at(own)]
+            for kind, index in zip(block.kinds, indexes, strict=True):
+                kind.visit = index
         stage.check, stage.checked = check, running[0] if check else ()
         return stage
 

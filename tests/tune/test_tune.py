@@ -1,11 +1,13 @@
 """`tune` on a real llama-server, and its faults on a pretend one."""
 
 import json
+import random
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
+from statistics import median
 from types import SimpleNamespace
 
 import psutil
@@ -17,10 +19,15 @@ from bench.commands import measuring
 from bench.costs import StepCosts
 from bench.engines import engine_named
 from bench.engines.launching import split_off
-from bench.engines.records import Reply, Reported, Streamed
+from bench.engines.records import Reply, Reported, Streamed, Turn
 from bench.engines.serving import client
+from bench.experiments.server.counts import DraftCounts
+from bench.experiments.server.paired import matches
+from bench.experiments.server.race import RaceCell
+from bench.experiments.server.spec import RaceBlock, RequestKind
 from bench.experiments.server.turns import plans_of_a_launch
 from bench.experiments.server.workload import Workload
+from bench.runs.resampler import Resampler
 from bench.stats.bootstrap import Estimate
 from bench.tune import costs, search, stages
 from bench.tune.spec import Candidate
@@ -121,6 +128,31 @@ def test_a_runner_up_is_timed_only_where_answers_are_quick(visit_seconds, timed,
     monkeypatch.setattr(stages, "halves", lambda _: (None, None))
     study, rig = SimpleNamespace(concurrency=[1]), SimpleNamespace(start_seconds=1)
     assert [own.flags[0] for own in stages.Stages(None, study, rig, (), None, False, 0)._entrants()] == timed
+
+
+def laps_of_a_short_log(seed):
+    """The true speed-up is 1, though each of its 24 prompts has a gain of its own."""
+    draw, workload, blocks = random.Random(seed), Workload([[n] for n in range(24)], None, None), []
+    seconds = [draw.uniform(0.6, 1.4) for _ in range(24)]
+    for pair in range(30):
+        visits = [*map(workload.index_at, plans_of_a_launch("log", workload, {1: 4}, pair)[0].timed)]
+        arms = {
+            arm: Turn(
+                seconds=1, client_seconds=0, replies=[Reply(tokens=9, timed_tokens=8, seconds=pace(n)) for n in visits]
+            )
+            for arm, pace in (("on", lambda n: seconds[n] * draw.gauss(1, 0.02)), ("off", lambda n: 1))
+        }
+        kinds = [RequestKind(visit=own) for own in visits]
+        blocks.append(RaceBlock(pair=pair, set="log", temperature=None, concurrency=1, kinds=kinds, arms=arms))
+    found = matches(blocks, "on", "off")
+    server, counts = SimpleNamespace(name="on"), DraftCounts([], [])
+    return RaceCell(server, server, "log", None, 1, blocks, found, None, Resampler(found, ""), counts)
+
+
+def test_the_interval_holds_for_other_prompts_however_often_the_timed_ones_come_round():
+    found = [laps_of_a_short_log(seed).speedup for seed in range(60)]
+    assert sum(own.includes(1) for own in found) >= 54
+    assert median(own.high - own.low for own in found) < 0.24  # 0.2 would be exact
 
 
 def test_a_command_that_wont_start_is_an_error(pretend, capsys):

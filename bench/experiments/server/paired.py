@@ -1,5 +1,6 @@
 """Two arms' requests side by side. What either arm failed at is dropped from both."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
@@ -10,7 +11,7 @@ import numpy as np
 from bench.engines.records import Reply, Turn
 from bench.experiments.server.spec import RaceBlock, RequestKind, Turns
 from bench.runs.resampler import Resampler
-from bench.stats.bootstrap import Samples
+from bench.stats.bootstrap import Draws, Samples
 
 
 class Clocked(NamedTuple):
@@ -123,6 +124,22 @@ def speedup_samples(resampler: Resampler, found: Sequence[Match], measure: Measu
         samples[1::2] *= _miscount(ours, 0) / _miscount(theirs, 1)
         samples[2::2] *= _miscount(ours, 1) / _miscount(theirs, 0)
     return samples
+
+
+def sample_factor(found: Sequence[Match]) -> Samples | float:
+    """About 1. Timing a few prompts again and again says no more of other prompts, which the pairs can't show."""
+    requests = [
+        (("", kind.visit), ours.tokens * theirs.seconds / theirs.tokens, ours.seconds)
+        for match in found
+        for kind, ours, theirs in zip(match.kinds, match.ours, match.theirs, strict=False)
+        if kind.visit is not None
+    ]
+    visits = sum(len({kind.visit for kind in match.kinds}) for match in found)
+    units = [own[0] for own in requests]
+    if not units or len({*units}) == visits:
+        return 1.0
+    samples = Draws(units, "visits").ratio(units, [own[1] for own in requests], [own[2] for own in requests])
+    return np.asarray((samples / samples[0]) ** math.sqrt(1 - len({*units}) / visits))
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from bench.experiments.server.paired import (
     first_token,
     matches,
     per_token,
+    sample_factor,
     speedup_samples,
     throughput,
     whole_request,
@@ -78,13 +79,16 @@ class RaceCell:
         floor = 0.0 if self.controls is None else noise_floor([a for a, _ in noise], [b for _, b in noise], pairs)
         return Gain(Estimate.of(samples), pairs, floor, f"{what} {self.where}")
 
+    def _timed(self, found: Sequence[Match], measure: Measure = per_token) -> Samples:
+        return speedup_samples(self.resampler, found, measure) * sample_factor(found)
+
     def gain_in(self, what: str, measure: Measure, found: Sequence[Match] | None = None) -> Gain:
         found = found or self.matches
-        return self._gain(what, measure, speedup_samples(self.resampler, found, measure), len(found))
+        return self._gain(what, measure, self._timed(found, measure), len(found))
 
     @cached_property
     def samples(self) -> Samples:
-        return speedup_samples(self.resampler, self.matches) * self.counts.factor(self.resampler, self.matches)
+        return self._timed(self.matches) * self.counts.factor(self.resampler, self.matches)
 
     @cached_property
     def gain(self) -> Gain:
@@ -100,7 +104,7 @@ class RaceCell:
             sizes = Counter(label(kind) for match in self.matches for kind in match.kinds)
             for value, size in sorted(sizes.most_common(_MOST_KINDS)) if len(sizes) > 1 else ():
                 parts = [match.only([label(kind) == value for kind in match.kinds]) for match in self.matches]
-                yield by, value, size, Estimate.of(speedup_samples(self.resampler, [own for own in parts if own.ours]))
+                yield by, value, size, Estimate.of(self._timed([own for own in parts if own.ours]))
 
     @property
     def speedup(self) -> Estimate:

@@ -66,17 +66,20 @@ class Workload:
     def entries(self) -> list[Entry]:
         return [entry for visit in self.visits for entry in visit]
 
-    def at(self, position: int) -> Visit:
+    def index_at(self, position: int) -> int:
         """Each pass through the set has an order of its own, or a cell could meet the same prompt every time."""
         lap, index = divmod(position, len(self.visits))
-        return self.visits[index if self.is_in_order else _shuffled(lap, len(self.visits))[index]]
+        return index if self.is_in_order else _shuffled(lap, len(self.visits))[index]
+
+    def at(self, position: int) -> Visit:
+        return self.visits[self.index_at(position)]
 
     def distinct_from(self, start: int, wanted: int) -> list[int]:
         """The next positions whose visits differ, while there are any. A pass can begin as the last one ended."""
         found: dict[int, int] = {}
         for position in range(start, start + 2 * len(self.visits)):
             if len(found) < wanted:
-                found.setdefault(id(self.at(position)), position)
+                found.setdefault(self.index_at(position), position)
         return [*found.values()]
 
     def question(self, entry: Entry, temperature: float | None, usual_tokens: int, seed: int) -> Question:
