@@ -26,9 +26,14 @@ from bench.tune.spec import Candidate, Stage, Tuning
 _MOST_SLOW_LAUNCHES = 8
 _LEAST_ROUNDS, _ROUNDS_TO_RANK, _USUAL_ROUNDS = 2, 4, 12
 _STARTS_IN_A_TURN = 4  # a launch should work for this many times as long as it took to start
-_CHECKING, _SPARE = 0.06, 0.03  # shares of the time
-_BEHIND = 1.1  # the best projected, and any of the user's, stay in the race until they trail by this much
+_RANKING, _CHECKING, _SPARE = 0.2, 0.06, 0.03  # shares of the time
+_BEHIND = 1.1  # a candidate stays in the race until it trails by this much
 _CHECKED_TOKENS = 64
+
+
+def _without_runners_up(candidates: Sequence[Candidate]) -> list[Candidate]:
+    runners_up = [own for own in candidates if own.origin == "replay"][1:]
+    return [own for own in candidates if own not in runners_up]
 
 
 @dataclass
@@ -76,15 +81,11 @@ class Stages:
         loads = self.study.concurrency
         return [load if load > 1 else min(max(2, loads[-1]), 8) for load in loads]
 
-    @property
-    def _runners_up(self) -> list[Candidate]:
-        return [own for own in self._tuned.search.candidates if own.origin == "replay"][1:]
-
     def _entrants(self) -> list[Candidate]:
         """A runner-up is projected close to the best, so it is timed only if that leaves time to settle the best."""
         timed = [own for own in self._tuned.search.candidates if own.is_timed]
         ranking = _ROUNDS_TO_RANK * (1 + len(timed)) * self._turn_seconds(self._least_visits)
-        return [own for own in timed if 2 * ranking <= self._for_rounds or own not in self._runners_up]
+        return timed if ranking <= _RANKING * self._for_rounds else _without_runners_up(timed)
 
     def _running(self) -> list[Outcome]:
         """Those that are still worth a launch."""
@@ -101,7 +102,10 @@ class Stages:
         if len(tuned.rounds) < _ROUNDS_TO_RANK:
             return hopeful
         best = max((own.score for own in hopeful), default=0)
-        return [own for own in hopeful if own.score * (1 if own.candidate in self._runners_up else _BEHIND) >= best]
+        close = [own.candidate for own in hopeful if own.score * _BEHIND >= best]
+        # Replay ranks its own settings more finely than a few rounds can.
+        kept = _without_runners_up([own for own in entrants if own in close])
+        return [own for own in hopeful if own.candidate in kept]
 
     def _turn_seconds(self, visits: Sequence[int]) -> float:
         """Of one launch, with its untimed requests, which are about half as long."""

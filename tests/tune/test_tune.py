@@ -29,6 +29,7 @@ from bench.experiments.server.turns import plans_of_a_launch
 from bench.experiments.server.workload import Workload
 from bench.runs.resampler import Resampler
 from bench.stats.bootstrap import Estimate
+from bench.stats.verdict import Advice
 from bench.tune import costs, search, stages
 from bench.tune.spec import Candidate
 from bench.tune.words import Disguise
@@ -128,6 +129,23 @@ def test_a_runner_up_is_timed_only_where_answers_are_quick(visit_seconds, timed,
     monkeypatch.setattr(stages, "halves", lambda _: (None, None))
     study, rig = SimpleNamespace(concurrency=[1]), SimpleNamespace(start_seconds=1)
     assert [own.flags[0] for own in stages.Stages(None, study, rig, (), None, False, 0)._entrants()] == timed
+
+
+@pytest.mark.parametrize(
+    ("rounds", "second", "running"), [(3, 1.0, ["best", "second"]), (4, 1.25, ["best"]), (4, 1.4, ["second"])]
+)
+def test_a_runner_up_takes_the_lead_only_if_it_is_well_ahead(rounds, second, running, monkeypatch):
+    outcomes = [
+        SimpleNamespace(
+            candidate=Candidate(flags=(name,), origin="replay"), score=score, failure=None, advice=Advice("on", [])
+        )
+        for name, score in {"best": 1.2, "second": second}.items()
+    ]
+    done = [SimpleNamespace(races=[SimpleNamespace(arms=["best", "second"])])] * rounds
+    monkeypatch.setattr(stages.Stages, "_tuned", SimpleNamespace(outcomes=outcomes, rounds=done))
+    monkeypatch.setattr(stages.Stages, "_entrants", lambda _: [own.candidate for own in outcomes])
+    monkeypatch.setattr(stages, "halves", lambda _: (None, None))
+    assert [own.candidate.flags[0] for own in stages.Stages(None, None, None, (), None, False, 0)._running()] == running
 
 
 def laps_of_a_short_log(seed):
