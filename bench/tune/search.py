@@ -88,7 +88,7 @@ def _replayed(rig: Rig, answers: Answers, costs: Mapping[int, StepCosts]) -> tup
         for rule, by_load in priced:
             projected = [Projected.of(*own) for own in by_load.items()]
             candidates.append(Candidate(flags=tuple(shlex.split(rule.flags)), origin="replay", projected=projected))
-    return sorted(candidates, key=_projected, reverse=True)[:_MOST_KEPT], len(priced)
+    return sorted(candidates, key=_projected, reverse=True), len(priced)
 
 
 @dataclass
@@ -181,6 +181,5 @@ def search(rig: Rig, study: Tuning, own_flags: Flags, workload: Workload, second
     same = grouped(candidates, lambda own: own.flags).values()
     for copies in same:
         copies[0].is_timed, copies[0].origin = any(own.is_timed for own in copies), copies[-1].origin
-    return Search(
-        answers=count, settings=settings, candidates=[own[0] for own in same], visit_seconds=answers.visit_seconds
-    )
+    kept = [own[0] for rank, own in enumerate(same) if rank < _MOST_KEPT or own[0].is_timed]
+    return Search(answers=count, settings=settings, candidates=kept, visit_seconds=answers.visit_seconds)

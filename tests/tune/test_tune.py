@@ -31,6 +31,7 @@ from bench.runs.resampler import Resampler
 from bench.stats.bootstrap import Estimate
 from bench.stats.verdict import Advice
 from bench.tune import costs, search, stages
+from bench.tune.planning import Budget, still_running
 from bench.tune.spec import Candidate
 from bench.tune.words import Disguise
 from tools import llama_server
@@ -119,22 +120,19 @@ def test_a_launch_never_meets_a_timed_prompt_twice_unless_it_says_so(size, is_fr
         assert {plan.is_fresh for plan in plans} == {{*timed}.isdisjoint(spare)} == {is_fresh}
 
 
+@pytest.mark.parametrize("best_is_from", ["replay", "your command"])
 @pytest.mark.parametrize(("visit_seconds", "timed"), [(0.5, ["best", "second", "mine"]), (10, ["best", "mine"])])
-def test_a_runner_up_is_timed_only_where_answers_are_quick(visit_seconds, timed, monkeypatch):
-    origins = {"best": "replay", "second": "replay", "mine": "--try"}
+def test_a_runner_up_is_timed_only_where_answers_are_quick(best_is_from, visit_seconds, timed):
+    origins = {"best": best_is_from, "second": "replay", "mine": "--try"}
     candidates = [Candidate(flags=(name,), origin=origin, is_timed=True) for name, origin in origins.items()]
-    found = SimpleNamespace(candidates=candidates, visit_seconds=[visit_seconds])
-    monkeypatch.setattr(stages.Stages, "_tuned", SimpleNamespace(search=found))
-    monkeypatch.setattr(stages.Stages, "_for_rounds", 450)
-    monkeypatch.setattr(stages, "halves", lambda _: (None, None))
-    study, rig = SimpleNamespace(concurrency=[1]), SimpleNamespace(start_seconds=1)
-    assert [own.flags[0] for own in stages.Stages(None, study, rig, (), None, False, 0)._entrants()] == timed
+    budget = Budget(seconds=450, start_seconds=1, visit_seconds={1: visit_seconds})
+    assert [own.flags[0] for own in budget.entrants(candidates)] == timed
 
 
 @pytest.mark.parametrize(
     ("rounds", "second", "running"), [(3, 1.0, ["best", "second"]), (4, 1.25, ["best"]), (4, 1.4, ["second"])]
 )
-def test_a_runner_up_takes_the_lead_only_if_it_is_well_ahead(rounds, second, running, monkeypatch):
+def test_a_runner_up_takes_the_lead_only_if_it_is_well_ahead(rounds, second, running):
     outcomes = [
         SimpleNamespace(
             candidate=Candidate(flags=(name,), origin="replay"), score=score, failure=None, advice=Advice("on", [])
@@ -142,10 +140,8 @@ def test_a_runner_up_takes_the_lead_only_if_it_is_well_ahead(rounds, second, run
         for name, score in {"best": 1.2, "second": second}.items()
     ]
     done = [SimpleNamespace(races=[SimpleNamespace(arms=["best", "second"])])] * rounds
-    monkeypatch.setattr(stages.Stages, "_tuned", SimpleNamespace(outcomes=outcomes, rounds=done))
-    monkeypatch.setattr(stages.Stages, "_entrants", lambda _: [own.candidate for own in outcomes])
-    monkeypatch.setattr(stages, "halves", lambda _: (None, None))
-    assert [own.candidate.flags[0] for own in stages.Stages(None, None, None, (), None, False, 0)._running()] == running
+    entrants = [own.candidate for own in outcomes]
+    assert [own.candidate.flags[0] for own in still_running(entrants, outcomes, done)] == running
 
 
 def laps_of_a_short_log(seed):
@@ -253,6 +249,9 @@ def test_a_short_run_on_a_real_llama_server(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("bench.experiments.server.spec._WIDTHS", (1, 3))
     monkeypatch.setattr("bench.engines.serving.endpoint._WARM_TOKENS", 2)
     monkeypatch.setattr(costs, "_LEAST_ROUNDS", 1)
+    # Replay's ranking follows the clock. The user's own setting keeps its projection wherever it ranks.
+    monkeypatch.setattr(search, "_MOST_KEPT", 0)
+    monkeypatch.setattr(search, "_MOST_REPLAYED_TIMED", 0)
     lines = [" ".join(f"{word}{n}" for word in "abcd") + " " for n in range(8)]
     records = [{"prompt": own * 3, "temperature": 0, "max_tokens": 10, "url": "/v1/completions"} for own in lines]
     (log := tmp_path / "log.jsonl").write_text("".join(json.dumps(own) + "\n" for own in records))
@@ -261,7 +260,7 @@ def test_a_short_run_on_a_real_llama_server(tmp_path, capsys, monkeypatch):
     words = ["tune", str(log), "--concurrency", "1", "--minutes", "0.01", "--out", str(tmp_path), "--json"]
     assert main([*words, "--", *command, *flags.split()]) == 0
     found = json.loads(capsys.readouterr().out)
-    (own,) = (one for one in found["candidates"] if one["origin"] == "your command")
+    (own,) = found["candidates"]
     assert (own["flags"], len(own["projected"]), len(own["measured"])) == (flags.split(), 1, 1)
     assert (found["cells"][0]["accepted"] > 0, found["cells"][0]["baseline"]["drafted"]) == (True, 0)
     assert (found["verdict"], found["command"]) == (

@@ -43,6 +43,7 @@ class Plan:
     timed: Sequence[int]  # positions in the set
     spare: Sequence[int]
     is_fresh: bool
+    is_a_sample: bool = False  # the run speaks for more prompts than the set has
 
     def __str__(self) -> str:
         temperature = "own" if self.temperature is None else f"{self.temperature:g}"
@@ -58,14 +59,17 @@ class Plan:
         for _, answers in turns.values():
             for ours, theirs in zip(answers, turns[study.baseline.name][1], strict=True):
                 ours.reply.differs = not (ours.reply.fault or theirs.reply.fault) and ours.written != theirs.written
+        visits = [workload.index_at(position) for position in self.timed for _ in workload.at(position)]
+        requests = zip(self.entries(workload), self.traffic(study, workload).questions, visits, strict=True)
         kinds = [
             RequestKind(
                 category=entry.prompt.category,
                 temperature=question.settings.get("temperature"),
                 has_schema=is_structured(question.extra),
                 follows=question.follows,
+                visit=visit if self.is_a_sample else None,
             )
-            for entry, question in zip(self.entries(workload), self.traffic(study, workload).questions, strict=True)
+            for entry, question, visit in requests
         ]
         was_sent_again = any(turn.retries and self.load > 1 for turn, _ in turns.values())
         return RaceBlock(
@@ -86,7 +90,16 @@ def plans_of_a_launch(name: str, workload: Workload, visits: Mapping[int, int], 
     timed, spare = cycle(positions), cycle(positions[total:] or positions)
     is_fresh = len(positions) >= total + bool(spares)
     return [
-        Plan(name, None, load, pair, [*islice(timed, count)], [*islice(spare, spares_at(load))], is_fresh)
+        Plan(
+            name,
+            None,
+            load,
+            pair,
+            [*islice(timed, count)],
+            [*islice(spare, spares_at(load))],
+            is_fresh,
+            is_a_sample=True,
+        )
         for load, count in visits.items()
     ]
 
