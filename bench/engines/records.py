@@ -36,7 +36,7 @@ REMEDIES: dict[Fault, str] = {
     "bad stream": "It must stream as OpenAI's API does.",
 }
 # A width is timed on the server's own drafts, or on a cached prompt with so many tokens added.
-WidthMethod = Literal["drafts", "prompt"]
+WidthMethod = Literal["drafts", "prompt", "model"]  # "model" steps include the draft model's own work
 
 
 class Server(Record, kw_only=True):

@@ -1,15 +1,16 @@
 """What steps cost on the user's server, and what a draft model gains at each length."""
 
 import time
-from collections.abc import Mapping, Sequence
-from itertools import count
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import count, product
 from statistics import mean
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from bench.costs import StepCosts, widths_of
-from bench.engines.records import Server, Streamed, Traffic
+from bench.engines.records import Server, Streamed, Traffic, WidthMethod
 from bench.engines.serving.endpoint import Endpoint
 from bench.experiments.server.analyse import forced_costs
 from bench.experiments.server.measure import exercises, time_widths
@@ -19,10 +20,12 @@ from bench.stats.bootstrap import Draws, Estimate
 from bench.tune.rig import steady_turn
 
 LONGEST_MODEL_DRAFT = 8
+_MODEL_WIDTHS = range(1, LONGEST_MODEL_DRAFT + 2)
 _LEAST_ROUNDS, _MOST_ROUNDS = 2, 8
 _PACE_TOKENS, _ACCEPTANCE_TOKENS = 24, 64
 
 Pace = Mapping[int, Sequence[float]]  # by load: a step's seconds, in a few rounds
+InSteps = NDArray[np.float64]  # what a step costs at each draft length from 0, in plain steps
 
 
 def pace_of(endpoint: Endpoint, workload: Workload, loads: Sequence[int]) -> Pace:
@@ -39,20 +42,23 @@ def pace_of(endpoint: Endpoint, workload: Workload, loads: Sequence[int]) -> Pac
 
 
 def _by_width(
-    endpoint: Endpoint, workload: Workload, loads: Sequence[int], context: int, seconds: float
-) -> list[StepCosts]:
+    endpoint: Endpoint, method: WidthMethod, workload: Workload, loads: Iterable[int], context: int, seconds: float
+) -> dict[int, StepCosts]:
+    at_once = {load: min(load, endpoint.server.slots or load) for load in loads}
     blocks, deadline = list[WidthBlock](), time.monotonic() + seconds
-    for pair in range(_MOST_ROUNDS):
+    for pair, load in product(range(_MOST_ROUNDS), sorted({*at_once.values()})):
         if pair < _LEAST_ROUNDS or time.monotonic() < deadline:
-            blocks += [time_widths(endpoint, "drafts", workload, widths_at(own), context, own, pair) for own in loads]
-    return [*forced_costs(endpoint.server, blocks, "widths")]
+            widths = _MODEL_WIDTHS if method == "model" else widths_at(load)
+            blocks.append(time_widths(endpoint, method, workload, widths, context, load, pair))
+    curves = {own.load: own for own in forced_costs(endpoint.server, blocks, "widths")}
+    return {load: curves[own] for load, own in at_once.items() if own in curves}
 
 
 def step_costs(
     endpoint: Endpoint, baseline: Server, plain: Pace, workload: Workload, context: int, seconds: float
 ) -> dict[int, StepCosts]:
     """By load, on a server that was started with its engine's flags for timing."""
-    engine, at_once = endpoint.engine, {load: min(load, baseline.slots or load) for load in plain}
+    engine = endpoint.engine
     if engine.pads_its_drafts:
         padded, found = pace_of(endpoint, workload, [*plain]), {}
         for load in plain.keys() & padded.keys():
@@ -60,8 +66,7 @@ def step_costs(
             rounds = {("", pair): {1: own[0], 1 + engine.launching.timed_length: own[1]} for pair, own in pairs}
             found[load] = StepCosts(step_seconds=mean(plain[load]), widths=widths_of(rounds, "padded"), load=load)
     elif engine.width_method(endpoint.client.ask, endpoint.server) == "drafts":
-        curves = {own.load: own for own in _by_width(endpoint, workload, sorted({*at_once.values()}), context, seconds)}
-        found = {load: curves[own] for load, own in at_once.items() if own in curves}
+        found = _by_width(endpoint, "drafts", workload, plain, context, seconds)
     else:
         return {}
     build = engine.release_of(baseline.version or "")
@@ -78,18 +83,35 @@ def long_drafts(endpoint: Endpoint, workload: Workload, load: int, seconds: floa
     return [own for own in answers if not own.reply.fault and own.reply.drafted]
 
 
-def by_length(answers: Sequence[Streamed], plain: float, longest: float, costs: StepCosts | None) -> list[Estimate]:
-    """The speed-up at each length from 0, given a step's seconds with no draft and with the longest.
+def timed_lengths(
+    endpoint: Endpoint, workload: Workload, plain: Mapping[int, StepCosts], context: int, seconds: float
+) -> dict[int, InSteps]:
+    """By load, with the draft model's work. Much of that can be the same at every length, so each one is timed.
 
-    What the longest costs beyond its verifying is the drafter's own time, which grows with the length.
+    Nothing where the server chooses its own lengths, as by the drafter's confidence.
+    """
+    curves = _by_width(endpoint, "model", workload, plain, context, seconds)
+    if len(curves) < len(plain) or any(len(own.widths) < len(_MODEL_WIDTHS) for own in curves.values()):
+        return {}
+    return {load: np.array([1, *own.by_draft()[1:] / plain[load].step_seconds]) for load, own in curves.items()}
+
+
+def lengths_on_a_line(plain: float, longest: float, costs: StepCosts | None) -> InSteps:
+    """From a step's seconds with no draft and with the longest.
+
+    What the longest costs beyond its verifying is the drafter's own time, which is taken to grow with the length.
     """
     lengths = np.arange(LONGEST_MODEL_DRAFT + 1)
     curve = costs.by_draft() / costs.step_seconds if costs else np.ones(1)
     verifying = curve[np.minimum(lengths, len(curve) - 1)]
-    in_steps = verifying + lengths * max(0.0, longest / plain - verifying[-1]) / LONGEST_MODEL_DRAFT
+    return np.asarray(verifying + lengths * max(0.0, longest / plain - verifying[-1]) / LONGEST_MODEL_DRAFT)
+
+
+def by_length(answers: Sequence[Streamed], in_steps: InSteps) -> dict[int, Estimate]:
+    """The speed-up at each length from 0."""
     units, steps = [("", number) for number in range(len(answers))], np.array([own.reply.steps for own in answers])
-    draws, found = Draws(units, "lengths"), []
+    draws, found = Draws(units, "lengths"), {}
     for length, cost in enumerate(in_steps):
         accepted = [sum(min(run, length) for run in own.accepted_in_steps) for own in answers]
-        found.append(Estimate.of(draws.ratio(units, steps + accepted, steps * cost)))
+        found[length] = Estimate.of(draws.ratio(units, steps + accepted, steps * cost))
     return found

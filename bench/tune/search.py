@@ -11,6 +11,7 @@ from statistics import geometric_mean, mean
 
 from bench.costs import StepCosts
 from bench.engines.launching import Flags, Launching
+from bench.engines.serving.endpoint import Endpoint
 from bench.experiments.server.workload import Workload
 from bench.printable import note
 from bench.prompts.files import PromptStream
@@ -23,7 +24,7 @@ from bench.tune.answers import Answers
 from bench.tune.rig import Failed, Rig
 from bench.tune.spec import Candidate, Origin, Projected, Search, Tuning
 
-_ANSWERING, _TIMING_STEPS, _TIMING_A_MODEL = 0.12, 0.04, 0.08  # shares of the time
+_ANSWERING, _TIMING_STEPS, _TIMING_A_MODEL = 0.12, 0.04, 0.06  # shares of the time
 _MOST_KEPT, _MOST_REPLAYED_TIMED = 8, 2
 _NEAR = 1.05  # a runner-up that is projected within this of the best may be the best
 _NO_GAIN = Estimate(1.0, 1.0, 1.0)
@@ -99,7 +100,19 @@ class _Models:
     workload: Workload
     plain: timing.Pace
     costs: Mapping[int, StepCosts]
+    context: int
     seconds: float
+
+    def _costs(self, endpoint: Endpoint) -> dict[int, timing.InSteps]:
+        takes_single_steps = len(self.costs) == len(self.plain) and not endpoint.engine.pads_its_drafts
+        if takes_single_steps and (
+            timed := timing.timed_lengths(endpoint, self.workload, self.costs, self.context, self.seconds)
+        ):
+            return timed
+        return {
+            load: timing.lengths_on_a_line(mean(self.plain[load]), mean(own), self.costs.get(1) if load == 1 else None)
+            for load, own in timing.pace_of(endpoint, self.workload, [*self.plain]).items()
+        }
 
     def at_best_lengths(self, flags: Flags, origin: Origin) -> Iterator[Candidate]:
         launching = self.rig.engine.launching
@@ -107,18 +120,9 @@ class _Models:
         longest = launching.with_lengths(flags, {1: timing.LONGEST_MODEL_DRAFT})
         with suppress(Failed):
             with self.rig.launched(longest) as endpoint:
-                pace = timing.pace_of(endpoint, self.workload, [*self.plain])
+                costs = self._costs(endpoint)
                 answers = timing.long_drafts(endpoint, self.workload, max(self.plain), self.seconds)
-            speedups = {
-                load: dict(
-                    enumerate(
-                        timing.by_length(
-                            answers, mean(self.plain[load]), mean(own), self.costs.get(load) if load == 1 else None
-                        )
-                    )
-                )
-                for load, own in (pace.items() if answers else ())
-            }
+            speedups = {load: timing.by_length(answers, own) for load, own in costs.items() if answers}
             # With no counts there is nothing to choose by, and it is timed as it stands.
             yield (
                 _at_best_lengths(launching, flags, origin, speedups)
@@ -163,7 +167,7 @@ def search(rig: Rig, study: Tuning, own_flags: Flags, workload: Workload, second
     candidates, settings = _replayed(rig, answers, costs) if count and len(costs) == len(study.concurrency) else ([], 0)
     note(f"Replayed {counted(count, 'answer')} under {counted(settings, 'setting')}")
 
-    models = _Models(rig, workload, plain, costs, _TIMING_A_MODEL * seconds)
+    models = _Models(rig, workload, plain, costs, answers.usual_context(), _TIMING_A_MODEL * seconds)
     if study.draft_model:
         if not (flags := launching.draft_model(study.draft_model)):
             raise ValueError(f"the flags for a draft model on {rig.engine.label} aren't known: give them with --try")

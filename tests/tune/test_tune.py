@@ -230,8 +230,27 @@ def test_each_length_follows_from_one_launch_with_long_drafts():
     answer = Streamed(Reply(tokens=1 + 10 + 12, accepted=12), reports=[("vllm", Reported(histogram=[4, 3, 0, 3]))])
     line = StepCosts(step_seconds=1, extra_token_seconds=0.1)
     # The longest step costs 1.8 to verify, so the drafter takes 0.2 for each token.
-    found = [own.value for own in costs.by_length([answer], plain=0.01, longest=0.034, costs=line)]
+    in_steps = costs.lengths_on_a_line(plain=0.01, longest=0.034, costs=line)
+    found = [own.value for own in costs.by_length([answer], in_steps).values()]
     assert found[:5] == pytest.approx([1, 1.6 / 1.3, 1.9 / 1.6, 2.2 / 1.9, 2.2 / 2.2])
+
+
+@pytest.mark.parametrize(("longest_drafted", "expected"), [(8, {1: [1, *range(4, 12)]}), (3, {})])
+def test_a_drafters_fixed_cost_is_charged_to_its_shortest_draft(longest_drafted, expected):
+    """A step takes 1 s, having a drafter adds 2 s, and each drafted token 1 s."""
+    stepper = SimpleNamespace(
+        fill_cache=lambda: None,
+        seconds=lambda width: 2 + width if width <= 1 + longest_drafted else None,
+        prompt=[0],
+        drafting=1,
+    )
+    server = SimpleNamespace(slots=1, engine="", model="", version=None)
+    endpoint = SimpleNamespace(
+        server=server, client=SimpleNamespace(ask=None), engine=SimpleNamespace(stepper=lambda *_: stepper)
+    )
+    workload = SimpleNamespace(at=lambda _: [SimpleNamespace(prompt=SimpleNamespace(whole_text=str))])
+    found = costs.timed_lengths(endpoint, workload, {1: StepCosts(step_seconds=1)}, context=1, seconds=0)
+    assert {load: own.round(6).tolist() for load, own in found.items()} == expected
 
 
 def test_vllm_gets_a_length_for_each_load_and_llama_server_one_for_all():

@@ -77,7 +77,7 @@ class LlamaStepper:
 
     def seconds(self, width: int) -> float | None:
         """By the server's own clock. None if its counts show anything but one step of this width."""
-        if self.method == "drafts":
+        if self.method != "prompt":
             timings = self._complete(self.prompt, width + 1)  # the prompt's own step gives one token
             expected = [(2, width - 1)] * self.drafting + [(2, 0)] * (self.copies - self.drafting)
             is_one_step = [(own.predicted_n, own.draft_n) for own in timings] == expected
