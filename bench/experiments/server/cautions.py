@@ -94,16 +94,17 @@ def _unlike_baseline(run: Run, study: Race, server: Server) -> Iterator[Point]:
         ours, theirs = (own.model + (f" ({own.model_size})" if len(sizes) > 1 else "") for own in (server, baseline))
         text = f"{server.title} serves {ours}, and the baseline {theirs}. If the weights differ, so does the speed."
         yield Point("The models differ.", text)
-    differing = {}
-    for arm in (server.name, CONTROL):
-        greedy = [reply for kind, reply in _answers(run, study, arm) if kind.temperature == 0]
-        differing[arm] = f"{sum(reply.differs for reply in greedy)} of {len(greedy)}"
-    if not differing[server.name].startswith("0 "):
+    differs, again = (
+        [reply.differs for kind, reply in _answers(run, study, arm) if kind.temperature == 0]
+        for arm in (server.name, CONTROL)
+    )
+    if any(differs):
+        control = f", and in {sum(again)} of {len(again)} when the baseline ran again" if again else ""
         yield Point(
             "Greedy answers differ",
-            f"from the baseline's in {differing[server.name]} requests to {server.title}, and in {differing[CONTROL]} "
-            "when the baseline ran again. A wider step rounds otherwise, which can tip a near-tie. So can another "
-            "model, template or a lossy drafter: compare the two with --save-log.",
+            f"from the baseline's in {sum(differs)} of {len(differs)} requests to {server.title}{control}. A wider "
+            "step rounds otherwise, which can tip a near-tie. So can another model, template or a lossy drafter: "
+            "compare the two with server --save-log.",
         )
 
 
