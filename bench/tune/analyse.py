@@ -15,9 +15,9 @@ from bench.render.words import USUAL_TEMPERATURE
 from bench.runs.plan import WHOLE_ANSWER
 from bench.runs.run import Run, once
 from bench.sampler_check.served.verdict import SamplingCheck
-from bench.stats.verdict import Advice, Gain, decide
+from bench.stats.verdict import Advice
 from bench.tune.rig import name_of
-from bench.tune.search import score
+from bench.tune.search import score, untimed_advice
 from bench.tune.spec import Candidate, Launch, Search, Stage, Tuning
 
 _LEAST_DRAFTED = 0.005  # accepted tokens, as a share of all
@@ -91,11 +91,7 @@ class Tuned:
         (race,) = raced.planned(Race)
         if server := next((own for own in race.candidates if own.name == name_of(candidate.flags)), None):
             return advice_on(raced, race, server, tried_cells(raced), harms, [*_idleness(candidate, raced)])
-        gains = [
-            Gain(own.estimate, self.search.answers, where=f"at concurrency {own.load}, projected")
-            for own in candidate.projected
-        ]
-        return decide(gains, harms=harms, flattery=["It was not timed."])
+        return untimed_advice(candidate, self.search.answers, harms)
 
     @cached_property
     def outcomes(self) -> list[Outcome]:

@@ -1,8 +1,8 @@
 """What steps cost on the user's server, and what a draft model gains at each length."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import count, product
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import count
 from statistics import mean
 
 import numpy as np
@@ -14,7 +14,7 @@ from bench.engines.records import Server, Streamed, Traffic, WidthMethod
 from bench.engines.serving.endpoint import Endpoint
 from bench.experiments.server.analyse import forced_costs
 from bench.experiments.server.measure import exercises, time_widths
-from bench.experiments.server.spec import WidthBlock, widths_at
+from bench.experiments.server.spec import widths_at
 from bench.experiments.server.workload import Workload
 from bench.stats.bootstrap import Draws, Estimate
 from bench.tune.rig import steady_turn
@@ -28,16 +28,23 @@ Pace = Mapping[int, Sequence[float]]  # by load: a step's seconds, in a few roun
 InSteps = NDArray[np.float64]  # what a step costs at each draft length from 0, in plain steps
 
 
-def pace_of(endpoint: Endpoint, workload: Workload, loads: Sequence[int]) -> Pace:
+def _rounds(loads: Sequence[int], seconds: float) -> Iterator[tuple[int, int]]:
+    """Each round's number with each load, while the time lasts."""
+    deadline = time.monotonic() + seconds
+    for pair in range(_MOST_ROUNDS):
+        if pair < _LEAST_ROUNDS or time.monotonic() < deadline:
+            yield from ((pair, load) for load in loads)
+
+
+def pace_of(endpoint: Endpoint, workload: Workload, loads: Sequence[int], seconds: float = 0) -> Pace:
     """On prompts that have been read, so that no step waits for one."""
     found: dict[int, list[float]] = {}
-    for load in loads:
-        for pair in range(_LEAST_ROUNDS):
-            questions = [workload.questions(pair * load + own, None, _PACE_TOKENS)[0] for own in range(load)]
-            steady_turn(endpoint, exercises(questions, 2))
-            replies = [own for own in endpoint.turn(exercises(questions, _PACE_TOKENS))[0].replies if not own.fault]
-            if seconds := sum(own.seconds for own in replies):
-                found.setdefault(load, []).append(seconds / sum(own.steps for own in replies))
+    for pair, load in _rounds(loads, seconds):
+        questions = [workload.questions(pair * load + own, None, _PACE_TOKENS)[0] for own in range(load)]
+        steady_turn(endpoint, exercises(questions, 2))
+        replies = [own for own in endpoint.turn(exercises(questions, _PACE_TOKENS))[0].replies if not own.fault]
+        if spent := sum(own.seconds for own in replies):
+            found.setdefault(load, []).append(spent / sum(own.steps for own in replies))
     return found
 
 
@@ -45,11 +52,12 @@ def _by_width(
     endpoint: Endpoint, method: WidthMethod, workload: Workload, loads: Iterable[int], context: int, seconds: float
 ) -> dict[int, StepCosts]:
     at_once = {load: min(load, endpoint.server.slots or load) for load in loads}
-    blocks, deadline = list[WidthBlock](), time.monotonic() + seconds
-    for pair, load in product(range(_MOST_ROUNDS), sorted({*at_once.values()})):
-        if pair < _LEAST_ROUNDS or time.monotonic() < deadline:
-            widths = _MODEL_WIDTHS if method == "model" else widths_at(load)
-            blocks.append(time_widths(endpoint, method, workload, widths, context, load, pair))
+    blocks = [
+        time_widths(
+            endpoint, method, workload, _MODEL_WIDTHS if method == "model" else widths_at(load), context, load, pair
+        )
+        for pair, load in _rounds(sorted({*at_once.values()}), seconds)
+    ]
     curves = {own.load: own for own in forced_costs(endpoint.server, blocks, "widths")}
     return {load: curves[own] for load, own in at_once.items() if own in curves}
 
@@ -60,7 +68,7 @@ def step_costs(
     """By load, on a server that was started with its engine's flags for timing."""
     engine = endpoint.engine
     if engine.pads_its_drafts:
-        padded, found = pace_of(endpoint, workload, [*plain]), {}
+        padded, found = pace_of(endpoint, workload, [*plain], seconds), {}
         for load in plain.keys() & padded.keys():
             pairs = enumerate(zip(plain[load], padded[load], strict=False))
             rounds = {("", pair): {1: own[0], 1 + engine.launching.timed_length: own[1]} for pair, own in pairs}

@@ -18,7 +18,7 @@ from bench.prompts.files import PromptStream
 from bench.render.words import counted
 from bench.runs.run import grouped
 from bench.stats.bootstrap import Estimate
-from bench.stats.verdict import WORTH_HAVING
+from bench.stats.verdict import WORTH_HAVING, Advice, Gain, decide
 from bench.tune import costs as timing
 from bench.tune.answers import Answers
 from bench.tune.rig import Failed, Rig
@@ -131,12 +131,20 @@ class _Models:
             )
 
 
-def _mark_for_timing(candidates: Sequence[Candidate], most_replayed: int) -> None:
-    """Whatever the user named, and the replayed settings that could."""
+def untimed_advice(candidate: Candidate, answers: int, harms: Sequence[str] = ()) -> Advice:
+    """A projection can rule a setting out, but never in."""
+    gains = [Gain(own.estimate, answers, where=f"at concurrency {own.load}, projected") for own in candidate.projected]
+    return decide(gains, harms=harms, flattery=["It was not timed."])
+
+
+def _mark_for_timing(candidates: Sequence[Candidate], most_replayed: int, answers: int) -> None:
+    """Whatever the user named, the best that was replayed unless that rules it out, and others that could pay."""
     replayed = [own for own in candidates if own.origin == "replay"]
     for own in replayed[:most_replayed]:
         could_pay = _projected(own) > 1 and any(one.estimate.high >= WORTH_HAVING for one in own.projected)
         own.is_timed = could_pay and _projected(own) * _NEAR >= _projected(replayed[0])
+    for own in replayed[:1]:
+        own.is_timed |= untimed_advice(own, answers).verdict != "off"
     for own in candidates:
         own.is_timed |= own.origin != "replay"
 
@@ -150,12 +158,11 @@ def search(rig: Rig, study: Tuning, own_flags: Flags, workload: Workload, second
         (answers := Answers(endpoint, workload)).gather(study.concurrency, _ANSWERING * seconds)
         launching = rig.engine.launching
         has_a_model = study.draft_model or launching.drafts_by_a_model(own_flags)
-        needs_pace = has_a_model or rig.engine.pads_its_drafts
-        plain = (
-            timing.pace_of(endpoint, workload, study.concurrency)
-            if needs_pace
-            else dict.fromkeys(study.concurrency, ())
-        )
+        plain: timing.Pace = dict.fromkeys(study.concurrency, ())
+        if rig.engine.pads_its_drafts:
+            plain = timing.pace_of(endpoint, workload, study.concurrency, _TIMING_STEPS * seconds)
+        elif has_a_model:
+            plain = timing.pace_of(endpoint, workload, study.concurrency)
     costs: dict[int, StepCosts] = {}
     if launching.timing:
         note("Timing its steps by their width")
@@ -181,7 +188,7 @@ def search(rig: Rig, study: Tuning, own_flags: Flags, workload: Workload, second
         candidates += models.at_best_lengths(own_flags, "your command")
     candidates += [Candidate(flags=own_flags, origin="your command")] if own_flags else []
     candidates += [Candidate(flags=flags, origin="--try") for flags in study.tries]
-    _mark_for_timing(candidates, 1 if rig.starts_slowly else _MOST_REPLAYED_TIMED)
+    _mark_for_timing(candidates, 1 if rig.starts_slowly else _MOST_REPLAYED_TIMED, count)
     same = grouped(candidates, lambda own: own.flags).values()
     for copies in same:
         copies[0].is_timed, copies[0].origin = any(own.is_timed for own in copies), copies[-1].origin

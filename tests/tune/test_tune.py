@@ -32,7 +32,7 @@ from bench.stats.bootstrap import Estimate
 from bench.stats.verdict import Advice
 from bench.tune import costs, search, stages
 from bench.tune.planning import Budget, still_running
-from bench.tune.spec import Candidate
+from bench.tune.spec import Candidate, Projected
 from bench.tune.words import Disguise
 from tools import llama_server
 
@@ -142,6 +142,16 @@ def test_a_runner_up_takes_the_lead_only_if_it_is_well_ahead(rounds, second, run
     done = [SimpleNamespace(races=[SimpleNamespace(arms=["best", "second"])])] * rounds
     entrants = [own.candidate for own in outcomes]
     assert [own.candidate.flags[0] for own in still_running(entrants, outcomes, done)] == running
+
+
+@pytest.mark.parametrize(
+    ("projected", "is_timed"),
+    [((0.86, 0.44, 1.76), True), ((1.1, 1.05, 1.15), True), ((0.86, 0.8, 0.92), False), ((1.0, 0.99, 1.01), False)],
+)
+def test_the_best_replayed_setting_is_timed_unless_its_projection_rules_it_out(projected, is_timed):
+    best = Candidate(flags=("best",), origin="replay", projected=[Projected(1, *projected)])
+    search._mark_for_timing([best], most_replayed=1, answers=20)
+    assert (best.is_timed, search.untimed_advice(best, 20).verdict) == (is_timed, "unresolved" if is_timed else "off")
 
 
 def laps_of_a_short_log(seed):
@@ -268,9 +278,10 @@ def test_a_short_run_on_a_real_llama_server(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("bench.experiments.server.spec._WIDTHS", (1, 3))
     monkeypatch.setattr("bench.engines.serving.endpoint._WARM_TOKENS", 2)
     monkeypatch.setattr(costs, "_LEAST_ROUNDS", 1)
-    # Replay's ranking follows the clock. The user's own setting keeps its projection wherever it ranks.
+    # Replay's ranking follows the clock, so only the user's setting is timed. It keeps its projection at any rank.
     monkeypatch.setattr(search, "_MOST_KEPT", 0)
-    monkeypatch.setattr(search, "_MOST_REPLAYED_TIMED", 0)
+    mark = search._mark_for_timing
+    monkeypatch.setattr(search, "_mark_for_timing", lambda every, *rest: mark(every[-1:], *rest))
     lines = [" ".join(f"{word}{n}" for word in "abcd") + " " for n in range(8)]
     records = [{"prompt": own * 3, "temperature": 0, "max_tokens": 10, "url": "/v1/completions"} for own in lines]
     (log := tmp_path / "log.jsonl").write_text("".join(json.dumps(own) + "\n" for own in records))
