@@ -2,7 +2,7 @@
 
   python tools/check_retokenising.py LOG TOKENIZER
 
-LOG holds token ids, as `check_llama_rules.py --save` and `server --save-log` write them.
+LOG holds the server's own token ids, as `check_llama_rules.py --save` writes them, or `server --save-log` on vLLM.
 """
 
 import argparse
@@ -37,6 +37,8 @@ def main() -> None:
     tokenizer = _harness.load_tokenizer(args.tokenizer)
     encoder, by_temperature = Encoder(tokenizer), defaultdict(list)
     for prompt in PromptStream(args.log):
+        if prompt.answer and prompt.answer.retokenised:
+            parser.error(f"{args.log} has ids that were made from its text, so they can't show how the two differ")
         if prompt.answer and len(produced := prompt.answer.token_ids) > 1:
             reason = "stop" if produced[-1] in tokenizer.eos else "length"
             as_text = replace(prompt, answer=Answer(tokenizer.decode(produced, special=False), finish_reason=reason))

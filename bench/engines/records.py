@@ -159,6 +159,7 @@ class Streamed:
     is_turned_away: bool = False  # the server was busy or away, so it is worth sending again
     whole: Any = None  # the JSON of an answer that wasn't streamed
     text: str = ""
+    pieces: list[str] = field(default_factory=list)  # the text, as its chunks held it
     reasoning: str = ""
     tool_calls: list[dict[str, Any]] = field(default_factory=list)
     finish_reason: str | None = None
@@ -191,6 +192,7 @@ class Streamed:
         delta = choice.delta or Delta()
         text, reasoning = choice.text or delta.text, delta.reasoning_content or delta.reasoning or ""
         self.text += text
+        self.pieces += [text] if text else []
         self.reasoning += reasoning
         self.token_ids += choice.token_ids or ()
         self.prompt_token_ids = self.prompt_token_ids or choice.prompt_token_ids or []

@@ -54,7 +54,7 @@ class Answers:
         ids: tuple[Sequence[int], Sequence[int]] = answer.prompt_token_ids, answer.token_ids
         if not all(ids):
             # Reasoning and tool calls are taken as plain text, which is near enough to choose on.
-            as_text = Streamed(text=answer.written, finish_reason=answer.finish_reason)
+            as_text = replace(answer, text=answer.written, reasoning="", tool_calls=[], token_ids=[])
             ids = self.endpoint.engine.tokenise_again(self.endpoint.client.ask, question, as_text) or ids
         if all(ids) and not answer.reply.fault:
             self._records[id(entry)] = {

@@ -148,7 +148,7 @@ def test_the_wrong_tokenizer_is_caught_by_the_usage(found, log, smol, times, ver
     records = [logged(f"Copy this: {p} Thanks.", whole(p, usage=usage(p))) for p, _ in exchanges()]
     (choice,) = found(log(records), *TEXT)["best"]
     assert choice["verdict"] == verdict
-    assert ("tokenizer" in choice["reasons"][0]) == (verdict != "on")
+    assert [cause in choice["reasons"][0] for cause in ("--tokenizer", "schema")] == [verdict != "on"] * 2
 
 
 def test_ids_that_were_tokenised_again_are_marked(found, serve, fake, tmp_path, monkeypatch):

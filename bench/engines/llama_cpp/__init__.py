@@ -91,7 +91,11 @@ class LlamaCpp(Engine):
         end = at(ask("/props"), "eos_token") if answer.finish_reason == "stop" else ""
         if prompt is None or not isinstance(end, str):
             return None
-        return tokenize(ask, prompt, add_special=True) or [], tokenize(ask, answer.text + end) or []
+        # A chunk holds one token, so the pieces keep the model's own splits, which a schema often makes unusual.
+        written = tokenize(ask, [*answer.pieces, end]) if "".join(answer.pieces) == answer.text else None
+        if not written or len(written) > answer.reply.tokens:  # some vocabularies put a space before each piece
+            written = tokenize(ask, answer.text + end)
+        return tokenize(ask, prompt, add_special=True) or [], written or []
 
     def width_method(self, ask: Ask, server: Server) -> WidthMethod | None:
         if "draft" in (server.drafter or "") or not tokenize(ask, "a"):  # a step would include the draft model's

@@ -31,8 +31,9 @@ def miscount(log: Replayed) -> str | None:
     if (wrong := sum(abs(own - usual) > 1 for own in recounts)) <= _MISCOUNTED_SHARE * len(recounts):
         return None
     return (
-        f"The tokenizer is not that of the model that wrote {log.name}: its count differs from the log's usage in "
-        f"{wrong:,} of {len(recounts):,} answers. Give that model's as --tokenizer."
+        f"The tokenizer's count differs from the usage in {log.name} in {wrong:,} of {len(recounts):,} answers. "
+        "Give --tokenizer the model that wrote them. If you did, it split their text otherwise, as it does under a "
+        "schema: replay token ids, such as those of `server --save-log`."
     )
 
 

@@ -129,7 +129,7 @@ def _runaways(log: Replayed) -> list[Point]:
 
 def cautions(log: Replayed) -> list[Point]:
     points, prices = [*_repeats(log), *_runaways(log)], log.study.prices
-    points += [Point("Another model's tokenizer.", text)] if (text := miscount(log)) else []
+    points += [Point("These are not the server's tokens.", text)] if (text := miscount(log)) else []
     for price in prices.values():
         if price.is_low:
             text = "Wide steps were timed as added prompt tokens, which are too cheap. Time real drafts. "
