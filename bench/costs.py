@@ -12,9 +12,9 @@ from bench.fields import Amount, Record, Seconds, Size
 from bench.stats.bootstrap import Draws, Estimate, Unit
 
 LONGEST_DRAFT = 1024  # llama-server's own bound
-# What a miss costs beyond the wasted step, in plain tokens: the mean of two engines, and the range over their models.
+# What a miss costs beyond the wasted step, in plain tokens: the middle and the range over engines and machines.
 # docs/performance.md has the measurements.
-MISS_EXCESS = Estimate(0.18, 0.07, 0.25)
+MISS_EXCESS = Estimate(0.12, 0.0, 0.25)
 
 
 class Width(Record):

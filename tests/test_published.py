@@ -37,9 +37,15 @@ def test_the_reference_page_is_short():
 def test_predict_uses_the_reference_curves_by_default(capsys):
     assert main(["predict", "--step-ms", "4.535", "--sampler-ms", "1.009", "--json"]) == 0
     found = json.loads(capsys.readouterr().out)
-    assert (round(found["sampler_share"], 3), round(found["break_even_hit_rate"], 3)) == (0.182, 0.818)
+    assert (round(found["sampler_share"], 3), round(found["break_even_hit_rate"], 3)) == (0.182, 0.806)
     assert "run reference" in found["curves"]
     assert {"filler", "prose"} <= {projection["prompt_set"] for projection in found["projections"]}
+
+
+def test_predicts_range_for_a_miss_reaches_down_to_the_wasted_step_alone(capsys):
+    """Our own engine's misses cost next to nothing more."""
+    assert main(["predict", "--step-ms", "19", "--sampler-ms", "1", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["miss_ms"] == pytest.approx({"value": 20.4, "low": 18, "high": 23})
 
 
 def examples(page):

@@ -168,7 +168,7 @@ def test_predict_from_new_curves(command, talking_folders, tmp_path):
     costs = "--step-ms", 4.535, "--sampler-ms", 1.009, "--extra-token-ms", 0.1, "--draft-step-ms", 0.5
     status, out, _ = command("predict", *costs, "--prompts", "loop", "--draft-model", talking_folders[1], "--json")
     found = json.loads(out)
-    assert (status, round(found["sampler_share"], 3), round(found["break_even_hit_rate"], 3)) == (0, 0.182, 0.818)
+    assert (status, round(found["sampler_share"], 3), round(found["break_even_hit_rate"], 3)) == (0, 0.182, 0.806)
     assert [projection["strategy"] for projection in found["projections"]] == ["optimistic", "lookup", "draft"]
     assert min(found["projections"][2]["best_draft_lengths"]) >= 8  # the draft is the target itself
     assert "Too few answers for prompt lookup" in (tmp_path / "reports/tiny/README.md").read_text()
