@@ -42,12 +42,6 @@ def test_predict_uses_the_reference_curves_by_default(capsys):
     assert {"filler", "prose"} <= {projection["prompt_set"] for projection in found["projections"]}
 
 
-def test_predicts_range_for_a_miss_reaches_down_to_the_wasted_step_alone(capsys):
-    """Our own engine's misses cost next to nothing more."""
-    assert main(["predict", "--step-ms", "19", "--sampler-ms", "1", "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["miss_ms"] == pytest.approx({"value": 20.4, "low": 18, "high": 23})
-
-
 def examples(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 

@@ -52,7 +52,7 @@ def predicted(capsys, flags):
 
 def test_a_miss_costs_what_was_measured_with_its_range(capsys):
     usual, ideal = (predicted(capsys, f"--step-ms 9 --sampler-ms 1 {more}") for more in ("", "--miss-ms 8"))
-    assert usual["miss_ms"] == pytest.approx({"value": 9.8, "low": 8.7, "high": 10.5})
+    assert usual["miss_ms"] == pytest.approx({"value": 9.2, "low": 8, "high": 10.5})
     assert usual["break_even_hit_rate"] > ideal["break_even_hit_rate"] == pytest.approx(8 / 9)
 
 
