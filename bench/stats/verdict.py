@@ -118,7 +118,7 @@ def decide(
     if losses:
         return Advice("unresolved", [f"It may be slower: {losses[0]}.", *won])
     if not wins:
-        return Advice("unresolved", [f"No gain is clear, but there is room for one: {best}."])
+        return Advice("unresolved", [f"No gain of {WORTH_HAVING - 1:.0%} is clear, but there is room for one: {best}."])
     if not _is_beyond_chance(wins, len(gains), candidates):
         looks = len(gains) * candidates
         return Advice("unresolved", [f"Among {looks} comparisons, a gain of {wins[-1]} could be chance."])

@@ -58,6 +58,15 @@ def test_the_original_findings_are_recognised():
     assert f"Use optimistic forward on mm only below T = {low}" in text
 
 
+@pytest.mark.parametrize(("hit", "is_advised"), [(0.965, False), (0.9, True)])
+def test_guessing_is_advised_only_for_a_gain_worth_having(hit, is_advised):
+    findings = guessing({"prose": 0.1}, pairs=200, sets=("prose",), hit=hit, miss=1.9)
+    curve = next(curve for curve in all_curves(findings) if curve.baseline == "reserved")
+    assert curve.rungs[0].verdict == "pays"
+    assert curve.crossover.temperature.low > curve.temperatures[0]
+    assert ("Use optimistic forward" in text_of(findings)) == is_advised
+
+
 def test_the_opposite_findings_are_recognised():
     findings = guessing({"filler": 3.0, "prose": 0.2}, ("m", "mm"), hit=0.6, miss=1.3)
     assert [row[-1] for row in conclusions.judged(findings)] == [FAILS] * 8

@@ -45,11 +45,13 @@ def _sentence(curve: Curve, rung: Rung) -> Point:
 def _guessing_action(curve: Curve) -> str:
     name = f"optimistic forward on {wording.model(curve)}"
     if curve.against.threads != "reserved":
-        return _drafting_action([curve])
+        return _advised_action([curve])
     if curve.crossover.outcome == "unresolved":
         return f"To judge {name}, give it more --minutes."
     if not (limit := curve.crossover.temperature.low) >= curve.temperatures[0]:
         return f"Leave {name} off: on {curve.prompt_set}, no gain is clear from T = {curve.temperatures[0]:g} up."
+    if curve.pays_up_to is None:
+        return _advised_action([curve])
     below = f"below T = {limit:.2f}" if limit <= curve.temperatures[-1] else "at these temperatures"
     return f"Use {name} only {below}, and only if the sampler runs on a CPU core that the model's step can't use."
 
@@ -61,7 +63,7 @@ def _why_no_hotter(rung: Rung) -> str:
     return f"at {rung.temperature:g}, {words.times(rung.speedup)} is {doubt}"
 
 
-def _drafting_action(curves: Sequence[Curve]) -> str:
+def _advised_action(curves: Sequence[Curve]) -> str:
     model, name = wording.model(curves[0]), wording.strategy(curves[0])
     if not (paying := [curve for curve in curves if curve.pays_up_to is not None]):
         if open_ := [curve for curve in curves if curve.advice.verdict == "unresolved"]:
@@ -81,7 +83,7 @@ def _by_temperature(run: Run) -> Headline | None:
     guessing = _preferred(run, quoted_panel(run))
     if not (chosen := _preferred(run, groups[0]) if groups else guessing):
         return None
-    actions = [*map(_drafting_action, groups), *map(_guessing_action, guessing)]
+    actions = [*map(_advised_action, groups), *map(_guessing_action, guessing)]
     shown = [drafts.summary(run), *drafts.plot(run)]
     return Headline(_QUESTION, _sentence(chosen[0], _usual(chosen[0])), actions, shown)
 
