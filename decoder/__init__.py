@@ -9,6 +9,7 @@ from decoder.models.bigram import BigramModel
 from decoder.models.function import FunctionModel
 from decoder.sampling import make_sampler, probabilities
 from decoder.sampling.settings import Sampling
+from decoder.sampling.tensors import on_device
 from decoder.strategies.draft import DraftModel
 from decoder.strategies.lookup import PromptLookup
 from decoder.strategies.optimistic import Optimistic
@@ -31,6 +32,7 @@ __all__ = [
     "generate_batch",
     "load",
     "make_sampler",
+    "on_device",
     "probabilities",
     "stream",
 ]

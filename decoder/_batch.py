@@ -9,7 +9,6 @@ from decoder._checks import refuse
 from decoder._generation import DEFAULT_SAMPLING, PLAIN, Generation, Output, checked_prompt, decode
 from decoder._state import Prefill, State, Stats
 from decoder.models.base import Model
-from decoder.models.batching import truly_batches
 from decoder.sampling.settings import Sampling
 from decoder.strategies.base import Strategy
 
@@ -24,7 +23,7 @@ class Batch:
         if len({generation.model for generation in generations}) != 1:
             raise ValueError("a batch needs at least one generation, and all of the same model")
         self.generations = list(generations)
-        self.is_batched = truly_batches(generations[0].model)
+        self.is_batched = generations[0].model._capabilities.batches
         self._groups = [self.generations] if self.is_batched else [[generation] for generation in generations]
         for group in self._groups:
             for generation in group:
@@ -117,7 +116,7 @@ def generate_batch(
     samplings = _for_each("sampling", sampling, len(prompts))
     lengths = _for_each("max_new_tokens", max_new_tokens, len(prompts))
     waiting = [Generation(model, *own, eos, sampler, strategy) for own in zip(prompts, samplings, lengths, strict=True)]
-    size = _MOST_TOGETHER if truly_batches(model) else 1
+    size = _MOST_TOGETHER if model._capabilities.batches else 1
     outputs: list[Output] = []
     while waiting:
         outputs += Batch(waiting[:size]).finish()

@@ -6,9 +6,10 @@ from time import perf_counter
 from typing import Any
 
 from decoder._checks import refuse, token_ids, whole_number
-from decoder._state import Prefill, State, Stats, is_ended, stop_reason, take_step
+from decoder._state import Asking, Prefill, State, Stats, Wanted, is_ended, stop_reason
 from decoder.models.base import Model, end_tokens
 from decoder.sampling import make_sampler
+from decoder.sampling.batch import Draw, draw_together, warm_up
 from decoder.sampling.custom import Factory
 from decoder.sampling.settings import Sampling
 from decoder.strategies.base import Round, Strategy
@@ -80,7 +81,7 @@ class Generation:
         state.cache.threads = threads or self.model.threads
         state.batch_size = self.batch_size
         self._round = self._strategy._start(state)
-        self._sampler._warm_up(prefill.row, state.history)
+        warm_up(self._sampler, prefill.logits, state.history)
         state.stats.prefill_seconds = perf_counter() - started
         return state
 
@@ -124,22 +125,45 @@ class Generation:
         return Output(self._state.tokens.tolist(), self._state.stats, reason)
 
 
+def _count_shared_step(stepping: Mapping[State, Wanted], seconds: float) -> None:
+    for index, state in enumerate(stepping):
+        state.count_step(seconds)
+        if index:
+            state.joined_seconds += seconds
+            state.joined_steps += 1
+    for wanted in stepping.values():
+        if wanted.costs:  # the same for all that have any
+            wanted.costs.record(sum(1 + len(each.draft) for each in stepping.values()), seconds)
+            return
+
+
+def _resume(asking: Asking, answer: object) -> Wanted | Draw | None:
+    try:
+        return asking.send(answer)
+    except StopIteration:
+        return None
+
+
 def _round_together(running: Mapping[State, Round]) -> None:
-    """A round of each sequence. The steps that they ask for are taken as one."""
-    states, rounds, wanted = [], [], []
-    for state, begin in running.items():
+    """A round of each sequence. The steps that they ask for are taken as one, and so are their draws."""
+    for state in running:
         state.batch_size = len(running)
-        own = begin()
-        if step := next(own, None):
-            states.append(state)
-            rounds.append(own)
-            wanted.append(step)
-    for index, rows in enumerate(take_step(states, wanted) if states else ()):
-        try:
-            rounds[index].send(rows)
-        except StopIteration:
-            continue
-        raise RuntimeError("a strategy asked for two steps in one round")
+    rounds = {state: begin() for state, begin in running.items()}
+    asked = {state: next(asking, None) for state, asking in rounds.items()}
+    stepping = {state: wanted for state, wanted in asked.items() if isinstance(wanted, Wanted)}
+    if stepping:
+        pending = next(iter(stepping)).model._launch([state.step(wanted.draft) for state, wanted in stepping.items()])
+        for state, logits in zip(stepping, pending.wait(), strict=True):
+            asked[state] = _resume(rounds[state], logits)
+    drawing = {state: draw for state, draw in asked.items() if isinstance(draw, Draw)}
+    draw_together(list(drawing.values()))
+    if stepping:  # only now, since on a GPU asking for its time would wait for it
+        _count_shared_step(stepping, pending.seconds)
+    for state, draw in drawing.items():
+        state.count_draw(draw)
+        asked[state] = _resume(rounds[state], draw.tokens)
+    if any(asked.values()):
+        raise RuntimeError("a strategy asked for more than one step and one draw in a round")
 
 
 def decode(generations: Sequence[Generation], count: int) -> None:

@@ -3,7 +3,7 @@
 import datetime
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +12,12 @@ from decoder._batch import Batch
 from decoder._cores import torch_threads, usable_cores
 from decoder._generation import Generation, shared_prefill
 from decoder._llamacpp import library as llama_cpp_library
+from decoder._logits import Rows
 from decoder._state import Prefill, State
 from decoder.models import load_tokenizer
-from decoder.models.base import Cache, Model
-from decoder.models.batching import BatchingModel, Step, truly_batches
+from decoder.models.base import Model
 from decoder.models.chat import TODAY
+from decoder.models.step import Cache, Step
 from decoder.models.text_stream import text_pieces
 from decoder.models.thinking import stops_inside_thinking
 from decoder.models.tokenizer import Tokenizer
@@ -59,7 +60,8 @@ __all__ = [
     "rows_along",
     "set_flash_attention",
     "shared_prefill",
-    "step_together",
+    "step",
+    "step_seconds",
     "text_pieces",
     "tokenizer",
     "torch_threads",
@@ -77,9 +79,9 @@ def facts(model: Model) -> dict[str, Any]:
         "backend": model.backend,
         "vocab_size": model.vocab_size,
         "threads": model.threads,
-        "cancels": model._cancels,
-        "same_logits_at_any_width": model._same_logits_at_any_width,
-        "same_logits_on_any_threads": model._same_logits_on_any_threads,
+        "cancels": model._capabilities.cancels,
+        "same_logits_at_any_width": model._capabilities.same_logits_at_any_width,
+        "same_logits_on_any_threads": model._capabilities.same_logits_on_any_threads,
         **model._facts,
     }
 
@@ -116,7 +118,12 @@ def is_ended(model: Model, prompt: Sequence[int]) -> bool:
 
 def no_rollback(model: Model) -> str | None:
     """Why the model allows only `Plain`, as a clause such as "its cache holds recurrent state"."""
-    return model._no_rollback
+    return model._capabilities.no_rollback
+
+
+def truly_batches(model: Model) -> bool:
+    """Whether a batch's sequences share steps. Otherwise they run one after another."""
+    return model._capabilities.batches
 
 
 def dated(day: datetime.date) -> dict[str, Any]:
@@ -137,29 +144,21 @@ def with_head_sizes(model: Model, sizes: Sequence[int]) -> list[Model]:
 def force_guesses(generation: Generation, answer: Sequence[int], right: bool) -> None:
     """A control: make every guess a hit, or a miss, given the `answer` that is coming."""
     state = generation.state
-    honest = state.sampler._guess
 
-    def guess(row: Row, history: History) -> int:
-        token, likeliest = answer[min(state.new_tokens, len(answer) - 1)], honest(row, history)
+    def guess(likeliest: int) -> int:
+        token = answer[min(state.new_tokens, len(answer) - 1)]
         if right:
             return token
         while likeliest == token or likeliest in state.eos:
-            likeliest = (likeliest + 1) % len(row)
+            likeliest = (likeliest + 1) % state.prefill.logits.vocab_size
         return likeliest
 
-    state.sampler._guess = guess  # type: ignore[method-assign]
+    state.controls.guess = guess
 
 
 def watch_draws(generation: Generation, seen: Callable[[Row, int], None]) -> None:
     """Call `seen` with each row of logits that the sampler is given from now on, and the token that it draws."""
-    sampler = generation.state.sampler
-    draw = sampler._draw
-
-    def watched(row: Row, step: int, history: History) -> int:
-        seen(row, token := draw(row, step, history))
-        return token
-
-    sampler._draw = watched  # type: ignore[method-assign]
+    generation.state.controls.on_draw = seen
 
 
 def distribution_of(sampling: Sampling, prompt_length: int) -> Callable[[Row, Sequence[int]], Row]:
@@ -168,19 +167,24 @@ def distribution_of(sampling: Sampling, prompt_length: int) -> Callable[[Row, Se
     return lambda row, tokens: sampler._distribution(row, History(tokens, prompt_length))
 
 
+def step(model: Model, cache: Cache, tokens: Sequence[int], position: int, rows: int = 1) -> Rows:
+    """The logits after each of the last `rows` of `tokens`, on the host."""
+    return model._launch([Step(cache, tokens, position, rows)]).wait()[0].to_host()[0]
+
+
 def rows_along(prefill: Prefill, answer: Sequence[int]) -> Iterator[Row]:
     """The logits from which each token of `answer` was drawn. Each is valid until the next is asked for."""
-    yield prefill.row
+    yield from prefill.logits.to_host()[0]
     cache = prefill.cache()
     for start in range(0, len(answer) - 1, _SCORED_AT_ONCE):
         tokens = answer[start : min(start + _SCORED_AT_ONCE, len(answer) - 1)]
-        yield from cache.step(tokens, len(prefill.prompt) + start, len(tokens))
+        yield from step(prefill.model, cache, tokens, len(prefill.prompt) + start, len(tokens))
 
 
 def draft_rows(prefill: Prefill, draft: Model, answer: Sequence[int]) -> Iterator[Row]:
     """As `rows_along`, from a draft model, in the target's vocabulary."""
     start = prefill.through(draft, readable(draft, prefill.prompt))
-    return (fitted_row(row, len(prefill.row)) for row in rows_along(start, readable(draft, answer)))
+    return (fitted_row(row, prefill.logits.vocab_size) for row in rows_along(start, readable(draft, answer)))
 
 
 def lookup_runs(prompt: Sequence[int], answer: Sequence[int]) -> list[int]:
@@ -194,12 +198,11 @@ def lookup_runs(prompt: Sequence[int], answer: Sequence[int]) -> list[int]:
     return runs
 
 
-def step_together(model: Model, caches: Sequence[Cache], tokens: list[int], position: int) -> None:
-    """One step that scores each of `tokens` in each cache, as verifying a draft does."""
-    if len(caches) == 1:
-        caches[0].step(tokens, position, len(tokens))
-    else:
-        cast(BatchingModel, model)._step_together([Step(cache, tokens, position, len(tokens)) for cache in caches])
+def step_seconds(model: Model, caches: Sequence[Cache], tokens: list[int], position: int) -> float:
+    """The time of one step that scores each of `tokens` in each cache, as verifying a draft does."""
+    pending = model._launch([Step(cache, tokens, position, len(tokens)) for cache in caches])
+    pending.wait()
+    return pending.seconds
 
 
 def drafts_along(

@@ -1,14 +1,15 @@
 """A generation in progress: what every strategy reads and advances. The stop rules live here."""
 
 from array import array
-from collections.abc import Collection, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
 from dataclasses import dataclass
-from time import perf_counter
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple
 
-from decoder.models.base import Cache, Model, Rows
-from decoder.models.batching import BatchingModel, Step
+from decoder._logits import Logits, Rows
+from decoder.models.base import Model
+from decoder.models.step import Cache, Step
 from decoder.sampling.base import History, Row, Sampler
+from decoder.sampling.batch import Draw, draw_together
 from decoder.strategies.costs import StepCosts
 
 
@@ -18,7 +19,7 @@ class Stats:
 
     `steps` counts the target model's steps after the prefill, wasted ones included. `step_seconds` includes
     a draft model's. In a batch, a sequence counts the whole of each step that it shares, and its `decode_seconds`
-    run until it ends.
+    run until it ends. `copy_seconds` is the part of `sampler_seconds` that went to fetching logits from a GPU.
     """
 
     prefill_seconds: float = 0.0
@@ -30,6 +31,7 @@ class Stats:
     hits: int = 0
     drafted: int = 0
     accepted: int = 0
+    copy_seconds: float = 0.0
 
 
 class Verification(NamedTuple):
@@ -49,8 +51,17 @@ class Wanted(NamedTuple):
 
 _PLAIN_STEP = Wanted()
 
-# Yields at most once, for the step that it needs, and is sent the logits. So sequences can share a step.
-Asking = Generator[Wanted, Rows, None]
+# A strategy's round asks for at most one step, and is sent its logits. Then it asks for at most one draw, and is sent
+# the tokens. So the sequences of a batch can share both.
+Asking = Generator[Wanted | Draw, Any, None]
+
+
+@dataclass
+class Controls:
+    """How a benchmark steers and watches a generation."""
+
+    guess: Callable[[int], int] | None = None  # given the honest guess, the one to step on
+    on_draw: Callable[[Row, int], None] | None = None  # given each row of logits, and the token drawn from it
 
 
 class Prefill:
@@ -60,7 +71,9 @@ class Prefill:
         self.model, self.prompt, self.length, self._shared = model, prompt, length, shared
         self._cache = model._new_cache()
         self._cache.reserve(length)
-        self.row: Row = self._cache.step(prompt, 0)[0].copy()
+        pending = model._launch([Step(self._cache, prompt, 0)])
+        self.logits = pending.wait()[0].kept()
+        self.seconds = pending.seconds  # which also waits for a GPU, so that no decoding clock pays for the prompt
         self._others: dict[Model, Prefill] = {}
 
     def cache(self) -> Cache:
@@ -97,8 +110,8 @@ class State:
         self.history = History(self.tokens, self.prompt_length)
         self._end = self.prompt_length + max_new_tokens
         # The logits of the next token, if they are known. The cache holds every token but the last, at least.
-        self.row: Row | None = prefill.row
-        self.stats = Stats()
+        self.logits: Logits | None = prefill.logits
+        self.stats, self.controls = Stats(), Controls()
         self.batch_size = 1  # how many sequences are decoded together just now
         self.joined_steps, self.joined_seconds = 0, 0.0  # the part of `stats` that a batch counts for another sequence
         self.verifications: list[Verification] = []
@@ -114,55 +127,42 @@ class State:
         """How many more tokens there can be."""
         return min(self._end, self.model.context_length or self._end) - len(self.tokens)
 
-    def add_step_time(self, seconds: float, model: Model) -> None:
-        self.stats.step_seconds += seconds - model._copy_seconds
-        self.stats.sampler_seconds += model._copy_seconds
+    def step(self, draft: Sequence[int] = ()) -> Step:
+        """On the last token, and on each token of `draft`."""
+        return Step(self.cache, [self.tokens[-1], *draft], len(self.tokens) - 1, 1 + len(draft))
 
-    def next_row(self) -> Row:
-        if self.row is None:
-            self.row = take_step([self], [_PLAIN_STEP])[0][0]
-        return self.row
+    def count_step(self, seconds: float) -> None:
+        self.stats.step_seconds += seconds
+        self.stats.steps += 1
 
-    def sample(self, row: Row) -> int:
-        started = perf_counter()
-        token = self.sampler._draw(row, self.new_tokens, self.history)
-        self.stats.sampler_seconds += perf_counter() - started
-        return token
+    def on_host(self, logits: Logits) -> Rows:
+        rows, seconds = logits.to_host()
+        self.stats.sampler_seconds += seconds
+        self.stats.copy_seconds += seconds
+        return rows
+
+    def draw(self, logits: Logits, draft: Sequence[int] = ()) -> Draw:
+        return Draw(self.sampler, logits, len(self.tokens) - self.prompt_length, self.history, draft)
+
+    def count_draw(self, draw: Draw) -> None:
+        self.stats.sampler_seconds += draw.seconds + draw.copy_seconds
+        self.stats.copy_seconds += draw.copy_seconds
+        if self.controls.on_draw:
+            for row, token in zip(draw.logits.to_host()[0], draw.tokens, strict=False):
+                self.controls.on_draw(row, token)
+
+    def sample(self, logits: Logits) -> int:
+        """Draw from one row now, without waiting for the rest of a batch."""
+        draw_together([draw := self.draw(logits)])
+        self.count_draw(draw)
+        return draw.tokens[0]
 
     def emit(self, token: int) -> None:
         self.tokens.append(token)
-        self.row = None
+        self.logits = None
         self.stop_reason = stop_reason(token in self.eos, len(self.tokens), self._end - len(self.tokens), self.model)
 
-    def plain_token(self) -> None:
-        self.emit(self.sample(self.next_row()))
-
     def plain_round(self) -> Asking:
-        if self.row is None:
-            self.row = (yield _PLAIN_STEP)[0]
-        self.plain_token()
-
-
-def _arguments(state: State, draft: Sequence[int]) -> tuple[list[int], int, int]:
-    return [state.tokens[-1], *draft], len(state.tokens) - 1, 1 + len(draft)
-
-
-def take_step(states: Sequence[State], wanted: Sequence[Wanted]) -> list[Rows]:
-    """One step for all of `states`. More than one needs a model that truly batches."""
-    first, started = states[0], perf_counter()
-    if len(states) == 1:
-        logits = [first.cache.step(*_arguments(first, wanted[0].draft))]
-    else:
-        steps = [Step(state.cache, *_arguments(state, own.draft)) for state, own in zip(states, wanted, strict=True)]
-        logits = cast(BatchingModel, first.model)._step_together(steps)
-    seconds, costs = perf_counter() - started, None
-    for index, state in enumerate(states):
-        costs = costs or wanted[index].costs  # the same for all that have any
-        state.add_step_time(seconds, state.model)
-        state.stats.steps += 1
-        if index:
-            state.joined_seconds += seconds
-            state.joined_steps += 1
-    if costs:
-        costs.record(sum(map(len, logits)), seconds)
-    return logits
+        logits = (yield _PLAIN_STEP) if self.logits is None else self.logits
+        (token,) = yield self.draw(logits)
+        self.emit(token)

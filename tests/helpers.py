@@ -4,11 +4,26 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from decoder import _harness
+
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 needs_llama_cpp = pytest.mark.skipif(
     not importlib.util.find_spec("llama_cpp"), reason="the llama-cpp-python extra is not installed (make llama)"
 )
+
+
+class Stepper:
+    """One sequence, stepped through the seam, with its logits on the host."""
+
+    def __init__(self, model, cache=None):
+        self.model, self.cache = model, cache or model._new_cache()
+
+    def step(self, tokens, position, rows=1):
+        return _harness.step(self.model, self.cache, tokens, position, rows)
+
+    def fork(self):
+        return Stepper(self.model, self.cache.fork())
 
 
 def logs(probabilities):

@@ -20,6 +20,8 @@ class Timing(Record, kw_only=True, omit_defaults=True):
     threads: Size
     step_seconds: Amount
     sampler_seconds: Amount
+    copy_seconds: Amount = 0.0  # the part of that which went to fetching logits from a GPU
+    sampled_on_gpu: bool = False
     steps: Count
     guesses: Count
     hits: Count

@@ -23,7 +23,6 @@ def real_rows(lab: Lab, study: Sweep[Any], size: int, pair: int) -> Any:
     model, prompt = lab.heads(study.model, study.vocabularies)[size], prompt_for(lab, study, study.model, pair)
     generation = _harness.Generation(model, prompt, decoder.Sampling(**FILTERS["temperature only"]), ROWS, ())
     rows = []
-    for _ in range(ROWS):
-        rows.append(generation.state.next_row().copy())
-        generation.advance(1)
+    _harness.watch_draws(generation, lambda row, _: rows.append(row.copy()))
+    generation.finish()
     return np.stack(rows)

@@ -1,82 +1,30 @@
 """What strategies need of a model."""
 
-import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from threading import Event
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any, cast
 
 from decoder._checks import refuse, token_ids
 from decoder.models.chat import Conversation, TemplateOptions, Tools
+from decoder.models.step import BlockingCache, Cache, Overlap, Pending, Step
 from decoder.models.tokenizer import Tokenizer
 
-Rows = NDArray[np.float32]
+if TYPE_CHECKING:
+    from decoder._device import Device
 
 
-class StepCancelled(Exception):
-    """Raised inside a step that has seen its cache's `cancelled` event."""
+@dataclass(frozen=True)
+class Capabilities:
+    """What a backend can do with one model."""
 
-
-class Cache(ABC):
-    """One generation's state, written by position: to roll back, step again from an earlier one."""
-
-    def __init__(self, threads: int) -> None:
-        self.threads = threads  # for a step
-        self.cancelled = Event()
-        self._second_thread: ThreadPoolExecutor | None = None
-        self._process = 0  # that started the second thread, which a forked child lacks
-
-    @abstractmethod
-    def step(self, tokens: Sequence[int], position: int, rows: int = 1) -> Rows:
-        """Logits after each of the last `rows` of `tokens`. They stay valid during the next step, but no longer."""
-
-    @abstractmethod
-    def fork(self) -> "Cache":
-        """An independent copy."""
-
-    def reserve(self, length: int) -> None:  # noqa: B027
-        """A hint of the length to come, so that growing doesn't land on a step's clock."""
-
-    def step_beside(
-        self, sample: Callable[[], int], guess: int, position: int, cancel: bool
-    ) -> tuple[int, Rows | None]:
-        """Step on `guess` while `sample` runs here on one of the threads. Nothing is in flight afterwards.
-
-        Returns the sampled token, and the step's logits if it is the guess.
-        """
-        if self._second_thread is None or self._process != os.getpid():
-            self._second_thread, self._process = ThreadPoolExecutor(1, "decoder-step"), os.getpid()
-        threads = self.threads
-        try:
-            self.threads = threads - 1
-            self.cancelled.clear()
-            step = self._second_thread.submit(self.step, [guess], position)
-            token = sample()
-            if cancel and token != guess:
-                self.cancelled.set()
-            wait([step])
-        except BaseException:
-            self.cancelled.set()
-            self.close()
-            raise
-        finally:
-            self.threads = threads
-            self.cancelled.clear()
-        try:
-            rows = step.result()
-        except StepCancelled:
-            return token, None
-        return token, rows if token == guess else None
-
-    def close(self) -> None:
-        if self._second_thread is not None:
-            self._second_thread.shutdown()
-            self._second_thread = None
+    batches: bool = False  # several sequences can share a step
+    cancels: bool = False  # a step in flight can be stopped
+    queues_steps: bool = False  # a GPU runs a launched step by itself, so overlapping the sampler takes no core
+    no_rollback: str | None = None  # why its cache can't roll back, if it can't
+    same_logits_at_any_width: bool = True
+    same_logits_on_any_threads: bool = True
 
 
 class Model(ABC):
@@ -94,16 +42,21 @@ class Model(ABC):
 
     _tokenizer: Tokenizer | None = None
     _folder: Path | None = None  # of its checkpoint
-    _cancels = False  # whether a step in flight can be stopped
-    _copy_seconds = 0.0  # of its latest step, spent fetching logits from a device: the sampler's time
-    _no_rollback: str | None = None  # why its cache can't roll back, if it can't
-    _same_logits_at_any_width = True
-    _same_logits_on_any_threads = True
+    _device: "Device | None" = None  # where its steps leave their logits, or None for the host
+    _capabilities = Capabilities()
     _facts: Mapping[str, Any] = {}  # what a benchmark records of it
     _generation_config: Mapping[str, Any] = {}
 
     @abstractmethod
     def _new_cache(self) -> Cache: ...
+
+    def _launch(self, steps: Sequence[Step], overlap: Overlap | None = None) -> Pending:
+        """One step for all of `steps`, of which only a backend that batches takes several.
+
+        With `overlap` it returns at once, and leaves the caller a core. Without, it may take the step first.
+        """
+        (step,) = steps
+        return cast(BlockingCache, step.cache).launch(step, overlap)
 
     def _with_head_sizes(self, sizes: Sequence[int]) -> "list[Model]":
         """This model's body under output heads of these sizes, for timing. Empty if the backend can't."""

@@ -7,7 +7,9 @@ import numpy as np
 
 from decoder._checks import as_array
 from decoder._cores import usable_cores
-from decoder.models.base import Cache, Model, Rows
+from decoder._logits import Rows
+from decoder.models.base import Model
+from decoder.models.step import BlockingCache, Cache
 
 
 class BigramModel(Model):
@@ -26,7 +28,7 @@ class BigramModel(Model):
         return _BigramCache(self._table, self.threads)
 
 
-class _BigramCache(Cache):
+class _BigramCache(BlockingCache):
     def __init__(self, table: Rows, threads: int) -> None:
         super().__init__(threads)
         self._table = table

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from decoder.models import hub
 from decoder.models.base import Model
@@ -24,6 +24,9 @@ from decoder.models.plain_config import read_plain_config
 from decoder.models.plain_tokenizer import read_plain_tokenizer
 from decoder.models.tokenizer_class import AUTO, tokenizer_class
 from decoder.models.transformers_tokenizer import TransformersTokenizer
+
+if TYPE_CHECKING:
+    from decoder._device import Device
 
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "tekken.json", "spiece.model")
 
@@ -52,10 +55,10 @@ class Checkpoint:
     def longest_context(self) -> int | None:
         return getattr(self.config.get_text_config(decoder=True), "max_position_embeddings", None)
 
-    def is_widened_on(self, device: str) -> bool:
+    def is_widened_on(self, device: "Device | None") -> bool:
         """MXFP4, gpt-oss's format, runs on a CPU only through a kernel from the hub, and we run no such code."""
         quantisation = getattr(self.config, "quantization_config", None)
-        return device == "cpu" and isinstance(quantisation, dict) and quantisation.get("quant_method") == "mxfp4"
+        return device is None and isinstance(quantisation, dict) and quantisation.get("quant_method") == "mxfp4"
 
     def _weight_count(self) -> int:
         import torch
@@ -69,7 +72,7 @@ class Checkpoint:
             raise ValueError(f"transformers rejects {self.folder / 'config.json'} ({cause(error)})") from error
         return int(network.num_parameters())
 
-    def fetch_weights(self, device: str, bytes_per_weight: float | None, weight_count: int | None) -> None:
+    def fetch_weights(self, device: "Device | None", bytes_per_weight: float | None, weight_count: int | None) -> None:
         """Refuses weights that can't fit, before any download.
 
         `bytes_per_weight` is None if they stay as stored. Without `weight_count`, transformers counts them.
@@ -90,7 +93,7 @@ class Checkpoint:
         require_room(self.name, needed, device)
         if download:
             download.check_disk()
-        announce(self.name, needed, device, download.missing_bytes if download else 0)
+        announce(self.name, needed, device is None, download.missing_bytes if download else 0)
         if download:
             download.run()
 

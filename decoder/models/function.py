@@ -7,7 +7,9 @@ import numpy as np
 
 from decoder._checks import logits_row, refuse, token_ids, whole_number
 from decoder._cores import usable_cores
-from decoder.models.base import Cache, Model, Rows, end_tokens
+from decoder._logits import Rows
+from decoder.models.base import Model, end_tokens
+from decoder.models.step import BlockingCache, Cache
 
 
 class FunctionModel(Model):
@@ -42,7 +44,7 @@ class FunctionModel(Model):
         return row
 
 
-class _FunctionCache(Cache):
+class _FunctionCache(BlockingCache):
     def __init__(self, model: FunctionModel, tokens: list[int]) -> None:
         super().__init__(model.threads)
         self._model, self._tokens = model, tokens

@@ -1,33 +1,44 @@
 """`longrope`: one set of rotary frequencies within the model's original context, and another past it."""
 
 from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import numpy as np
 
-from decoder.models.base import Cache, Rows
+from decoder.models.step import BlockingCache, Deferred, Overlap, Pending, Step
 
 # Past the boundary, transformers' `generate` runs these models' whole sequence again. Others keep their old keys.
 RECOMPUTING_FAMILIES = ("phi3", "phimoe", "phi4_multimodal")
 
 
-class LongropeCache(Cache):
+def _stacked(first: Any, second: Any) -> Any:
+    if isinstance(first, np.ndarray):
+        return np.concatenate([first, second])
+    import torch
+
+    return torch.cat([first, second])
+
+
+class LongropeCache(BlockingCache):
     """Gives every row the logits that plain decoding would, whichever side of `boundary` a step or a rollback ends.
 
     `new_cache(is_long)` makes the backend's cache for one side. With `recomputes`, each side has its own.
     """
 
-    def __init__(self, threads: int, boundary: int, new_cache: Callable[[bool], Cache], recomputes: bool) -> None:
+    def __init__(
+        self, threads: int, boundary: int, new_cache: Callable[[bool], BlockingCache], recomputes: bool
+    ) -> None:
         super().__init__(threads)
         self._boundary, self._new_cache, self._recomputes = boundary, new_cache, recomputes
         self._tokens: list[int] = []
-        self._sides: dict[bool, Cache] = {}
+        self._sides: dict[bool, BlockingCache] = {}
         self._held: dict[bool, int] = {}  # how many of the tokens each side has right
         self._planned = 0
 
     def reserve(self, length: int) -> None:
         self._planned = length
 
-    def _side_for(self, position: int, end: int) -> tuple[bool, Cache]:
+    def _side_for(self, position: int, end: int) -> tuple[bool, BlockingCache]:
         """Rolls back to `position`, and finds the side of a sequence of `end` tokens."""
         is_long = self._recomputes and end > self._boundary
         if is_long and position > self._boundary and False in self._sides:  # a rollback that far is rare
@@ -36,15 +47,15 @@ class LongropeCache(Cache):
             self._sides[is_long], self._held[is_long] = self._new_cache(is_long), 0
             self._sides[is_long].reserve(max(end, self._planned if is_long else min(self._planned, self._boundary)))
         self._held = {side: min(held, position) for side, held in self._held.items()}
-        self._sides[is_long].threads = self.threads
+        self._sides[is_long].threads, self.device = self.threads, self._sides[is_long].device
         return is_long, self._sides[is_long]
 
-    def step(self, tokens: Sequence[int], position: int, rows: int = 1) -> Rows:
+    def step(self, tokens: Sequence[int], position: int, rows: int = 1) -> Any:
         end = position + len(tokens)
         long_rows = end - self._boundary
         if 0 < long_rows < rows:
             short = self.step(tokens[:-long_rows], position, rows - long_rows)
-            return np.concatenate([short, self.step(tokens[-long_rows:], self._boundary, long_rows)])
+            return _stacked(short, self.step(tokens[-long_rows:], self._boundary, long_rows))
         is_long, cache = self._side_for(position, end)
         self._tokens[position:] = tokens
         start = self._held[is_long]
@@ -52,22 +63,20 @@ class LongropeCache(Cache):
         self._held[is_long] = end
         return logits
 
-    def step_beside(
-        self, sample: Callable[[], int], guess: int, position: int, cancel: bool
-    ) -> tuple[int, Rows | None]:
-        is_long, cache = self._side_for(position, position + 1)
-        if self._held[is_long] < position:  # this step runs the whole sequence again, which is too dear to guess
-            token = sample()
-            return token, self.step([guess], position) if token == guess else None
-        self._tokens[position:] = [guess]
-        token, rows = cache.step_beside(sample, guess, position, cancel)
-        self._held[is_long] += rows is not None
-        return token, rows
+    def launch(self, step: Step, overlap: Overlap | None = None) -> Pending:
+        if overlap is None:
+            return super().launch(step)
+        is_long, cache = self._side_for(step.position, step.position + len(step.tokens))
+        if self._held[is_long] < step.position:  # this step runs the whole sequence again
+            return Deferred(lambda: self.launch(step))
+        self._tokens[step.position :] = step.tokens
+        self._held[is_long] = len(self._tokens)  # after a miss, the next step starts here again
+        return cache.launch(step, overlap)
 
-    def fork(self) -> Cache:
+    def fork(self) -> "LongropeCache":
         twin = LongropeCache(self.threads, self._boundary, self._new_cache, self._recomputes)
         twin._tokens, twin._held, twin._planned = list(self._tokens), dict(self._held), self._planned
-        twin._sides = {side: cache.fork() for side, cache in self._sides.items()}
+        twin._sides = {side: cast(BlockingCache, cache.fork()) for side, cache in self._sides.items()}
         return twin
 
     def close(self) -> None:

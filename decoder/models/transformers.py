@@ -3,22 +3,29 @@
 import copy
 import inspect
 import threading
+import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import torch
 import transformers
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers.cache_utils import DummyLayer, DynamicLayer, DynamicSlidingWindowLayer
 from transformers.utils.quantization_config import Mxfp4Config
 
 from decoder._cores import torch_threads
+from decoder._device import Device
 from decoder._openmp import workers_of
-from decoder.models.base import Cache, Model, Rows, StepCancelled
+from decoder.models.agreement import TOLERANCE, disagreement, probe_tokens
+from decoder.models.base import Capabilities, Model
 from decoder.models.checkpoint import Checkpoint
 from decoder.models.config import cause, rotary_settings
 from decoder.models.longrope import RECOMPUTING_FAMILIES, LongropeCache
-from decoder.sampling.to_host import to_host
+from decoder.models.static_cache import SlotPool, StaticCache
+from decoder.models.step import BlockingCache, Cache, Overlap, Pending, Step, StepCancelled
 
 # Exact types: subclasses hold further state, and some of them claim to crop but roll back wrongly.
 # A dummy layer holds nothing: in Gemma 3n and 4 it reads an earlier layer's keys and values.
@@ -27,6 +34,9 @@ _PLAIN_LAYERS = (DynamicLayer, DynamicSlidingWindowLayer, DummyLayer)
 _WORKERS = workers_of(torch._C.__file__)
 # Under `longrope` a step writes its side's frequencies into the network, which threads share.
 _LONGROPE_TURN = threading.Lock()
+
+# cuDNN's attention plans again for each new length, which takes longer than a step and favours whoever comes second.
+_ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 _this_thread = threading.local()
 
@@ -37,7 +47,11 @@ def _stop_if_cancelled(*_: Any) -> None:
         raise StepCancelled
 
 
-def _load_network(checkpoint: Checkpoint, device: str, dtype: str | None) -> Any:
+def _weight_bytes(network: Any) -> int:
+    return sum(weight.numel() * weight.element_size() for weight in network.parameters())
+
+
+def _load_network(checkpoint: Checkpoint, device: Device | None, dtype: str | None) -> Any:
     options: dict[str, Any] = {"dtype": dtype or "auto", "trust_remote_code": False, "output_loading_info": True}
     if checkpoint.is_widened_on(device):
         options["quantization_config"] = Mxfp4Config(dequantize=True)
@@ -51,28 +65,31 @@ def _load_network(checkpoint: Checkpoint, device: str, dtype: str | None) -> Any
     network, report = loaded
     if report["missing_keys"]:  # transformers would fill them with random numbers
         raise ValueError(f"model {checkpoint.name!r} lacks the weights {sorted(report['missing_keys'])[0]}")
-    return network
+    if device:
+        with device.room_for(f"model {checkpoint.name!r}", _weight_bytes(network), "choose a smaller model"):
+            network.to(device.place)
+    return network.eval()
 
 
 class TransformersModel(Model):
     backend = "transformers"
-    _same_logits_at_any_width = _same_logits_on_any_threads = False
+    _slots: SlotPool | None = None  # where it steps under CUDA graphs
 
     def __init__(
-        self, checkpoint: Checkpoint, threads: int, device: str, dtype: str | None, context_length: int | None
+        self, checkpoint: Checkpoint, threads: int, device: Device | None, dtype: str | None, context_length: int | None
     ) -> None:
         _WORKERS.require(threads)
         with torch_threads(threads):
-            self._network = network = _load_network(checkpoint, device, dtype).to(device).eval()
-        self.threads = threads
+            self._network = network = _load_network(checkpoint, device, dtype)
+        self.threads, self._device = threads, device
         longrope = [rope for rope in rotary_settings(checkpoint.config) if rope.get("rope_type") == "longrope"]
         self._rotary_boundary = longrope[0]["original_max_position_embeddings"] if longrope else None
         checkpoint.describe(
             self,
             context_length,
             dtype=str(network.dtype).removeprefix("torch."),
-            device=device,
-            weight_bytes=sum(weight.numel() * weight.element_size() for weight in network.parameters()),
+            device=str(device.place) if device else "cpu",
+            weight_bytes=_weight_bytes(network),
         )
         parameters = inspect.signature(network.forward).parameters
         self._cache_argument = next(filter(parameters.__contains__, ("cache", "past_key_values", "cache_params")), "")
@@ -81,10 +98,16 @@ class TransformersModel(Model):
         if probe is None:
             raise ValueError(f"model {checkpoint.name!r} keeps no key-value cache, which decoding needs")
         layers = {type(layer) for layer in getattr(probe, "layers", ())}
-        if type(probe) is not transformers.DynamicCache or not layers <= set(_PLAIN_LAYERS):
-            self._no_rollback = "its cache holds recurrent or compressed state"
-        # Kernels that a GPU has already queued can't be called back.
-        self._cancels = network.device.type == "cpu"
+        rolls_back = type(probe) is transformers.DynamicCache and layers <= set(_PLAIN_LAYERS)
+        self._capabilities = Capabilities(
+            cancels=device is None,  # torch's kernels can't be called back once a GPU has queued them
+            no_rollback=None if rolls_back else "its cache holds recurrent or compressed state",
+            same_logits_at_any_width=False,
+            same_logits_on_any_threads=device is not None,
+        )
+        if device and device.captures_graphs and (reason := self._try_graphs(checkpoint, device)):
+            self._facts = {**self._facts, "eager": reason}
+            warnings.warn(f"{checkpoint.name} runs without CUDA graphs, and so slowly, since {reason}", stacklevel=3)
         for stack in network.modules():
             for layer in stack if isinstance(stack, torch.nn.ModuleList) else ():
                 layer.register_forward_pre_hook(_stop_if_cancelled)
@@ -98,35 +121,77 @@ class TransformersModel(Model):
             config = checkpoint.folder / "config.json"
             raise ValueError(f"transformers can't run the model that {config} describes ({cause(error)})") from error
 
-    def _forward(self, tokens: Sequence[int], state: Any, rows: int) -> tuple[Rows, Any]:
-        options = {self._cache_argument: state} | ({"logits_to_keep": rows} if self._keeps_some_logits else {})
-        with torch.inference_mode(), _LONGROPE_TURN if self._rotary_boundary else nullcontext():
-            ids = torch.tensor([list(tokens)], device=self._network.device)
+    def _try_graphs(self, checkpoint: Checkpoint, device: Device) -> str | None:
+        """Switches to graphs if they can be captured and give the eager step's logits, or else says why not."""
+        if self._capabilities.no_rollback:
+            return self._capabilities.no_rollback
+        if any(rope.get("rope_type") in ("dynamic", "longrope") for rope in rotary_settings(checkpoint.config)):
+            return "its rotary frequencies change with the length"
+        tokens = probe_tokens(self, 8)
+        expected, state = self._forward(tokens, transformers.DynamicCache(), len(tokens))
+        try:
+            examples = [half for layer in state.layers for half in (layer.keys, layer.values)]
+            slots = SlotPool(self._static_forward, examples, expected.shape[1], self.context_length, device)
+            cache, last = StaticCache(slots, self.threads), len(tokens) - 1
+            # Too far, then back, at other positions than the capture saw.
+            steps = Step(cache, [*tokens[:last], 0], 0, last + 1), Step(cache, tokens[last:], last)
+            first, second = (slots.launch(cache, step).wait()[0].tensor() for step in steps)
+            gap = disagreement(torch.cat([first[:last], second]), expected)
+        except Exception as error:  # each family reads from the card, or leaves a static cache, in its own way
+            return f"its step can't be captured ({cause(error)[:200]})"
+        if not gap <= TOLERANCE:
+            return f"under them its logits differ by {gap:.1%}"
+        self._slots, self._capabilities = slots, replace(self._capabilities, queues_steps=True)
+        return None
+
+    def _call(self, ids: Tensor, state: Any, rows: int, **options: Any) -> tuple[Tensor, Any]:
+        options |= {self._cache_argument: state} | ({"logits_to_keep": rows} if self._keeps_some_logits else {})
+        with sdpa_kernel(_ATTENTION_KERNELS) if self._device else nullcontext():
             out = self._network(input_ids=ids, use_cache=True, **options)
-            logits, self._copy_seconds = to_host(out.logits[0, -rows:])
-        return logits, getattr(out, self._cache_argument, None)
+        return out.logits[0, -rows:], getattr(out, self._cache_argument, None)
+
+    def _static_forward(self, ids: Tensor, state: Any, positions: Tensor, rows: int) -> Tensor:
+        return self._call(ids, state, rows, position_ids=positions)[0]
+
+    def _forward(self, tokens: Sequence[int], state: Any, rows: int) -> tuple[Tensor, Any]:
+        with torch.inference_mode(), _LONGROPE_TURN if self._rotary_boundary else nullcontext():
+            logits, state = self._call(torch.tensor([list(tokens)], device=self._network.device), state, rows)
+            return logits.float().contiguous(), state
+
+    def _launch(self, steps: Sequence[Step], overlap: Overlap | None = None) -> Pending:
+        if self._slots is None:
+            return super()._launch(steps, overlap)
+        (step,) = steps
+        return self._slots.launch(cast(StaticCache, step.cache), step)
 
     def _new_cache(self) -> Cache:
+        if self._slots:
+            return StaticCache(self._slots, self.threads)
         if self._rotary_boundary is None:
             return self._plain_cache()
         recomputes = self._network.config.model_type in RECOMPUTING_FAMILIES
         return LongropeCache(self.threads, self._rotary_boundary, lambda _: self._plain_cache(), recomputes)
 
-    def _plain_cache(self) -> Cache:
+    def _plain_cache(self) -> BlockingCache:
         # Built without the config, every layer keeps its whole past, so a sliding window rolls back too.
         # The attention mask still applies the window.
-        return _TransformersCache(self, None if self._no_rollback else transformers.DynamicCache())
+        return _EagerCache(self, None if self._capabilities.no_rollback else transformers.DynamicCache())
 
 
-class _TransformersCache(Cache):
+class _EagerCache(BlockingCache):
     def __init__(self, model: TransformersModel, state: Any) -> None:
         super().__init__(model.threads)
-        self._model, self._state = model, state
+        self._model, self._state, self.device = model, state, model._device
 
-    def step(self, tokens: Sequence[int], position: int, rows: int = 1) -> Rows:
-        if not self._model._no_rollback:
+    def step(self, tokens: Sequence[int], position: int, rows: int = 1) -> Any:
+        if not self._model._capabilities.no_rollback:
             for layer in self._state.layers:  # one by one, since a cancelled step leaves them uneven
                 layer.crop(min(0, position - layer.get_seq_length()))
+        if self.device:
+            with self.device.room_for(f"a sequence of {position + len(tokens):,} tokens", None, "use a shorter one"):
+                logits, self._state = self._model._forward(tokens, self._state, rows)
+            self.device.synchronize()  # so that the step's time is all its own
+            return logits
         _WORKERS.require(self.threads)
         _this_thread.cancelled = self.cancelled
         try:
@@ -134,8 +199,8 @@ class _TransformersCache(Cache):
                 logits, self._state = self._model._forward(tokens, self._state, rows)
         finally:
             _this_thread.cancelled = None
-        return logits
+        return logits.numpy()
 
     def fork(self) -> Cache:
         with torch.inference_mode():
-            return _TransformersCache(self._model, copy.deepcopy(self._state))
+            return _EagerCache(self._model, copy.deepcopy(self._state))

@@ -11,7 +11,9 @@ from decoder.sampling.settings import Sampling
 # Imported on first use, so that each costs only those who ask for it.
 SAMPLERS = {
     "fused": ("decoder.sampling.fused.sampler", "FusedSampler"),
+    "fused-host": ("decoder.sampling.fused.sampler", "HostFusedSampler"),
     "reference": ("decoder.sampling.reference", "ReferenceSampler"),
+    "reference-device": ("decoder.sampling.reference", "DeviceReferenceSampler"),
     "transformers": ("decoder.sampling.transformers", "TransformersSampler"),
     "llama.cpp": ("decoder.sampling.llamacpp", "LlamaCppSampler"),
 }

@@ -1,14 +1,19 @@
 """What every sampler offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from decoder._checks import logits_row, token_ids, whole_number
 from decoder.sampling.settings import Sampling, has_penalties
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from decoder._device import Device, Stopwatch
 
 Row = NDArray[np.float32]
 
@@ -62,10 +67,13 @@ class Sampler(ABC):
         """The likeliest token. No filter or temperature changes which that is, but penalties do."""
         return int(self._penalised(row, history).argmax())
 
-    def _warm_up(self, row: Row, history: History) -> None:
-        """Load code and buffers now, off the decoding clock."""
-        self._draw(row, 0, history)
-        self._guess(row, history)
+    def _spare(self) -> "Sampler | None":
+        """One to warm up with: itself, unless that would move its state on."""
+        return self
+
+    def _runs_on(self, device: "Device | None") -> bool:
+        """Whether it draws on this accelerator, so that the logits never come to the host."""
+        return False
 
     @abstractmethod
     def _draw(self, row: Row, step: int, history: History) -> int: ...
@@ -73,3 +81,38 @@ class Sampler(ABC):
     @abstractmethod
     def _distribution(self, row: Row, history: History) -> Row:
         """A new array of the probabilities that `_draw` follows, in id order."""
+
+
+class TensorRow(NamedTuple):
+    """What goes with one row of a batch of logits."""
+
+    sampling: Sampling
+    step: int
+    history: History
+
+
+class TensorSampler(Sampler):
+    """It can also draw from a batch of rows as one tensor, on the device where they are."""
+
+    _is_stateless = True  # so that it may draw from rows that turn out not to be needed
+
+    @abstractmethod
+    def _takes_tensors_from(self, device: "Device | None") -> bool:
+        """None is the host."""
+
+    def _runs_on(self, device: "Device | None") -> bool:
+        return device is not None and self._takes_tensors_from(device)
+
+    @abstractmethod
+    def _batch_key(self, step: int) -> Hashable:
+        """Sequences with equal keys share a call."""
+
+    def _lent(self, logits: "Tensor") -> "Tensor":
+        """What `_draw_tensor` is given. Making it is not the sampler's time."""
+        return logits
+
+    @abstractmethod
+    def _draw_tensor(
+        self, logits: "Tensor", rows: Sequence[TensorRow], device: "Device", stopwatch: "Stopwatch"
+    ) -> list[int]:
+        """An id for each row, fetched through `stopwatch`. It is negative where the row has no valid token."""

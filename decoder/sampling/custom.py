@@ -45,6 +45,16 @@ class Benchmarked:
         return self.make(sampling)
 
 
+@dataclass(frozen=True)
+class TakesTensors:
+    """What a factory under `decoder.on_device` returns."""
+
+    sample: Callable[..., Any]
+
+    def __call__(self, logits: Any, step: int) -> Any:
+        return self.sample(logits, step)
+
+
 def described(error: BaseException) -> str:
     """With the last line that it passed, unless that is the one that caught it."""
     frames = traceback.extract_tb(error.__traceback__)[1:]
@@ -64,6 +74,10 @@ def from_factory(make: Factory, sampling: Sampling) -> Sampler:
         return made
     if not callable(made):
         raise SamplerError(f"sampler {name!r} must return a function of (logits, step, ...), not {reprlib.repr(made)}")
+    if isinstance(made, TakesTensors):
+        from decoder.sampling.tensors import CustomTensorSampler
+
+        return CustomTensorSampler(sampling, name, make, made.sample)
     return CustomSampler(sampling, name, make, made)
 
 
@@ -75,14 +89,11 @@ class CustomSampler(Sampler):
         self._name, self._make, self._function = name, make, function
         self._calls_to_compare = _COMPARED_CALLS
 
-    def _warm_up(self, row: Row, history: History) -> None:
-        """Never with this sampler itself, whose state would move on."""
-        self._guess(row, history)
-        if isinstance(self._make, Benchmarked):
-            spare, tokens = from_factory(self._make, self._sampling), array("q", history.tokens)
-            for step in range(2):  # only the second has an answer to penalise
-                tokens.append(spare._draw(row, step, History(tokens, history.prompt_length)))
-            self._calls_to_compare = 0
+    def _spare(self) -> Sampler | None:
+        if not isinstance(self._make, Benchmarked):
+            return None
+        self._calls_to_compare = 0  # the spare's calls are compared
+        return from_factory(self._make, self._sampling)
 
     def _draw(self, row: Row, step: int, history: History) -> int:
         if not self._calls_to_compare:
@@ -97,21 +108,27 @@ class CustomSampler(Sampler):
     def _call(self, row: Row, step: int, history: History) -> int:
         logits = row.view()
         logits.setflags(write=False)
+        result = self._called(step, logits, step, array("q", history.tokens), prompt_length=history.prompt_length)
+        return self._valid_id(result, step, len(row))
+
+    def _called(self, step: int, *arguments: Any, **options: Any) -> Any:
         try:
-            result = self._function(logits, step, array("q", history.tokens), prompt_length=history.prompt_length)
+            return self._function(*arguments, **options)
         except (Exception, SystemExit) as error:
             fault = f"raised {described(error)}"
             if any(sign in str(error) for sign in ("read-only", "readonly", "not writable")):
                 fault += ". It must not write into its row of logits, or ask to: copy it first"
             raise SamplerError(f"sampler {self._name!r}, at step {step}, {fault}") from error
+
+    def _valid_id(self, result: Any, step: int, vocab_size: int) -> int:
         try:
             token = operator.index(result)
         except TypeError:
             token = -1
-        if not 0 <= token < len(row) or isinstance(result, bool):
+        if not 0 <= token < vocab_size or isinstance(result, bool):
             raise SamplerError(
                 f"sampler {self._name!r}, at step {step}, returned {reprlib.repr(result)}, which is no valid id: "
-                f"ids are whole numbers from 0 to {len(row) - 1}"
+                f"ids are whole numbers from 0 to {vocab_size - 1}"
             )
         return token
 

@@ -1,13 +1,17 @@
 """The `reference` sampler: the rules written plainly in torch, with a sort for top-p."""
 
 import math
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from decoder._cores import torch_threads
-from decoder.sampling.base import History, Row, Sampler, refuse_row
+from decoder._device import Device, Stopwatch
+from decoder.sampling.base import History, Row, Sampler, TensorRow, TensorSampler, refuse_row
 from decoder.sampling.settings import EDGE_TOLERANCE, Sampling, has_penalties, min_p_margin, temperatures
+from decoder.sampling.tensors import penalised
 
 
 def _penalise(logits: Tensor, sampling: Sampling, history: History) -> Tensor:
@@ -19,53 +23,59 @@ def _penalise(logits: Tensor, sampling: Sampling, history: History) -> Tensor:
     return logits
 
 
-def _softmax(logits: Tensor, top: float, temperature: float) -> Tensor:
-    return torch.softmax((logits - top) / temperature, 0)  # shifted first, or a tiny temperature overflows
+# These take one row or a batch of them, with each row's largest logit as `top`. None reads a value back from a device.
+
+
+def _softmax(logits: Tensor, top: Tensor, temperature: float) -> Tensor:
+    return torch.softmax((logits - top) / temperature, -1)  # shifted first, or a tiny temperature overflows
 
 
 def _top_k(logits: Tensor, k: int) -> Tensor:
-    edge = logits.topk(k).values[-1]
-    kept = logits > edge
-    kept[(logits == edge).nonzero()[: k - int(kept.sum()), 0]] = True
-    return logits.where(kept, -math.inf)
+    edge = logits.topk(k).values[..., -1:]
+    above, tied = logits > edge, logits == edge
+    return logits.where(above | (tied & (tied.cumsum(-1) <= k - above.sum(-1, keepdim=True))), -math.inf)
 
 
-def _top_p(logits: Tensor, p: float, top: float, temperature: float) -> Tensor:
+def _top_p(logits: Tensor, p: float, top: Tensor, temperature: float) -> Tensor:
     ranked, order = logits.sort(descending=True, stable=True)
-    running = _softmax(ranked, top, temperature).cumsum(0, dtype=torch.float64)  # a float32 sum drifts
-    kept = int(torch.searchsorted(running, (p - EDGE_TOLERANCE) * running[-1])) + 1
-    return logits.index_fill(0, order[kept:], -math.inf)
+    running = _softmax(ranked, top, temperature).cumsum(-1, dtype=torch.float64)  # a float32 sum drifts
+    last = torch.searchsorted(running, (p - EDGE_TOLERANCE) * running[..., -1:])
+    ranks = torch.arange(logits.shape[-1], device=logits.device)
+    return logits.scatter(-1, order, ranked.masked_fill_(ranks > last, -math.inf))
 
 
-def _min_p(logits: Tensor, top: float, sampling: Sampling) -> Tensor:
-    return logits.where(logits.double() >= top - min_p_margin(sampling), -math.inf)
+def _min_p(logits: Tensor, top: Tensor, sampling: Sampling) -> Tensor:
+    return logits.where(logits.double() >= top.double() - min_p_margin(sampling), -math.inf)
+
+
+def _filtered_probabilities(logits: Tensor, top: Tensor, sampling: Sampling) -> Tensor:
+    filtering, drawing = temperatures(sampling)
+    if 0 < sampling.top_k < logits.shape[-1]:
+        logits = _top_k(logits, sampling.top_k)
+    if sampling.min_p > 0 and sampling.min_p_first:
+        logits = _min_p(logits, top, sampling)
+    if sampling.top_p < 1:
+        logits = _top_p(logits, sampling.top_p, top, filtering)
+    if sampling.min_p > 0 and not sampling.min_p_first:
+        logits = _min_p(logits, top, sampling)
+    return _softmax(logits, top, drawing)
 
 
 class ReferenceSampler(Sampler):
-    def _scores(self, row: Row, history: History) -> tuple[Tensor, float]:
+    def _scores(self, row: Row, history: History) -> tuple[Tensor, Tensor]:
         logits = torch.from_numpy(row)
         if has_penalties(self._sampling):
             logits = _penalise(logits, self._sampling, history)
-        top = float(logits.max())  # NaN if any is
+        top = logits.max()  # NaN if any is
         if not math.isfinite(top):
             refuse_row(logits.numpy())
         return logits, top
 
     def _probabilities(self, row: Row, history: History) -> Tensor:
-        sampling = self._sampling
         logits, top = self._scores(row, history)
-        if sampling.temperature == 0:
+        if self._sampling.temperature == 0:
             return torch.zeros_like(logits).index_fill(0, logits.argmax(), 1.0)
-        filtering, drawing = temperatures(sampling)
-        if 0 < sampling.top_k < len(logits):
-            logits = _top_k(logits, sampling.top_k)
-        if sampling.min_p > 0 and sampling.min_p_first:
-            logits = _min_p(logits, top, sampling)
-        if sampling.top_p < 1:
-            logits = _top_p(logits, sampling.top_p, top, filtering)
-        if sampling.min_p > 0 and not sampling.min_p_first:
-            logits = _min_p(logits, top, sampling)
-        return _softmax(logits, top, drawing)
+        return _filtered_probabilities(logits, top, self._sampling)
 
     def _distribution(self, row: Row, history: History) -> Row:
         with torch_threads(1):
@@ -77,3 +87,30 @@ class ReferenceSampler(Sampler):
                 return int(self._scores(row, history)[0].argmax())
             generator = torch.Generator().manual_seed(self._sampling.seed + step)
             return int(torch.multinomial(self._probabilities(row, history), 1, generator=generator))
+
+
+class DeviceReferenceSampler(ReferenceSampler, TensorSampler):
+    """The same rules on the accelerator that holds the logits, for a whole batch at once."""
+
+    def __init__(self, sampling: Sampling) -> None:
+        super().__init__(sampling)
+        self._unseeded = replace(sampling, seed=0)
+
+    def _takes_tensors_from(self, device: Device | None) -> bool:
+        return device is not None
+
+    def _batch_key(self, step: int) -> Hashable:
+        return DeviceReferenceSampler, self._unseeded
+
+    def _draw_tensor(
+        self, logits: Tensor, rows: Sequence[TensorRow], device: Device, stopwatch: Stopwatch
+    ) -> list[int]:
+        scores = penalised(logits, rows, device)
+        top = scores.amax(-1, keepdim=True)
+        if self._sampling.temperature > 0:
+            # What `multinomial` does, but with a seed for each row.
+            clocks, generator = torch.empty_like(scores), torch.Generator(device.place)
+            for clock, row in zip(clocks, rows, strict=True):
+                clock.exponential_(generator=generator.manual_seed(row.sampling.seed + row.step))
+            scores = _filtered_probabilities(scores, top, self._sampling) / clocks
+        return list(stopwatch.fetch(scores.argmax(-1).where(top[:, 0].isfinite(), -1)).tolist())

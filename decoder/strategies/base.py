@@ -21,5 +21,5 @@ class Strategy(ABC):
     def _start(self, state: State) -> Round: ...
 
     def _require_rollback(self, model: Model, role: str = "model") -> None:
-        if model._no_rollback:
-            raise ValueError(f"{type(self).__name__} must roll back the {role}, but {model._no_rollback}: use Plain()")
+        if reason := model._capabilities.no_rollback:
+            raise ValueError(f"{type(self).__name__} must roll back the {role}, but {reason}: use Plain()")

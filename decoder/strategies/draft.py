@@ -7,13 +7,15 @@ from time import perf_counter
 import numpy as np
 
 from decoder._checks import refuse, whole_number
-from decoder._state import State
+from decoder._logits import Logits
+from decoder._state import Asking, State
 from decoder.models.base import Model
+from decoder.models.step import Step
 from decoder.sampling import make_sampler
 from decoder.sampling.base import History, Row, Sampler
 from decoder.strategies.base import Round, Strategy
 from decoder.strategies.costs import MAX_DRAFT, Rate, best_length, step_costs
-from decoder.strategies.verify import Draft, Drafter, draw_from
+from decoder.strategies.verify import Draft, Drafter, accept_or_correct, draw_from
 
 _CONFIDENCE_BANDS = 5
 _LONGEST_REST = 64  # steps without a draft before one is tried again
@@ -118,7 +120,7 @@ class _ModelDrafter(Drafter):
         super().__init__(state)
         self._model, self._length, self._policy = model, length, _AdaptiveLength()
         if model.vocab_size is None:  # a function's is known only once it has been called
-            model._new_cache().step([0], 0)
+            model._launch([Step(model._new_cache(), [0], 0)]).wait()
         self._cache = state.prefill.through(model, readable(model, state.tokens)).cache()
         self._cache.threads = min(model.threads, state.cache.threads)
         self._cached = len(state.tokens)  # how much of the sequence its cache holds
@@ -128,7 +130,8 @@ class _ModelDrafter(Drafter):
         # A greedy distribution is all on one token, so confidence is read at temperature 1.
         self._confidence = make_sampler("fused", replace(state.sampling, temperature=1.0, top_k=8, top_p=1.0, min_p=0))
         # Load these kernels now, off the decoding clock.
-        draw_from(first := self._confidence._distribution(state.prefill.row, state.history), np.random.default_rng(0))
+        first = self._confidence._distribution(state.prefill.logits.to_host()[0][0], state.history)
+        draw_from(first, np.random.default_rng(0))
         self._winner(first, 0)
 
     def _winner(self, distribution: Row, position: int) -> int:
@@ -137,13 +140,12 @@ class _ModelDrafter(Drafter):
         return winner(distribution, self.state.sampling.seed, position)
 
     def _next_row(self, tokens: list[int]) -> Row:
-        started = perf_counter()
-        row: Row = self._cache.step(readable(self._model, tokens), self._cached)[0]
+        pending = self._model._launch([Step(self._cache, readable(self._model, tokens), self._cached)])
+        row = self.state.on_host(pending.wait()[0])[0]
         self._cached += len(tokens)
-        seconds = perf_counter() - started
-        self._own_costs.record(len(tokens), seconds)
-        self.state.add_step_time(seconds, self._model)
-        return fitted_row(row, len(self.state.prefill.row))
+        self._own_costs.record(len(tokens), pending.seconds)
+        self.state.stats.step_seconds += pending.seconds
+        return fitted_row(row, self.state.prefill.logits.vocab_size)
 
     def _add_token(self, draft: Draft, row: Row) -> float:
         """Draft one token, and return the draft's confidence in it."""
@@ -163,13 +165,30 @@ class _ModelDrafter(Drafter):
         state.stats.sampler_seconds += perf_counter() - started
         return float(distribution[draft.tokens[-1]])
 
-    def _choose(self, row: Row, draft: Draft, index: int) -> int:
-        if not self._races:
-            return super()._choose(row, draft, index)
+    def _target_token(self, row: Row, draft: Draft, index: int) -> int:
         state, started = self.state, perf_counter()
-        token = self._winner(state.sampler._distribution(row, state.history), len(state.tokens))
+        target = state.sampler._distribution(row, state.history)
+        if self._races:
+            token = self._winner(target, len(state.tokens))
+        else:
+            token = accept_or_correct(draft.tokens[index], draft.distributions[index], target, self.noise)
         state.stats.sampler_seconds += perf_counter() - started
         return token
+
+    def _verify(self, logits: Logits, draft: Draft) -> Asking:
+        """A sampled draft is judged by whole distributions, which are worked out on the host."""
+        state = self.state
+        if self._greedy:
+            yield from super()._verify(logits, draft)
+            return
+        for index, row in enumerate(state.on_host(logits)):
+            follows_the_draft = index == len(draft.tokens)
+            if follows_the_draft and not self._races:
+                state.emit(state.sample(logits.part(index, 1)))
+            else:
+                state.emit(self._target_token(row, draft, index))
+            if state.stop_reason or follows_the_draft or state.tokens[-1] != draft.tokens[index]:
+                return
 
     def propose(self, most: int) -> Draft:
         state, draft, costs = self.state, Draft(), self.costs

@@ -1,12 +1,13 @@
 """Optimistic forward: start the next step on the likeliest token while the sampler is still choosing."""
 
 from dataclasses import dataclass
-from time import perf_counter
 
 from decoder._checks import one_of, real_number
 from decoder._cores import usable_cores
+from decoder._logits import Logits
 from decoder._state import Asking, State
 from decoder.models.base import Model
+from decoder.models.step import Overlap, Step
 from decoder.sampling.base import Sampler
 from decoder.strategies.base import Round, Strategy
 
@@ -20,6 +21,7 @@ class Optimistic(Strategy):
     It is also what happens where a step can't be stopped.
 
     In a batch that shares its steps the gate stays shut, since one miss would spoil the step for all.
+    It also stays shut for a sampler that runs on the model's GPU, where it could only queue behind the step.
     """
 
     max_temperature: float = 0.2
@@ -29,21 +31,22 @@ class Optimistic(Strategy):
         real_number("max_temperature", self.max_temperature, "a number of at least 0", lambda value: value >= 0)
         one_of("on_miss", self.on_miss, ("cancel", "wait"))
 
-    def _is_open(self, sampler: Sampler) -> bool:
-        return 0 < sampler._sampling.temperature <= self.max_temperature
+    def _is_open(self, model: Model, sampler: Sampler) -> bool:
+        return 0 < sampler._sampling.temperature <= self.max_temperature and not sampler._runs_on(model._device)
 
     def _check(self, model: Model, sampler: Sampler) -> None:
-        if self._is_open(sampler):
+        if self._is_open(model, sampler):
             self._require_rollback(model)
-            require_two_cores(model.threads)
+            if not model._capabilities.queues_steps:
+                require_two_cores(model.threads)
 
     def _start(self, state: State) -> Round:
-        if not self._is_open(state.sampler) or state.batch_size > 1:
+        if not self._is_open(state.model, state.sampler) or state.batch_size > 1:
             return state.plain_round
-        cancel = self.on_miss == "cancel" and state.model._cancels
+        overlap: Overlap = "cancel" if self.on_miss == "cancel" and state.model._capabilities.cancels else "wait"
 
         def one_token() -> Asking:
-            _optimistic_token(state, cancel)
+            _optimistic_token(state, overlap)
             yield from ()  # it takes its own steps, beside the sampler
 
         return one_token
@@ -55,28 +58,35 @@ def require_two_cores(threads: int) -> None:
         raise ValueError(f"optimistic forward needs two cores, one for the step and one for the sampler, but {cause}")
 
 
-def _row_without_the_samplers_core(state: State) -> None:
-    state.cache.threads -= 1
+def _step_alone(state: State, overlap: Overlap) -> Logits:
+    """The step that a miss has left to do. Under "wait", the sampler's core stays out of that too."""
+    reserved = int(overlap == "wait" and not state.model._capabilities.queues_steps)
+    state.cache.threads -= reserved
     try:
-        state.next_row()
+        pending = state.model._launch([state.step()])
     finally:
-        state.cache.threads += 1
+        state.cache.threads += reserved
+    (logits,) = pending.wait()
+    state.on_host(logits)  # queued behind the step, before the wait for its time
+    state.count_step(pending.seconds)
+    return logits
 
 
-def _optimistic_token(state: State, cancel: bool) -> None:
-    if state.row is None and not cancel:
-        _row_without_the_samplers_core(state)
-    row, stats = state.next_row(), state.stats
-    guess = state.sampler._guess(row, state.history)
+def _optimistic_token(state: State, overlap: Overlap) -> None:
+    logits = _step_alone(state, overlap) if state.logits is None else state.logits
+    guess = state.sampler._guess(state.on_host(logits)[0], state.history)
+    if state.controls.guess:
+        guess = state.controls.guess(guess)
     if state.room == 1 or guess in state.eos:  # a hit would need no further step
-        state.plain_token()
+        state.emit(state.sample(logits))
         return
-    started = perf_counter()
-    token, rows = state.cache.step_beside(lambda: state.sample(row), guess, len(state.tokens), cancel)
-    state.add_step_time(perf_counter() - started, state.model)
-    stats.steps += 1
-    stats.guesses += 1
-    state.emit(token)
-    if rows is not None:
-        stats.hits += 1
-        state.row = rows[0]
+    pending = state.model._launch([Step(state.cache, [guess], len(state.tokens))], overlap)
+    try:
+        state.emit(token := state.sample(logits))
+        if token == guess:
+            (state.logits,) = pending.wait()
+            state.stats.hits += 1
+    finally:
+        pending.cancel()
+    state.count_step(pending.seconds)
+    state.stats.guesses += 1

@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from time import perf_counter
 
 import numpy as np
 
+from decoder._logits import Logits
 from decoder._state import Asking, State, Verification, Wanted
 from decoder.sampling.base import Row
 from decoder.strategies.costs import StepCosts, step_costs
@@ -52,34 +52,22 @@ class Drafter(ABC):
     def learn(self, draft: Draft, accepted: int) -> None:  # noqa: B027
         """Called after each verification."""
 
-    def _choose(self, row: Row, draft: Draft, index: int) -> int:
+    def _verify(self, logits: Logits, draft: Draft) -> Asking:
+        """Against a certain draft, the rule comes down to drawing the target's own tokens and comparing."""
         state = self.state
-        if index >= len(draft.distributions):
-            # Against a certain draft the rule comes down to drawing the target's own token and comparing.
-            return state.sample(row)
-        started = perf_counter()
-        target = state.sampler._distribution(row, state.history)
-        token = accept_or_correct(draft.tokens[index], draft.distributions[index], target, self.noise)
-        state.stats.sampler_seconds += perf_counter() - started
-        return token
+        ends = bool(draft.tokens) and draft.tokens[-1] in state.eos  # then nothing can follow the draft
+        for token in (yield state.draw(logits.part(0, len(logits) - ends), draft.tokens)):
+            state.emit(token)
 
     def round(self) -> Asking:
         state = self.state
-        if state.row is not None:  # the prefill has already scored the first token
-            state.plain_token()
+        if state.logits is not None:  # the prefill has already scored the first token
+            yield from state.plain_round()
             return
-        position = state.new_tokens
+        position, length = state.new_tokens, len(state.tokens)
         draft = self.propose(state.room - 1) if state.room > 1 else Draft()
-        rows = yield Wanted(draft.tokens, self.costs)
-        accepted = 0
-        for index, row in enumerate(rows):
-            token = self._choose(row, draft, index)
-            state.emit(token)
-            if index == len(draft.tokens) or token != draft.tokens[index]:
-                break
-            accepted += 1
-            if state.stop_reason:
-                break
+        yield from self._verify((yield Wanted(draft.tokens, self.costs)), draft)
+        accepted = sum(token == drafted for token, drafted in zip(state.tokens[length:], draft.tokens, strict=False))
         state.stats.drafted += len(draft.tokens)
         state.stats.accepted += accepted
         state.verifications.append(Verification(position, len(draft.tokens), accepted))

@@ -15,6 +15,7 @@ from helpers import needs_llama_cpp
 
 import bench
 import decoder
+from decoder.models.base import Capabilities
 from bench.cli import main, parse
 from bench.commands.locations import command_line
 from bench.experiments.speculation.spec import TimedBlock
@@ -137,7 +138,8 @@ def test_batches_are_timed_only_where_they_are_real(command, tmp_path):
 
 
 def test_a_model_that_cant_roll_back_is_measured_without_speculation(command, monkeypatch):
-    monkeypatch.setattr("decoder.models.base.Model._no_rollback", "its cache holds recurrent state")
+    recurrent = Capabilities(batches=True, no_rollback="its cache holds recurrent state")
+    monkeypatch.setattr("decoder.models.native.model.NativeModel._capabilities", recurrent)
     status, out, _ = command("advise", "--json")
     found = json.loads(out)
     assert (status, [row["strategy"] for row in found["strategies"]]) == (0, ["the fused sampler"])

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from helpers import SMOL, needs_llama_cpp, save_tiny
+from helpers import SMOL, Stepper, needs_llama_cpp, save_tiny
 
 import decoder
 from decoder import DraftModel, Optimistic, PromptLookup, Sampling, _harness
-from decoder.models.base import StepCancelled
+from decoder.models.step import StepCancelled
 
 GREEDY = Sampling(temperature=0)
 EDIT = "Fix the spelling: Teh ferry leaves at nine, and teh next one is at noon on weekdays."
@@ -35,7 +35,7 @@ def test_native_matches_transformers_on_a_real_model(smol):
         exact = transformers.AutoModelForCausalLM.from_pretrained(smol._folder, dtype="float32")(
             torch.tensor([out.tokens])
         )
-    assert np.abs(smol._new_cache().step(out.tokens, 0, len(out.tokens)) - exact.logits[0].numpy()).max() < 1e-3
+    assert np.abs(Stepper(smol).step(out.tokens, 0, len(out.tokens)) - exact.logits[0].numpy()).max() < 1e-3
 
 
 def test_strategies_equal_plain_on_a_real_model(smol, talking_folders):
@@ -66,12 +66,12 @@ def test_different_tokenizers_are_refused(smol, gpt2):
 
 
 def assert_rolls_back_after_a_cancelled_step(model, tolerance):
-    fresh, cache = model._new_cache().step(TOKENS, 0, 5), model._new_cache()
+    fresh, cache = Stepper(model).step(TOKENS, 0, 5), Stepper(model)
     cache.step([*TOKENS[:35], 9, 9, 9], 0)
-    cache.cancelled.set()
+    cache.cache.cancelled.set()
     with pytest.raises(StepCancelled):
         cache.step([9], 38)
-    cache.cancelled.clear()
+    cache.cache.cancelled.clear()
     assert np.abs(cache.fork().step(TOKENS[35:], 35, 5) - fresh).max() < tolerance
     assert np.abs(cache.step(TOKENS[35:], 35, 5) - fresh).max() < tolerance
     return fresh
@@ -115,7 +115,7 @@ def test_longrope_equals_generate_on_both_sides_of_the_original_context(tmp_path
         out = model._network.generate(torch.tensor([TOKENS[:length]]), max_new_tokens=16, **options)
         tokens, exact = out.sequences[0].tolist(), torch.cat(out.logits).numpy()
         assert decoder.generate(model, tokens[:length], GREEDY, 16, ()).tokens == tokens
-        cache = model._new_cache()
+        cache = Stepper(model)
         assert np.abs(cache.step(tokens[:length], 0) - exact[0]).max() < 1e-3
         for at in range(length, length + 8):  # a step that goes too far, then one that may span the boundary
             cache.step([9] * 7, at)
@@ -196,10 +196,10 @@ def test_llama_cpp_agrees_rolls_back_and_cancels(tmp_path, family):
     folder = save_tiny(tmp_path, family, hidden_size=96, head_dim=16, max_position_embeddings=2048)
     model, native = as_gguf(folder, tmp_path / "tiny.gguf"), decoder.load(folder)
     fresh = assert_rolls_back_after_a_cancelled_step(model, 0.05)  # its cache is float16
-    assert np.abs(fresh - native._new_cache().step(TOKENS, 0, 5)).max() < 0.05
-    long, cache = TOKENS * 15, model._new_cache()
+    assert np.abs(fresh - Stepper(native).step(TOKENS, 0, 5)).max() < 0.05
+    long, cache = TOKENS * 15, Stepper(model)
     cache.step(long[:10], 0)
-    assert np.abs(cache.step(long[10:], 10, 200) - native._new_cache().step(long, 0, 200)).max() < 0.1
+    assert np.abs(cache.step(long[10:], 10, 200) - Stepper(native).step(long, 0, 200)).max() < 0.1
     plain, eager = (decoder.generate(model, [3], strategy=strategy) for strategy in (decoder.Plain(), Optimistic(9)))
     assert plain.tokens == eager.tokens
 

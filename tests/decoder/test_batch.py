@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-from helpers import save_tiny
+from helpers import Stepper, save_tiny
 
 import decoder
 from decoder import BigramModel, PromptLookup, Sampling
 from decoder._batch import Batch
 from decoder._generation import Generation, shared_prefill
-from decoder.models.batching import Step
 from decoder.models.native.passes import MAX_PASS_TOKENS, Piece, passes
+from decoder.models.step import Step
 from decoder.strategies.costs import BatchCosts, best_length
 
 RANDOM = np.random.default_rng(0)
@@ -66,7 +66,7 @@ def test_optimistic_forward_makes_no_guess_in_a_shared_step(native):
 
 def test_logits_are_bit_identical_however_a_step_is_shared(native):
     texts = np.random.default_rng(1).integers(3, 200, (9, 300)).tolist()
-    expected = [native._new_cache().step(text, 0, 300) for text in texts]
+    expected = [Stepper(native).step(text, 0, 300) for text in texts]
     caches, reached, random = [native._new_cache() for _ in texts], [0] * 9, np.random.default_rng(2)
     while unfinished := [index for index in random.permutation(9) if reached[index] < 300]:
         steps = []
@@ -74,10 +74,11 @@ def test_logits_are_bit_identical_however_a_step_is_shared(native):
             tokens = texts[index][reached[index] :][: random.choice([1, 1, 3, 17, 110])]
             steps.append(Step(caches[index], tokens, reached[index], int(random.integers(len(tokens))) + 1))
             reached[index] += len(tokens)
-        for index, step, rows in zip(unfinished, steps, native._step_together(steps), strict=True):
+        for index, step, logits in zip(unfinished, steps, native._launch(steps).wait(), strict=True):
+            rows, _ = logits.to_host()
             assert (rows == expected[index][reached[index] - step.rows : reached[index]]).all()
     with pytest.raises(ValueError, match="its own cache"):
-        native._step_together([Step(caches[0], [1], 0, 1)] * 2)
+        native._launch([Step(caches[0], [1], 0, 1)] * 2)
 
 
 def test_passes_stay_within_the_workspace():

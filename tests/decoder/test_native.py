@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from helpers import save_tiny
+from helpers import Stepper, save_tiny
 from safetensors.torch import load_file, save_file
 
 import decoder
 from decoder.models.native import scheduler
+from decoder.models.step import Step
 
 TOKENS = np.random.default_rng(0).integers(3, 200, 300).tolist()
 
@@ -47,17 +48,17 @@ def test_logits_match_transformers(tmp_path, settings):
     model = decoder.load(save_tiny(tmp_path, **settings), "native", context_length=400)
     with torch.no_grad():
         exact = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype="float32")(torch.tensor([TOKENS]))
-    logits = model._new_cache().step(TOKENS, 0, len(TOKENS))
+    logits = Stepper(model).step(TOKENS, 0, len(TOKENS))
     assert np.abs(logits - exact.logits[0].numpy()).max() < 1e-3
-    cache = model._new_cache()
+    cache = Stepper(model)
     assert all((cache.step([token], at)[0] == logits[at]).all() for at, token in enumerate(TOKENS))
 
 
 def test_logits_are_bit_identical_for_any_threads_width_and_rollback(tiny_folder):
-    expected = decoder.load(tiny_folder, threads=1)._new_cache().step(TOKENS, 0, len(TOKENS))
+    expected = Stepper(decoder.load(tiny_folder, threads=1)).step(TOKENS, 0, len(TOKENS))
     random = np.random.default_rng(1)
     for threads in (2, 3, 5):
-        cache, at = decoder.load(tiny_folder, threads=threads)._new_cache(), 0
+        cache, at = Stepper(decoder.load(tiny_folder, threads=threads)), 0
         while at < len(TOKENS):
             tokens = TOKENS[at : at + random.integers(1, 18)]
             cache.step([7] * 9, at)
@@ -88,13 +89,13 @@ def test_a_deep_copy_outlives_its_original_and_pickling_is_refused(tiny_folder):
 
 @pytest.mark.parametrize("cancel", [True, False])
 def test_a_miss_stops_the_step_only_when_cancelling(smol, cancel):
-    cache = smol._new_cache()
+    cache = Stepper(smol)
     cache.step([5, 6], 0)
     shares = 2 if cancel else 1
     finished_in_head = (len(smol._weights.phases) - 1) * (shares + 1) * scheduler.LINE
     reached_the_head = []
     for _ in range(5):  # this thread may lose its core for a whole step, but not five times running
-        assert cache.step_beside(lambda: 1, 9, 2, cancel) == (1, None)
+        smol._launch([Step(cache.cache, [9], 2)], "cancel" if cancel else "wait").cancel()
         reached_the_head.append(smol._workspace._buffers["counters"][finished_in_head] > 0)
     assert all(reached_the_head) != cancel
 
@@ -155,8 +156,8 @@ def test_other_refusals(tiny_folder, tmp_path):
 
 def test_a_resized_head_keeps_real_rows_and_adds_a_varied_light_tail(smol):
     prompt = smol.encode("The harbour was empty by the time we")
-    real = smol._new_cache().step(prompt, 0)[0]
-    cut, wide = (model._new_cache().step(prompt, 0)[0] for model in smol._with_head_sizes([32_064, 100_001]))
+    real = Stepper(smol).step(prompt, 0)[0]
+    cut, wide = (Stepper(model).step(prompt, 0)[0] for model in smol._with_head_sizes([32_064, 100_001]))
     assert (len(cut), len(wide)) == (32_064, 100_001)
     assert (cut == real[:32_064]).all()
     assert (wide[: len(real)] == real).all()

@@ -145,3 +145,22 @@ print("done")
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=200)
     assert (done.returncode, done.stdout) == (0, "done\n"), done.stderr
+
+
+@both_modes
+def test_a_sampler_may_run_a_native_model_while_the_guess_is_in_flight(tiny_folder, on_miss):
+    model, judge = (decoder.load(tiny_folder, threads=2) for _ in range(2))
+
+    def make(sampling):
+        def sample(logits, step, history, prompt_length):
+            other = decoder.generate(judge, history[-2:], Sampling(temperature=0), 1, ()).tokens[-1]
+            return logits.argmax() if step % 2 else other
+
+        return sample
+
+    plain, out = (
+        decoder.generate(model, [3, 4], Sampling(), 12, (), make, strategy)
+        for strategy in (decoder.Plain(), Optimistic(1, on_miss))
+    )
+    assert out.tokens == plain.tokens
+    assert out.stats.hits >= 5

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import SMOL, needs_llama_cpp, save_tiny
+from helpers import SMOL, Stepper, needs_llama_cpp, save_tiny
 from safetensors.torch import load_file, save_file
 from scipy.special import log_softmax
 
@@ -29,15 +29,15 @@ def rounded(values):
 )
 def test_logits_are_those_of_the_rounded_weights_at_any_width_and_threads(tmp_path, settings):
     model, alone = (decoder.load(save_tiny(tmp_path, **settings), threads=n, weights="q8_0") for n in (2, 1))
-    logits = model._new_cache().step(TOKENS, 0, len(TOKENS))
-    cache = alone._new_cache()
+    logits = Stepper(model).step(TOKENS, 0, len(TOKENS))
+    cache = Stepper(alone)
     assert all((cache.step([token], at)[0] == logits[at]).all() for at, token in enumerate(TOKENS))
-    stored = decoder.load(tmp_path, threads=1)._new_cache().step(TOKENS, 0, len(TOKENS))
+    stored = Stepper(decoder.load(tmp_path, threads=1)).step(TOKENS, 0, len(TOKENS))
     tensors = {name: tensor.float().clone() for name, tensor in load_file(tmp_path / "model.safetensors").items()}
     for values in (tensor.numpy() for tensor in tensors.values() if tensor.ndim == 2):
         values[:] = rounded(values)
     save_file(tensors, tmp_path / "model.safetensors", {"format": "pt"})
-    exact = decoder.load(tmp_path, threads=1)._new_cache().step(TOKENS, 0, len(TOKENS))
+    exact = Stepper(decoder.load(tmp_path, threads=1)).step(TOKENS, 0, len(TOKENS))
     assert np.abs(logits - exact).max() < 0.05 * np.abs(stored - exact).max()
 
 
@@ -54,7 +54,7 @@ def test_a_real_model_takes_half_the_memory_and_keeps_its_distribution(smol):
     model = decoder.load(SMOL, threads=2, weights="q8_0")
     assert (model._facts["dtype"], model._facts["weight_bytes"]) == ("q8_0", smol._facts["weight_bytes"] * 17 // 32)
     text = smol.encode("Why is the sky blue at noon, but red when the sun sets over the sea?", chat=True)
-    exact, ours = (log_softmax(own._new_cache().step(text, 0, len(text)), axis=1) for own in (smol, model))
+    exact, ours = (log_softmax(Stepper(own).step(text, 0, len(text)), axis=1) for own in (smol, model))
     assert 0 < (np.exp(exact) * (exact - ours)).sum(axis=1).mean() < 0.01
 
 
@@ -64,7 +64,7 @@ def test_batches_drafts_guesses_and_resized_heads_work_on_it(tiny_folder):
     guessed = [decoder.generate(model, own, sampling, 12, strategy=decoder.Optimistic()).tokens for own in prompts]
     outputs = decoder.generate_batch(model, prompts, sampling, 12, strategy=decoder.PromptLookup(4))
     assert [out.tokens for out in outputs] == guessed
-    real, cut, wide = (own._new_cache().step([7], 0)[0] for own in (model, *model._with_head_sizes([100, 999])))
+    real, cut, wide = (Stepper(own).step([7], 0)[0] for own in (model, *model._with_head_sizes([100, 999])))
     assert (cut.tolist(), wide[:203].tolist(), len(set(wide.tolist())) > 900) == (
         real[:100].tolist(),
         real.tolist(),

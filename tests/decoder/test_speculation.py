@@ -76,7 +76,7 @@ def accepts_whatever_is_possible(token, drafted_from, target, noise):
 
 @pytest.mark.parametrize("broken", [redraws_from_the_target, accepts_whatever_is_possible])
 def test_a_broken_acceptance_rule_is_caught(monkeypatch, broken):
-    monkeypatch.setattr(verify, "accept_or_correct", broken)
+    monkeypatch.setattr("decoder.strategies.draft.accept_or_correct", broken)
     assert joint_fit(DraftModel(BigramModel(DRAFT), 2), FILTERED) < 1e-6
 
 
@@ -171,7 +171,7 @@ def test_adaptive_drafting_backs_off_and_recovers(kind, monkeypatch):
     """The text is predictable, then random, then predictable again, on a clock that only steps move."""
     text = [*range(10)] * 20 + np.random.default_rng(0).integers(0, 30, 400).tolist() + [*range(10)] * 40
     now = [0.0]
-    for module in ("decoder._state", "decoder.strategies.draft"):
+    for module in ("decoder.models.step", "decoder.strategies.draft"):
         monkeypatch.setattr(f"{module}.perf_counter", lambda: now[0])
 
     def costing(model, seconds):

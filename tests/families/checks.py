@@ -3,6 +3,7 @@
 import copy
 
 import numpy as np
+from helpers import Stepper
 
 import decoder
 from decoder import DraftModel, Optimistic, PromptLookup, Sampling, _harness
@@ -11,14 +12,14 @@ GREEDY = Sampling(temperature=0)
 
 
 def stepwise_logits(model, prompt, answer):
-    cache = model._new_cache()
+    cache = Stepper(model)
     rows = [cache.step(prompt, 0)[0].copy()]
     return np.stack(rows + [cache.step([token], at)[0].copy() for at, token in enumerate(answer[:-1], len(prompt))])
 
 
 def logits_after_rollbacks(model, prompt, answer):
     """In steps of five, each after a step on wrong tokens."""
-    cache, rows = model._new_cache(), []
+    cache, rows = Stepper(model), []
     rows.append(cache.step(prompt, 0).copy())
     for at in range(0, len(answer) - 1, 5):
         tokens = answer[:-1][at : at + 5]

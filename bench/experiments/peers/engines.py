@@ -37,8 +37,8 @@ def decode(field: Field, engine: Entrant, prompt: list[int], tokens: int) -> tup
 
 def prefill(field: Field, engine: Entrant, prompt: list[int]) -> tuple[float, int]:
     cache = field.prefill(engine, prompt[:DEPTH], len(prompt)).cache()
-    cache.step(prompt[:1], 0)
-    return clocked(lambda: cache.step(prompt, 0), len(prompt))
+    _harness.step(engine.model, cache, prompt[:1], 0)
+    return clocked(lambda: _harness.step(engine.model, cache, prompt, 0), len(prompt))
 
 
 def entered(

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from bench.experiments.peers import engines
 from bench.experiments.peers.field import Entrant, field_of
-from bench.experiments.peers.race import Contestant, clocked, race
+from bench.experiments.peers.race import Contestant, race
 from bench.experiments.peers.spec import DEPTH, WIDTHS, Peers, PeersBlock, step_name, work_at
 from bench.lab.lab import Lab
 from bench.runs.schedule import Task
+from decoder import _harness
 
 # Each ends at the engine's longest draft and one token more. llama.cpp multiplies some types four tokens at a
 # time, so its widths lie on both sides of a multiple of four.
@@ -23,11 +24,11 @@ def _steps(lab: Lab, study: Peers, engine: Entrant, widths: tuple[int, ...]) -> 
     prompt = engines.text(lab, study, DEPTH)
     cache = field_of(lab, study.model).prefill(engine, prompt, widths[-1]).cache()
     for width in (widths[-1], widths[-1], 1):  # buffers grow now, off the clock
-        cache.step(prompt[:width], DEPTH, width)
+        _harness.step_seconds(engine.model, [cache], prompt[:width], DEPTH)
 
     def steps(width: int) -> tuple[float, int]:
         repeats = max(1, _TOKENS_A_TURN // width)
-        return clocked(lambda: [cache.step(prompt[:width], DEPTH, width) for _ in range(repeats)], repeats)
+        return sum(_harness.step_seconds(engine.model, [cache], prompt[:width], DEPTH) for _ in range(repeats)), repeats
 
     return {step_name(width): Contestant(partial(steps, width)) for width in widths}
 

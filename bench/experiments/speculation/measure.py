@@ -1,7 +1,6 @@
 """Arms that share a prompt, a prefill and a seed, timed in alternating slices."""
 
 import random
-import timeit
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from statistics import median
@@ -54,18 +53,18 @@ def _time_steps(lab: Lab, study: StepTimes, pair: int) -> StepsBlock:
     model, prompt = lab.models[study.model], lab.prompt(study.model, study.sets[0], pair)[0]
     (prefill,) = lab.prefills(model, [prompt], study.max_new_tokens)
     caches, widths = [prefill.cache() for _ in range(study.batch)], _WIDTHS if study.batch == 1 else _BATCH_WIDTHS
-    steps = {str(width): partial(_harness.step_together, model, caches, [0] * width, len(prompt)) for width in widths}
+    steps = {str(width): partial(_harness.step_seconds, model, caches, [0] * width, len(prompt)) for width in widths}
     if study.draft_model:
         drafting = lab.models[study.draft_model]
         caches = [*caches, prefill.through(drafting, _harness.readable(drafting, prompt)).cache()]
-        steps["draft"] = partial(_harness.step_together, drafting, caches[-1:], [0], len(prompt))
+        steps["draft"] = partial(_harness.step_seconds, drafting, caches[-1:], [0], len(prompt))
     for cache in caches:
         cache.threads = lab.threads(study.model, "best")
     steps[str(widths[-1])]()  # buffers grow now, off the clock
     seconds: dict[str, list[float]] = {name: [] for name in steps}
     turns = [*steps, "1", "1"]  # every width is divided by the narrowest
     for name in random.Random(pair).sample(turns, len(turns)):
-        seconds[name].append(timeit.timeit(steps[name], number=1))
+        seconds[name].append(steps[name]())
     for cache in caches:
         cache.close()
     return StepsBlock(pair=pair, arms={name: StepTime(median(own)) for name, own in seconds.items()})

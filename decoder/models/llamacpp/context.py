@@ -11,7 +11,8 @@ import numba
 import numpy as np
 
 from decoder._llamacpp import library, recent_errors, workers
-from decoder.models.base import Cache, Rows, StepCancelled
+from decoder._logits import Rows
+from decoder.models.step import BlockingCache, StepCancelled
 
 _BATCH = 512
 _ABORTED = 2
@@ -39,7 +40,7 @@ class _Flag(Event):
         super().clear()
 
 
-class LlamaCppCache(Cache):
+class LlamaCppCache(BlockingCache):
     def __init__(self, model: Any, longest: int) -> None:
         super().__init__(model.threads)
         self._llama, self._model, self._longest = library(), model, longest
@@ -83,7 +84,7 @@ class LlamaCppCache(Cache):
         if length > self._capacity:
             self._open(length, self._context)
 
-    def fork(self) -> Cache:
+    def fork(self) -> "LlamaCppCache":
         twin = LlamaCppCache(self._model, self._longest)
         twin._length = self._length
         twin._open(max(1, self._capacity), self._context)

@@ -30,8 +30,9 @@ class GgufFile:
             refuse("model", str(path), "a .gguf file that exists, for backend 'llama.cpp' (`hf download` fetches one)")
         if not vocabulary_only:
             size = _stored_bytes(path)
-            require_room(str(path), size, device)
-            announce(str(path), size, device)
+            if device == "cpu":  # llama.cpp finds its own cards, and says when one is full
+                require_room(str(path), size)
+            announce(str(path), size, device == "cpu")
         self._arguments = (path.absolute(), device, vocabulary_only)
         settings, (kind, _, index) = llama.llama_model_default_params(), device.partition(":")
         settings.vocab_only = vocabulary_only

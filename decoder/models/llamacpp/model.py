@@ -4,11 +4,12 @@ from pathlib import Path
 
 from decoder._checks import refuse
 from decoder._llamacpp import library
-from decoder.models.base import Cache, Model
+from decoder.models.base import Capabilities, Model
 from decoder.models.llamacpp.context import LlamaCppCache
 from decoder.models.llamacpp.file import GgufFile
 from decoder.models.llamacpp.tokenizer import GgufTokenizer
 from decoder.models.longrope import RECOMPUTING_FAMILIES, LongropeCache
+from decoder.models.step import Cache
 
 # What a GGUF file may carry of its checkpoint's generation config, under that config's names.
 _SAMPLING_KEYS = {
@@ -30,7 +31,6 @@ def _rotary_boundary(weights: GgufFile) -> int | None:
 
 class LlamaCppModel(Model):
     backend = "llama.cpp"
-    _same_logits_at_any_width = _same_logits_on_any_threads = False
     context_length: int
     _flash_attention = -1  # llama.cpp decides
 
@@ -44,10 +44,14 @@ class LlamaCppModel(Model):
         self.vocab_size = llama.llama_vocab_n_tokens(vocab)
         self._tokenizer = GgufTokenizer.find(weights)
         self.eos = self._tokenizer.eos if self._tokenizer else ()
-        if llama.llama_model_is_recurrent(weights.handle) or llama.llama_model_is_hybrid(weights.handle):
-            self._no_rollback = "its cache holds recurrent state"
+        recurrent = llama.llama_model_is_recurrent(weights.handle) or llama.llama_model_is_hybrid(weights.handle)
+        self._capabilities = Capabilities(
+            cancels=device == "cpu",  # the abort callback is polled only there
+            no_rollback="its cache holds recurrent state" if recurrent else None,
+            same_logits_at_any_width=False,
+            same_logits_on_any_threads=False,
+        )
         self._rotary_boundary = _rotary_boundary(weights)
-        self._cancels = device == "cpu"  # the abort callback is polled only there
         self._facts = {
             "revision": None,
             "dtype": weights.text(llama.llama_model_desc),

@@ -122,8 +122,6 @@ def _check_sizes(config: Any, head_size: int) -> None:
 
 
 def read_architecture(config: Any, context_length: int | None) -> Architecture:
-    if lacking := [name for name in ("register_at_fork", "sched_yield") if not hasattr(os, name)]:
-        raise UnsupportedError(f"its threads need os.{lacking[0]}, which this operating system lacks")
     if config.model_type not in FAMILIES:
         raise UnsupportedError(f"model_type {config.model_type!r} is not one of {', '.join(FAMILIES)}")
     if config.hidden_act not in ("silu", "swish"):

@@ -1,17 +1,18 @@
 """One sequence's keys, values and logits, and the step that advances any number of sequences."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from time import perf_counter
 from typing import cast
 
 import numpy as np
 
 from decoder._jit.memory import aligned_zeros
-from decoder.models.base import Cache, Rows
-from decoder.models.batching import Step
+from decoder._logits import Logits, Rows
 from decoder.models.native.attention import SPAN
 from decoder.models.native.passes import Piece
 from decoder.models.native.pool import POOL
 from decoder.models.native.workspace import Workspace
+from decoder.models.step import Cache, Finished, Overlap, Pending, Step, check_bounds
 
 
 class NativeCache(Cache):
@@ -45,69 +46,76 @@ class NativeCache(Cache):
         return twin
 
     def _make_room(self, tokens: Sequence[int], position: int, rows: int) -> tuple[Rows, Piece]:
-        """Kernels check no bounds, so everything that they rely on is checked here."""
         workspace, end = self._workspace, position + len(tokens)
-        if not (0 <= position <= self._length and end <= workspace.context_length and 1 <= rows <= len(tokens)):
-            raise ValueError(f"no step from {position} to {end} with {rows} rows, in a cache of {self._length}")
+        check_bounds(position, end, rows, self._length, workspace.context_length)
         if not 1 <= self.threads <= workspace.threads:
             raise ValueError(f"threads must be from 1 to the {workspace.threads} loaded with, not {self.threads}")
         if end > self._capacity:
             self.reserve(min(max(end, 2 * self._capacity), workspace.context_length))
-        self._length = position
+        self._length = end
         self._logits.reverse()
         if len(self._logits[0][0]) < rows:
             self._logits[0] = self._new_logits(max(rows, 16))
         logits, address = self._logits[0]
         return logits[:rows], Piece(tokens, position, rows, self._spans_address, address)
 
-    def step(self, tokens: Sequence[int], position: int, rows: int = 1) -> Rows:
-        logits, piece = self._make_room(tokens, position, rows)
-        _run(self._workspace, [piece], [self])
-        self._length = position + len(tokens)
-        return logits
-
-    def step_beside(
-        self, sample: Callable[[], int], guess: int, position: int, cancel: bool
-    ) -> tuple[int, Rows | None]:
-        logits, piece = self._make_room([guess], position, 1)
-        with POOL.lock:
-            try:
-                # Share 0 is the caller's. If it never works, the workers' numbers wrap around to cover it.
-                _start(self._workspace, [piece], [self], self.threads if cancel else self.threads - 1)
-                token = sample()
-                if token == guess or not cancel:
-                    POOL.finish(works=cancel)
-            finally:
-                POOL.cancel()
-        if token != guess:
-            return token, None
-        self._length = position + 1
-        return token, logits
-
 
 def _start(workspace: Workspace, pieces: Sequence[Piece], caches: Sequence[NativeCache], shares: int) -> None:
-    POOL.cancel()  # a second Ctrl-C may have cut the last clean-up short
+    POOL.clear()
     workspace.describe_pass(pieces, shares)
     POOL.start(workspace.job_address, caches[0].threads - 1, caches)
 
 
-def _run(workspace: Workspace, sequences: list[Piece], caches: Sequence[NativeCache]) -> None:
-    for pieces in workspace.passes(sequences):
+class _OnWorkers(Pending):
+    """One pass, begun by the workers alone. Under "cancel" the caller joins them when it comes to wait."""
+
+    def __init__(
+        self, workspace: Workspace, pieces: list[Piece], caches: list[NativeCache], logits: list[Logits], joins: bool
+    ) -> None:
+        self._caches, self._logits, self._joins = caches, logits, joins
+        self._started, self._seconds = perf_counter(), 0.0
+        with POOL.lock:
+            # Share 0 is the caller's. If it never works, the workers' numbers wrap around to cover it.
+            _start(workspace, pieces, caches, caches[0].threads if joins else caches[0].threads - 1)
+
+    def _end(self, finishes: bool) -> None:
+        with POOL.lock:
+            if POOL.running is self._caches:  # or else another step has finished it
+                try:
+                    if finishes:
+                        POOL.finish(works=self._joins)
+                finally:
+                    POOL.cancel()
+        self._seconds = self._seconds or perf_counter() - self._started
+
+    def wait(self) -> list[Logits]:
+        self._end(finishes=True)
+        return self._logits
+
+    def cancel(self) -> None:
+        self._end(finishes=not self._joins)
+
+    @property
+    def seconds(self) -> float:
+        return self._seconds
+
+
+def launch(workspace: Workspace, steps: Sequence[Step], overlap: Overlap | None) -> Pending:
+    """On as many threads as the first cache asks for."""
+    started, caches = perf_counter(), [cast(NativeCache, step.cache) for step in steps]
+    if len(set(caches)) < len(caches) or any(cache._workspace is not workspace for cache in caches):
+        raise ValueError("each sequence of a step must have its own cache, from the same model")
+    rooms = [cache._make_room(*step[1:]) for cache, step in zip(caches, steps, strict=True)]
+    logits = [Logits.of(rows) for rows, _ in rooms]
+    passes = workspace.passes([piece for _, piece in rooms])
+    if overlap:
+        (pieces,) = passes
+        return _OnWorkers(workspace, pieces, caches, logits, joins=overlap == "cancel")
+    for pieces in passes:
         with POOL.lock:
             try:
                 _start(workspace, pieces, caches, caches[0].threads)
                 POOL.finish(works=True)
             finally:
                 POOL.cancel()
-
-
-def step_together(workspace: Workspace, steps: Sequence[Step]) -> list[Rows]:
-    """On as many threads as the first cache asks for."""
-    caches = [cast(NativeCache, step.cache) for step in steps]
-    if len(set(caches)) < len(caches) or any(cache._workspace is not workspace for cache in caches):
-        raise ValueError("each sequence of a step must have its own cache, from the same model")
-    rooms = [cache._make_room(*step[1:]) for cache, step in zip(caches, steps, strict=True)]
-    _run(workspace, [piece for _, piece in rooms], caches)
-    for cache, step in zip(caches, steps, strict=True):
-        cache._length = step.position + len(step.tokens)
-    return [logits for logits, _ in rooms]
+    return Finished(logits, started)

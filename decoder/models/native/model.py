@@ -1,27 +1,25 @@
-"""The native model."""
+"""The native model on a CPU."""
 
 import copy
 from collections.abc import Sequence
 
-from decoder.models.base import Cache, Model, Rows
-from decoder.models.batching import BatchingModel, Step
+from decoder.models.base import Capabilities, Model
 from decoder.models.checkpoint import Checkpoint
-from decoder.models.native.architecture import Architecture, UnsupportedError
-from decoder.models.native.cache import NativeCache, step_together
-from decoder.models.native.panels import BF16, F16, F32
+from decoder.models.native.architecture import Architecture
+from decoder.models.native.cache import NativeCache, launch
+from decoder.models.native.layout import read_layout
 from decoder.models.native.resize import widened_head, with_head
-from decoder.models.native.tensors import list_tensors
+from decoder.models.native.tensors import list_tensors, stored_dtypes
 from decoder.models.native.weights import Weights, pack_weights
 from decoder.models.native.workspace import Workspace
+from decoder.models.step import Cache, Overlap, Pending, Step
 
-_DTYPES = {BF16: "bfloat16", F16: "float16", F32: "float32"}
 
-
-class NativeModel(BatchingModel):
+class NativeModel(Model):
     backend = "native"
     vocab_size: int
     context_length: int
-    _cancels = True
+    _capabilities = Capabilities(batches=True, cancels=True)
 
     def __init__(self, shape: Architecture, threads: int) -> None:
         self._shape, self.threads = shape, threads
@@ -33,8 +31,8 @@ class NativeModel(BatchingModel):
     def _new_cache(self) -> Cache:
         return NativeCache(self._workspace, self.threads)
 
-    def _step_together(self, steps: Sequence[Step]) -> list[Rows]:
-        return step_together(self._workspace, steps)
+    def _launch(self, steps: Sequence[Step], overlap: Overlap | None = None) -> Pending:
+        return launch(self._workspace, steps, overlap)
 
     def __deepcopy__(self, memo: object) -> "NativeModel":
         """Weights never change and any number of generations can share them, so a copy does too."""
@@ -61,13 +59,11 @@ def load_native(
 ) -> Model:
     """`weights` is "q8_0", or None to keep them as stored."""
     tensors = list_tensors(checkpoint.folder)
-    stored = sorted({_DTYPES[tensor.kind] for tensor in tensors.values() if len(tensor.shape) == 2})
-    if dtype is not None and [dtype] != stored:
-        raise UnsupportedError(f"it keeps weights as stored ({', '.join(stored)}), and dtype is {dtype!r}")
-    packed = pack_weights(shape, tensors, quantises=weights is not None)
+    stored = stored_dtypes(tensors, dtype)
+    packed = pack_weights(shape, read_layout(shape, tensors), quantises=weights is not None)
     model = NativeModel(shape, threads)
     precision = weights or "+".join(stored)
     checkpoint.describe(model, context_length, dtype=precision, device="cpu", weight_bytes=packed.stored_bytes)
     model._use(packed)
-    model._new_cache().step([0], 0)  # compile now, so that no generation's clock pays for it
+    model._launch([Step(model._new_cache(), [0], 0)])  # compile now, so that no generation's clock pays for it
     return model

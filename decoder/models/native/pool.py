@@ -13,7 +13,10 @@ MAX_THREADS = 1024
 
 
 class Pool:
-    """Runs one pass at a time. Hold `lock` from filling in a job until `finish` or `cancel` has returned."""
+    """Runs one pass at a time. Hold `lock` for each call, and from `clear` until the next job is filled in and started.
+
+    A pass may stay in flight with the lock released. Whoever wants the pool next then finishes it first.
+    """
 
     def __init__(self) -> None:
         self._reset()
@@ -24,6 +27,7 @@ class Pool:
         self._board = aligned_zeros(MAX_THREADS * scheduler.LINE, np.int64)
         self._workers = 0
         self._in_use: object = None
+        self.running: object = None  # the `buffers` of a pass that has started, and that nobody is stopping
 
     def hire(self, workers: int) -> None:
         """Compile on this thread, where Ctrl-C works, and start any workers that are missing."""
@@ -42,16 +46,23 @@ class Pool:
         self.hire(workers)
         self._in_use = buffers
         scheduler.start(self._board, job_address, workers)
+        self.running = buffers
 
     def finish(self, works: bool) -> None:
         scheduler.take_part(self._board, 0, works)
-        self._in_use = None
+        self._in_use = self.running = None
 
     def cancel(self) -> None:
         """Stop the pass in flight, if there is one."""
+        self.running = None
         if self._in_use is not None:
             scheduler.cancel(self._board)
             self._in_use = None
+
+    def clear(self) -> None:
+        if self.running is not None:
+            self.finish(works=True)
+        self.cancel()  # a second Ctrl-C may have cut the last clean-up short
 
 
 POOL = Pool()

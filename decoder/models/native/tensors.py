@@ -17,8 +17,9 @@ from safetensors import SafetensorError, safe_open
 
 from decoder.models.config import weight_files
 from decoder.models.native.architecture import UnsupportedError
-from decoder.models.native.panels import KINDS, STORAGE
+from decoder.models.native.panels import BF16, F16, F32, KINDS, STORAGE
 
+_DTYPES = {BF16: "bfloat16", F16: "float16", F32: "float32"}
 _READ_BYTES = 1 << 19  # small enough to stay in the cache until it is packed
 
 
@@ -35,6 +36,10 @@ class Tensor:
         if self.dtype not in KINDS:
             raise UnsupportedError(f"{self.name} is stored as {self.dtype}, not as one of {', '.join(KINDS)}")
         return KINDS[self.dtype]
+
+    @property
+    def size_bytes(self) -> int:
+        return math.prod(self.shape) * int(np.dtype(STORAGE[self.kind]).itemsize)
 
     def pieces(self) -> Iterator[tuple[int, NDArray[Any]]]:
         """Each piece's first row and its rows, as stored bits. A piece is overwritten by the next."""
@@ -66,3 +71,11 @@ def list_tensors(folder: Path) -> dict[str, Tensor]:
             offset = start + entry["data_offsets"][0]
             tensors[name] = Tensor(name, path, offset, entry["dtype"], tuple(entry["shape"]))
     return tensors
+
+
+def stored_dtypes(tensors: dict[str, Tensor], wanted: str | None) -> list[str]:
+    """Of the matrices, which the engine never converts."""
+    stored = sorted({_DTYPES[tensor.kind] for tensor in tensors.values() if len(tensor.shape) == 2})
+    if wanted is not None and [wanted] != stored:
+        raise UnsupportedError(f"it keeps weights as stored ({', '.join(stored)}), and dtype is {wanted!r}")
+    return stored

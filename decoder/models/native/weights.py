@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from decoder._jit.memory import aligned_zeros
 from decoder.models.native import records
 from decoder.models.native.architecture import Architecture, UnsupportedError
+from decoder.models.native.layout import Layer, Layout, Linear
 from decoder.models.native.matrix import Matrix, Places
 from decoder.models.native.panels import CHUNK, PANEL, Q8, STORAGE, packed_shape, round_up, widen
 from decoder.models.native.tensors import Tensor
@@ -25,9 +26,13 @@ class Weights:
     stored_bytes: int
 
 
+def _floats(tensors: Sequence[Tensor]) -> NDArray[np.float32]:
+    return np.concatenate([widen(piece[:, 0], tensor.kind) for tensor in tensors for _, piece in tensor.pieces()])
+
+
 class _Packer:
-    def __init__(self, architecture: Architecture, tensors: dict[str, Tensor], quantises: bool) -> None:
-        self.architecture, self.unused, self._quantises = architecture, dict(tensors), quantises
+    def __init__(self, quantises: bool) -> None:
+        self._quantises = quantises
         self.arrays: list[object] = []
         self.stored_bytes = 0
         self._arena = aligned_zeros(0, np.uint8)
@@ -42,80 +47,56 @@ class _Packer:
         self.stored_bytes += size
         return np.reshape(block.view(STORAGE[kind]), shape)
 
-    def _take(self, name: str, *shape: int) -> Tensor:
-        if name not in self.unused:
-            raise UnsupportedError(f"it has no tensor {name}")
-        tensor = self.unused.pop(name)
-        if tensor.shape != shape:
-            raise ValueError(f"{name} has shape {tensor.shape}, but config.json implies {shape}")
-        return tensor
-
-    def _floats(self, name: str, size: int) -> NDArray[np.float32]:
-        tensor = self._take(name, size)
-        return np.concatenate([widen(piece[:, 0], tensor.kind) for _, piece in tensor.pieces()])
-
-    def gain(self, module: str, size: int) -> int:
-        self.arrays.append(values := self._floats(f"{module}.weight", size))
+    def gain(self, tensor: Tensor | None) -> int:
+        if tensor is None:
+            return 0
+        self.arrays.append(values := _floats([tensor]))
         return values.ctypes.data
 
-    def matrix(self, modules: Sequence[str], places: Sequence[Places], columns: int, multiple: int = CHUNK) -> Matrix:
-        """One packed matrix from the weights of `modules`. Rows that none fills stay zero."""
-        tensors = [self._take(f"{name}.weight", len(at), columns) for name, at in zip(modules, places, strict=True)]
+    def matrix(self, linear: Linear, places: Places, multiple: int = CHUNK) -> Matrix:
+        """Row i of `linear` becomes row `places[i]` of a packed matrix. Rows that none fills stay zero."""
+        tensors, columns = linear.weights, linear.weights[0].shape[1]
         kind = Q8 if self._quantises else tensors[0].kind
         if kind != Q8 and any(tensor.kind != kind for tensor in tensors):
-            raise UnsupportedError(f"{' and '.join(modules)} are stored in different dtypes")
-        rows = round_up(max(int(at.max()) for at in places) + 1, multiple)
-        bias = np.zeros(rows, np.float32) if modules[0].rpartition(".")[2] in self.architecture.biased else None
+            raise UnsupportedError(f"{' and '.join(each.name for each in tensors)} are stored in different dtypes")
+        rows, bias = round_up(int(places.max()) + 1, multiple), None
+        if linear.biases:
+            bias = np.zeros(rows, np.float32)
+            bias[places] = _floats(linear.biases)
         self.arrays.append(matrix := Matrix(self._allocate(rows, columns, kind), kind, columns, bias))
-        for module, tensor, at in zip(modules, tensors, places, strict=True):
+        for tensor in tensors:
             for first, piece in tensor.pieces():
-                matrix.write(at[first : first + len(piece)], piece, tensor.kind)
-            if bias is not None:
-                bias[at] = self._floats(f"{module}.bias", len(at))
+                matrix.write(places[first : first + len(piece)], piece, tensor.kind)
+            places = places[tensor.shape[0] :]
         return matrix
 
 
-def _pack_layer(packer: _Packer, prefix: str, phases: NDArray[Any]) -> None:
-    shape, attention, mlp = packer.architecture, f"{prefix}.self_attn", f"{prefix}.mlp"
+def _pack_layer(packer: _Packer, shape: Architecture, layer: Layer, phases: NDArray[Any]) -> None:
     qkv, _, out, expand, contract = phases
     width = round_up(shape.head_size, CHUNK)
     head_rows = np.arange((shape.heads + 2 * shape.kv_heads) * shape.head_size)
     head_places = head_rows // shape.head_size * width + head_rows % shape.head_size
     # A chunk is a panel of gate rows and the matching panel of up rows, so one item finishes its outputs.
     gate_places = np.arange(shape.intermediate) // PANEL * CHUNK + np.arange(shape.intermediate) % PANEL
-    if shape.fused:
-        qkv_modules, qkv_places = [f"{attention}.qkv_proj"], [head_places]
-        mlp_modules, mlp_places = [f"{mlp}.gate_up_proj"], [np.concatenate([gate_places, gate_places + PANEL])]
-    else:
-        qkv_modules = [f"{attention}.{letter}_proj" for letter in "qkv"]
-        qkv_places = np.split(head_places, np.array([shape.heads, shape.heads + shape.kv_heads]) * shape.head_size)
-        mlp_modules, mlp_places = [f"{mlp}.gate_proj", f"{mlp}.up_proj"], [gate_places, gate_places + PANEL]
-    in_order = [np.arange(shape.hidden)]
-    packer.matrix(qkv_modules, qkv_places, shape.hidden, width).describe(qkv, width)
-    packer.matrix([f"{attention}.o_proj"], in_order, shape.heads * shape.head_size).describe(out)
-    packer.matrix(mlp_modules, mlp_places, shape.hidden).describe(expand)
-    packer.matrix([f"{mlp}.down_proj"], in_order, shape.intermediate).describe(contract)
-    qkv["gain"] = packer.gain(f"{prefix}.input_layernorm", shape.hidden)
-    expand["gain"] = packer.gain(f"{prefix}.post_attention_layernorm", shape.hidden)
-    if shape.normalises_heads:
-        qkv["query_gain"] = packer.gain(f"{attention}.q_norm", shape.head_size)
-        qkv["key_gain"] = packer.gain(f"{attention}.k_norm", shape.head_size)
+    in_order = np.arange(shape.hidden)
+    packer.matrix(layer.qkv, head_places, width).describe(qkv, width)
+    packer.matrix(layer.out, in_order).describe(out)
+    packer.matrix(layer.gate_up, np.concatenate([gate_places, gate_places + PANEL])).describe(expand)
+    packer.matrix(layer.down, in_order).describe(contract)
+    qkv["gain"], expand["gain"] = packer.gain(layer.attention_gain), packer.gain(layer.mlp_gain)
+    qkv["query_gain"], qkv["key_gain"] = packer.gain(layer.query_gain), packer.gain(layer.key_gain)
 
 
-def pack_weights(shape: Architecture, tensors: dict[str, Tensor], quantises: bool) -> Weights:
-    packer = _Packer(shape, tensors, quantises)
+def pack_weights(shape: Architecture, layout: Layout, quantises: bool) -> Weights:
+    packer = _Packer(quantises)
     phases = np.zeros(len(shape.windows) * records.HEAD + 1, records.PHASE)
-    for layer, window in enumerate(shape.windows):
-        block = phases[layer * records.HEAD : (layer + 1) * records.HEAD]
-        block["operation"], block["layer"], block["window"] = range(records.HEAD), layer, window
-        _pack_layer(packer, f"model.layers.{layer}", block)
-    in_order = [np.arange(shape.vocab_size)]
-    embedding = head = packer.matrix(["model.embed_tokens"], in_order, shape.hidden)
-    if not shape.tied or "lm_head.weight" in tensors:  # transformers too prefers a stored head to a tied one
-        head = packer.matrix(["lm_head"], in_order, shape.hidden)
+    for index, (layer, window) in enumerate(zip(layout.layers, shape.windows, strict=True)):
+        block = phases[index * records.HEAD : (index + 1) * records.HEAD]
+        block["operation"], block["layer"], block["window"] = range(records.HEAD), index, window
+        _pack_layer(packer, shape, layer, block)
+    in_order = np.arange(shape.vocab_size)
+    embedding = packer.matrix(layout.embedding, in_order)
+    head = packer.matrix(layout.head, in_order) if layout.head else embedding
     head.describe(phases[-1])
-    phases[-1]["operation"], phases[-1]["gain"] = records.HEAD, packer.gain("model.norm", shape.hidden)
-    # Old checkpoints store the rotary frequencies, which follow from the config.
-    if unused := [name for name in packer.unused if not name.endswith("rotary_emb.inv_freq")]:
-        raise UnsupportedError(f"it has no use for the tensor {unused[0]}")
+    phases[-1]["operation"], phases[-1]["gain"] = records.HEAD, packer.gain(layout.final_gain)
     return Weights(phases, embedding, head, packer.arrays, packer.stored_bytes)

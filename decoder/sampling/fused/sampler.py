@@ -1,26 +1,23 @@
 """The Python side of `fused`: noise, and buffers that are reused from call to call."""
 
 import threading
-from typing import Any
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from decoder.sampling.base import History, Row, Sampler, refuse_row
+from decoder.sampling.base import History, Row, Sampler, TensorRow, TensorSampler, refuse_row
 from decoder.sampling.fused.arguments import arena_for, packed_rules
 from decoder.sampling.fused.draw import NO_VALID_TOKEN, distribute, draw
+from decoder.sampling.fused.noise import noise_word
 from decoder.sampling.settings import Sampling
 
-_WORD = 2**64 - 1
-_GOLDEN = 0x9E3779B97F4A7C15
+if TYPE_CHECKING:
+    from torch import Tensor
 
-
-def _mix(word: int) -> int:
-    """SplitMix64's output function. It stands in for a generator, which takes longer to seed than we to draw."""
-    word = (word + _GOLDEN) & _WORD
-    word = (word ^ word >> 30) * 0xBF58476D1CE4E5B9 & _WORD
-    word = (word ^ word >> 27) * 0x94D049BB133111EB & _WORD
-    return word ^ word >> 31
+    from decoder._device import Device, Stopwatch
 
 
 class _Buffers(threading.local):
@@ -36,11 +33,10 @@ class _Buffers(threading.local):
         return self
 
 
-class FusedSampler(Sampler):
+class HostFusedSampler(Sampler):
     def __init__(self, sampling: Sampling) -> None:
         super().__init__(sampling)
         self._rules = packed_rules(sampling)
-        self._stream = _mix(sampling.seed)
         self._buffers = _Buffers()
 
     def _as_row(self, logits: NDArray[Any]) -> Row:
@@ -52,7 +48,7 @@ class FusedSampler(Sampler):
         return staged
 
     def _draw(self, row: Row, step: int, history: History) -> int:
-        return self._draw_at(row, (_mix(self._stream + step * _GOLDEN) >> 11) * 2.0**-53, history)
+        return self._draw_at(row, (noise_word(self._sampling.seed, step) >> 11) * 2.0**-53, history)
 
     def _draw_at(self, row: Row, uniform: float, history: History) -> int:
         row = self._penalised(row, history)
@@ -66,3 +62,26 @@ class FusedSampler(Sampler):
         if not distribute(row, self._rules, self._buffers.fitted(len(row)).arena, out):
             refuse_row(row)
         return out
+
+
+class FusedSampler(HostFusedSampler, TensorSampler):
+    """Draws on the GPU that holds the logits, if Triton runs there, and otherwise on the host."""
+
+    def _takes_tensors_from(self, device: "Device | None") -> bool:
+        return device is not None and device.why_no_triton is None
+
+    @cached_property
+    def _method(self) -> str:
+        from decoder.sampling.fused.cuda.draw import method_for
+
+        return method_for(self._sampling)
+
+    def _batch_key(self, step: int) -> Hashable:
+        return FusedSampler, self._method
+
+    def _draw_tensor(
+        self, logits: "Tensor", rows: Sequence[TensorRow], device: "Device", stopwatch: "Stopwatch"
+    ) -> list[int]:
+        from decoder.sampling.fused.cuda.draw import draw_rows
+
+        return draw_rows(logits, rows, device, stopwatch)

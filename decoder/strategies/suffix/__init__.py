@@ -68,7 +68,7 @@ class _SuffixDrafter(Drafter):
             else:
                 tokens = [] if costs.needs_single_step else self._request.draft(most, costs.relative)
         # The object may have been passed to a model with a larger vocabulary.
-        size = len(self.state.prefill.row)
+        size = self.state.prefill.logits.vocab_size
         return Draft(tokens[: next((at for at, token in enumerate(tokens) if token >= size), len(tokens))])
 
     def learn(self, draft: Draft, accepted: int) -> None:

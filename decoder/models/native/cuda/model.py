@@ -1,0 +1,146 @@
+"""The native model on a GPU."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import cast
+
+import torch
+from torch import Tensor
+
+from decoder._device import Device
+from decoder._logits import Logits
+from decoder.models.agreement import TOLERANCE, disagreement, probe_tokens
+from decoder.models.base import Capabilities, Model
+from decoder.models.checkpoint import Checkpoint
+from decoder.models.config import cause
+from decoder.models.native.architecture import Architecture, UnsupportedError
+from decoder.models.native.cuda.attention import SPAN
+from decoder.models.native.cuda.check import plain_logits
+from decoder.models.native.cuda.runner import Runner
+from decoder.models.native.cuda.tiles import NARROW_ROWS
+from decoder.models.native.cuda.weights import Linear, Weights, load_weights, widened_head
+from decoder.models.native.layout import read_layout
+from decoder.models.native.tensors import list_tensors, stored_dtypes
+from decoder.models.step import Cache, Overlap, Pending, Queued, Step, check_bounds
+
+
+class CudaCache(Cache):
+    def __init__(self, model: "CudaModel") -> None:
+        super().__init__(model.threads)
+        self.model = model
+        self.length = self.capacity = self.address = 0
+        self._spans: Tensor | None = None
+
+    def reserve(self, length: int) -> None:
+        if length <= self.capacity:
+            return
+        model, shape, like = self.model, self.model._shape, self.model._weights.embedding
+        sizes = -(-length // SPAN.value), len(shape.windows), 2 * shape.kv_heads, SPAN.value, shape.head_size
+        size_bytes = torch.Size(sizes).numel() * like.element_size()
+        with model._device.room_for(f"a cache of {length:,} tokens", size_bytes, "use fewer or shorter sequences"):
+            spans = like.new_empty(sizes)
+        if self._spans is not None:
+            used = -(-self.length // SPAN.value)
+            spans[:used] = self._spans[:used]
+        self._spans, self.address, self.capacity = spans, spans.data_ptr(), len(spans) * SPAN.value
+
+    def fork(self) -> Cache:
+        twin = CudaCache(self.model)
+        twin._spans, twin.length = self._spans, self.length
+        twin.reserve(max(1, self.capacity))  # copies
+        return twin
+
+
+class CudaModel(Model):
+    backend = "native"
+    vocab_size: int
+    context_length: int
+    _device: Device
+    _capabilities = Capabilities(batches=True, cancels=True, queues_steps=True)
+
+    def __init__(self, shape: Architecture, weights: Weights, device: Device, threads: int) -> None:
+        self._shape, self._weights, self._device, self.threads = shape, weights, device, threads
+        self._runner = Runner(shape, weights, device)
+        self._graphs = self._runner.capture(weights.head)
+
+    def _new_cache(self) -> Cache:
+        return CudaCache(self)
+
+    def _launch(self, steps: Sequence[Step], overlap: Overlap | None = None) -> Pending:
+        count, row_bytes = sum(step.rows for step in steps), 4 * self.vocab_size
+        try:
+            values = torch.empty((count, self.vocab_size), dtype=torch.float32, device=self._device.place)
+        except torch.OutOfMemoryError as error:
+            raise self._device.no_room(f"{count:,} rows of logits", count * row_bytes, "use fewer sequences") from error
+        fields: list[int] = []
+        next_logits = values.data_ptr()
+        for cache, tokens, position, rows in cast(Sequence[tuple[CudaCache, Sequence[int], int, int]], steps):
+            end = position + len(tokens)
+            check_bounds(position, end, rows, cache.length, self.context_length)
+            if end > cache.capacity:
+                cache.reserve(min(max(end, 2 * cache.capacity), self.context_length))
+            cache.length = end
+            for place, token in enumerate(tokens, position):
+                is_scored = place >= end - rows
+                fields += token, place, cache.address, next_logits if is_scored else 0
+                next_logits += row_bytes * is_scored
+        stopwatch, number = self._runner.launch(self._graphs, fields, overlap == "cancel")
+        logits = Logits.of(values, self._device).split([step.rows for step in steps])
+        return Queued(logits, stopwatch, partial(self._runner.cancel, number) if overlap == "cancel" else None)
+
+    def __deepcopy__(self, memo: object) -> "CudaModel":
+        """Weights never change and any number of generations can share them, so a copy does too."""
+        return copy.copy(self)
+
+    def _with_head_sizes(self, sizes: Sequence[int]) -> list[Model]:
+        size_bytes = max(sizes) * self._weights.head.weight[0].nbytes
+        with self._device.room_for(f"an output head of {max(sizes):,} tokens", size_bytes, "choose a smaller model"):
+            wide = widened_head(self._weights.head, max(sizes))
+        assert wide.bias is not None
+        models: list[Model] = []
+        for size in sizes:
+            model = copy.copy(self)
+            model.vocab_size = size
+            model._weights = replace(self._weights, head=Linear(wide.weight[:size], wide.bias[:size]))
+            model._graphs = self._runner.capture(model._weights.head)
+            models.append(model)
+        return models
+
+
+def _check_against_torch(model: CudaModel) -> None:
+    """A wide step and then a single one, which between them run every kernel."""
+    tokens, cache = probe_tokens(model, NARROW_ROWS + 2), model._new_cache()
+    steps = Step(cache, tokens[:-1], 0, len(tokens) - 1), Step(cache, tokens[-1:], len(tokens) - 1)
+    ours = torch.cat([model._launch([step]).wait()[0].tensor() for step in steps])
+    gap = disagreement(ours, plain_logits(model._shape, model._weights, tokens))
+    if not gap <= TOLERANCE:
+        raise UnsupportedError(f"on {model._device.label} its logits differ from plain torch's by {gap:.1%}")
+
+
+def load_on_gpu(
+    checkpoint: Checkpoint,
+    shape: Architecture,
+    device: Device,
+    threads: int,
+    dtype: str | None,
+    context_length: int | None,
+) -> Model:
+    tensors = list_tensors(checkpoint.folder)
+    if len(stored := stored_dtypes(tensors, dtype)) > 1:
+        raise UnsupportedError(f"on a GPU it needs matrices of one dtype, and they are {' and '.join(stored)}")
+    layout = read_layout(shape, tensors)
+    size_bytes = sum(tensor.size_bytes for tensor in tensors.values())
+    with device.room_for(f"model {checkpoint.name!r}", size_bytes, "choose a smaller model"):
+        weights = load_weights(layout, device.place)
+        try:
+            model = CudaModel(shape, weights, device, threads)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # Triton's compiler, the C compiler that it calls and the driver each have their own
+            raise UnsupportedError(f"its kernels can't be built for {device.label} ({cause(error)[:300]})") from error
+        facts = {"dtype": stored[0], "device": str(device.place), "weight_bytes": size_bytes}
+        checkpoint.describe(model, context_length, **facts)
+        _check_against_torch(model)
+    return model

@@ -1,0 +1,1 @@
+"""`fused` on a GPU, in Triton."""
