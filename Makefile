@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 BENCH := $(BIN)/python -m bench
 
-.PHONY: setup llama bench quick peers server llama-server selfcheck compare advise report test lint
+.PHONY: setup llama bench quick peers server llama-server selfcheck compare advise report test test-device gpu-check lint
 
 setup: $(VENV)/.ready
 
@@ -20,6 +20,11 @@ $(VENV)/.ready: pyproject.toml constraints.txt
 llama: $(VENV)/.llama
 $(VENV)/.llama: $(VENV)/.ready
 	$(INSTALL) --editable '.[llama-cpp-python]'
+	touch $@
+
+# Only to test the GPU's kernels without one. A build of torch for CUDA brings its own.
+$(VENV)/.triton: $(VENV)/.ready
+	$(INSTALL) --editable '.[triton]'
 	touch $@
 
 bench: setup
@@ -53,6 +58,13 @@ report: setup
 
 test: setup
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
+
+# On a card if there is one, and otherwise in Triton's interpreter.
+test-device: $(VENV)/.triton
+	$(BIN)/python -m pytest tests/device --numprocesses 2 --dist worksteal $(ARGS)
+
+gpu-check: setup
+	$(BIN)/python -m tools.gpu_check $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

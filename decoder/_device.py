@@ -48,10 +48,11 @@ class Device:
     """Any torch device. Only CUDA has more to offer."""
 
     captures_graphs = False
+    uuid: str | None = None  # by which the driver knows it
 
     def __init__(self, place: torch.device) -> None:
-        self.place = place
-        self.label = str(place)  # the card's own name, where that is known
+        self.place, self.name = place, str(place)
+        self.label = self.name  # the card's own name, where that is known
         self.why_no_triton: str | None = f"its kernels need a CUDA device, not {place.type}"
 
     def synchronize(self) -> None:
@@ -159,6 +160,7 @@ class CudaDevice(Device):
     def __init__(self, place: torch.device) -> None:
         super().__init__(place)
         self.label, self.why_no_triton = torch.cuda.get_device_name(place), _why_no_triton(place)
+        self.uuid = f"GPU-{torch.cuda.get_device_properties(place).uuid}"
         self._urgent = torch.cuda.Stream(place, priority=-1)  # type: ignore[no-untyped-call]
         self._capturing = torch.cuda.Stream(place)  # type: ignore[no-untyped-call]
 

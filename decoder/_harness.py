@@ -12,7 +12,7 @@ from decoder._batch import Batch
 from decoder._cores import torch_threads, usable_cores
 from decoder._generation import Generation, shared_prefill
 from decoder._llamacpp import library as llama_cpp_library
-from decoder._logits import Rows
+from decoder._logits import Logits, Rows
 from decoder._state import Prefill, State
 from decoder.models import load_tokenizer
 from decoder.models.base import Model
@@ -22,8 +22,11 @@ from decoder.models.text_stream import text_pieces
 from decoder.models.thinking import stops_inside_thinking
 from decoder.models.tokenizer import Tokenizer
 from decoder.sampling import make_sampler
-from decoder.sampling.base import History, Row
+from decoder.sampling.base import History, Row, Sampler, TensorSampler
+from decoder.sampling.batch import Draw, draw_together
+from decoder.sampling.custom import Factory
 from decoder.sampling.settings import Sampling
+from decoder.sampling.tensors import CustomTensorSampler
 from decoder.strategies.base import Strategy
 from decoder.strategies.costs import MAX_DRAFT, best_length, fix_costs
 from decoder.strategies.draft import fitted_row, readable
@@ -34,6 +37,7 @@ __all__ = [
     "MAX_DRAFT",
     "Batch",
     "Generation",
+    "History",
     "Prefill",
     "Row",
     "State",
@@ -45,10 +49,13 @@ __all__ = [
     "distribution_of",
     "draft_rows",
     "drafts_along",
+    "draw_batch",
     "facts",
     "force_guesses",
     "generation_config",
+    "gpu_uuid",
     "is_ended",
+    "is_on_gpu",
     "is_thinking",
     "llama_cpp_context_arguments",
     "llama_cpp_library",
@@ -58,10 +65,14 @@ __all__ = [
     "readable",
     "require_two_cores",
     "rows_along",
+    "runs_on",
+    "sampled_on_gpu",
+    "samples_on_gpu",
     "set_flash_attention",
     "shared_prefill",
     "step",
     "step_seconds",
+    "takes_tensors",
     "text_pieces",
     "tokenizer",
     "torch_threads",
@@ -82,8 +93,36 @@ def facts(model: Model) -> dict[str, Any]:
         "cancels": model._capabilities.cancels,
         "same_logits_at_any_width": model._capabilities.same_logits_at_any_width,
         "same_logits_on_any_threads": model._capabilities.same_logits_on_any_threads,
+        "gpu": model._device.label if model._device else None,
         **model._facts,
     }
+
+
+def is_on_gpu(model: Model) -> bool:
+    return bool(model._facts.get("device", "cpu") != "cpu")
+
+
+def gpu_uuid(model: Model) -> str | None:
+    return model._device.uuid if model._device else None
+
+
+def samples_on_gpu(model: Model, sampler: str | Factory, sampling: Sampling) -> bool:
+    return make_sampler(sampler, sampling)._runs_on(model._device)
+
+
+def runs_on(sampler: Sampler, device: str) -> bool:
+    from decoder._device import open_device
+
+    return sampler._runs_on(open_device(device))
+
+
+def sampled_on_gpu(state: State) -> bool:
+    return state.sampler._runs_on(state.model._device)
+
+
+def takes_tensors(sampler: str | Factory, sampling: Sampling) -> bool:
+    """Whether it is a user's under `on_device`, which draws for a batch in one call only if that has one seed."""
+    return isinstance(make_sampler(sampler, sampling), CustomTensorSampler)
 
 
 def checkpoint_folder(model: Model) -> Path | None:
@@ -163,8 +202,23 @@ def watch_draws(generation: Generation, seen: Callable[[Row, int], None]) -> Non
 
 def distribution_of(sampling: Sampling, prompt_length: int) -> Callable[[Row, Sequence[int]], Row]:
     """`probabilities`, but fast: a function of a row and the sequence before it."""
-    sampler = make_sampler("fused", sampling)
+    sampler = make_sampler("fused-host", sampling)
     return lambda row, tokens: sampler._distribution(row, History(tokens, prompt_length))
+
+
+def draw_batch(sampler: Sampler, rows: Rows, step: int, history: History, device: str = "cpu") -> list[int]:
+    """An id for each of `rows`, as for the sequences of a batch whose logits are on `device`."""
+    logits = Logits.of(rows)
+    if device != "cpu":
+        from decoder._device import open_device
+
+        place = open_device(device)
+        logits = Logits.of(place.send(rows), place)
+    # Sequences that are given one seed and one step get the same noise from our own samplers.
+    apart = not isinstance(sampler, TensorSampler) or sampler._is_stateless
+    steps = [step * len(rows) + row if apart else step for row in range(len(rows))]
+    draw_together(draws := [Draw(sampler, logits.part(row, 1), at, history) for row, at in enumerate(steps)])
+    return [draw.tokens[0] for draw in draws]
 
 
 def step(model: Model, cache: Cache, tokens: Sequence[int], position: int, rows: int = 1) -> Rows:

@@ -63,7 +63,7 @@ def advise(options: AdviseOptions) -> Run:
         raise ValueError(f"the log's settings can't be used ({error}): give your own, with --temperature") from error
     model = loading.load_model(options, name)
     settings = loading.served_settings(options, model, logged)
-    overlaps = min(model.threads, _harness.usable_cores()) > 1
+    overlaps = options.on_gpu or min(model.threads, _harness.usable_cores()) > 1
     if not overlaps:
         note("warning: optimistic forward needs two cores, so it is left out")
     studies = plans.advise(replace(choices, sampling=switched_on(settings)), float(settings["temperature"]), overlaps)

@@ -10,7 +10,7 @@ from bench.commands.locations import command_line, locations_of, model_digest, n
 from bench.commands.options import InProcess, Measuring, Saving
 from bench.commands.reading import FileLayout
 from bench.engines.local.samplers import BUILT_IN, imports_digest, resolve, sha256
-from bench.lab.lab import Lab, sampling_of
+from bench.lab.lab import Lab, any_guesses, sampling_of
 from bench.lab.threads import searches_for
 from bench.printable import note
 from bench.prompts.catalogue import is_named, set_names
@@ -18,6 +18,7 @@ from bench.prompts.encoded import Source, read_source
 from bench.render import as_json, terminal
 from bench.render.document import Element
 from bench.report import primer
+from bench.report.conditions import unused_gpu
 from bench.report.primer import write_pages
 from bench.runs.lifecycle import complete
 from bench.runs.records import Block, Study
@@ -39,7 +40,7 @@ def _refuse_early(options: InProcess, studies: Sequence[Study[Any]], samplers: S
         for study in (own for own in studies if own.temperatures or own.sampling):
             for temperature in study.temperatures or [1.0]:
                 decoder.make_sampler(sampler, sampling_of(study, temperature))
-    if any(arm.way.guesses for study in studies for arm in getattr(study, "arms", ())):
+    if any_guesses(studies) and not options.on_gpu:
         _harness.require_two_cores(options.threads or 2)
 
 
@@ -81,6 +82,8 @@ def measure(
         )
         lab.prepare(studies := lab.possible(studies), sources)
         conditions = lab.conditions()
+        for point in unused_gpu(conditions):
+            note(str(point))
         conditions.files = {own: model_digest(locations[own]) for own in lab.models if own in locations}
         for typed in (own for own in samplers if own not in BUILT_IN):
             conditions.samplers[own := name_of(options, typed)] = str(sha256(typed))
@@ -91,7 +94,7 @@ def measure(
                 command_line(options),
                 studies,
                 conditions,
-                tasks=lambda study, pair: measurer(study).tasks(lab, study, pair),
+                tasks=lambda study, pair: lab.watched(study, measurer(study).tasks(lab, study, pair)),
                 ready=ready,
                 limit_seconds=options.seconds_left(),
                 is_open=is_open,

@@ -66,6 +66,10 @@ class Loading(Options):
     threads: int | None = flag(None, "all the cores to use, the sampler's included", "N", type=number(int, 1))
     context_length: int | None = flag(None, "default: the model's", "N", type=number(int, 2))
 
+    @property
+    def on_gpu(self) -> bool:
+        return not self.device.startswith("cpu")
+
     def one_model(self) -> str:
         if len(self.model) > 1:
             raise ValueError(f"this command takes one --model, not {len(self.model)}")
@@ -76,7 +80,7 @@ class Loading(Options):
 class Quantising(Options):
     """The model"""
 
-    weights: str | None = flag(None, "quantise the weights at load, on backend native", choices=("q8_0",))
+    weights: str | None = flag(None, "quantise the weights at load, on backend native on a CPU", choices=("q8_0",))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -173,6 +177,7 @@ class Measuring(Saving, Length, Filtering, PromptReading):
             batches=tuple(sorted(set(self.batch))) if isinstance(self, Batching) else (),
             minutes=self.minutes,
             pairs=self.pairs,
+            on_gpu=isinstance(self, Loading) and self.on_gpu,
             locations=locations_of(self),
         )
 

@@ -4,17 +4,18 @@ from bench.render.document import Point
 from bench.runs.run import Run
 
 _ELSEWHERE = "vLLM and SGLang sample on the GPU, and llama.cpp can"
-
-
-def _copying(run: Run) -> str:
-    on_a_device = any(facts.device != "cpu" for facts in run.conditions.models.values())
-    return ", and its time includes copying the logits there" if on_a_device else ""
+_COPYING = "On the host, a sampler's time includes copying the logits there."
 
 
 def shares(run: Run) -> Point:
-    return Point("The sampler ran on the host CPU" + _copying(run) + ".", f"{_ELSEWHERE}: shares there differ.")
+    if run.gpu:
+        return Point(f"The model ran on {run.gpu}.", f"{_COPYING} On the GPU, it includes fetching the token.")
+    return Point("The sampler ran on the host CPU.", f"{_ELSEWHERE}: shares there differ.")
 
 
 def advice(run: Run) -> Point:
+    if run.gpu:
+        text = f"{_COPYING} Optimistic forward can hide only a sampler that runs there."
+        return Point(f"The model ran on {run.gpu}.", text)
     text = f"{_ELSEWHERE}. There, no host sampler is left to speed up or to hide with optimistic forward."
-    return Point("This is for a sampler on the host CPU" + _copying(run) + ".", text)
+    return Point("This is for a sampler on the host CPU.", text)

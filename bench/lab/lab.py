@@ -1,18 +1,24 @@
 """What the experiments of one run share: its models, its encoded prompts, and what is stored so far."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
+from functools import partial
 from typing import Any
+
+from msgspec.structs import replace
 
 import decoder
 from bench.engines.local import samplers
 from bench.engines.local.strategies import Arm
 from bench.lab.records import Timing
 from bench.lab.threads import best_threads
+from bench.printable import note
 from bench.prompts.encoded import PromptSet, Source, encode_set
 from bench.runs.conditions import conditions_here
-from bench.runs.records import Conditions, ModelFacts, SetFacts, Study
+from bench.runs.gpus import other_processes
+from bench.runs.records import Block, Conditions, ModelFacts, SetFacts, Study
+from bench.runs.schedule import Task
 from bench.runs.store import Store
 from decoder import _harness
 
@@ -37,6 +43,7 @@ def _timing(run: _harness.Generation | _harness.Batch, seconds: float) -> Timing
         seconds=seconds,
         tokens=sum(state.new_tokens for state in states),
         threads=states[0].cache.threads,
+        sampled_on_gpu=_harness.sampled_on_gpu(states[0]),
         cut_off=states[0].stop_reason != "eos",
         drafts=[(step.position, step.drafted, step.accepted) for step in checked],
         **counts,
@@ -49,6 +56,15 @@ def timings(
     return {name: _timing(run, seconds[name]) for name, run in runs.items()}
 
 
+def _with_what_they_serve(studies: Sequence[Study[Any] | None]) -> list[Study[Any]]:
+    names = {study.name for study in studies if study}
+    return [study for study in studies if study and (study.builds_on or study.name) in names]
+
+
+def any_guesses(studies: Sequence[Study[Any]]) -> bool:
+    return any(arm.way.guesses for study in studies for arm in getattr(study, "arms", ()))
+
+
 @dataclass
 class Lab:
     store: Store
@@ -57,20 +73,60 @@ class Lab:
     sets: dict[tuple[str, str], PromptSet] = field(default_factory=dict)  # by model and name
     kept: dict[tuple[str, str], Any] = field(default_factory=dict)  # what an experiment loads once, by kind and model
     _prefills: dict[decoder.Model, dict[tuple[tuple[int, ...], int], _harness.Prefill]] = field(default_factory=dict)
+    _rehearsed: set[str] = field(default_factory=set)  # studies, by name
 
     def located(self, name: str) -> str:
         return self.locations.get(name, name)
 
+    def _samples_on_gpu(self, study: Study[Any], sampler: str) -> bool:
+        sampling = sampling_of(study, study.temperatures[0] if study.temperatures else 1.0)
+        try:
+            return _harness.samples_on_gpu(self.models[study.model], samplers.resolve(self.located(sampler)), sampling)
+        except ValueError:  # it declines these settings or is broken, which whoever uses it will say
+            return False
+
+    def _for_the_gpu(self, studies: Sequence[Study[Any]]) -> list[Study[Any]]:
+        moved = [study.on_gpu(partial(self._samples_on_gpu, study)) for study in studies]
+        kept = _with_what_they_serve(moved)
+        if any_guesses(studies) and not any_guesses(kept):
+            reason = "optimistic forward hides a sampler on the host, and this one runs on the GPU"
+            if not any(hasattr(study, "arms") or hasattr(study, "samplers") for study in kept):
+                raise ValueError(f"{reason}: give another --sampler, such as reference or fused-host")
+            note(f"warning: {reason}, so it is left out")
+            kept = [study for study in kept if not getattr(study, "narrows", None)]
+        return kept
+
     def possible(self, studies: Sequence[Study[Any]]) -> list[Study[Any]]:
-        """Without the arms that a model can't run."""
+        """With only the arms that its models can run, where they run."""
         limited = {name for name, model in self.models.items() if _harness.no_rollback(model)}
-        left = [own.without_rollback() if limited & {*own.models, own.draft_model} else own for own in studies]
-        names = {study.name for study in left if study}
-        kept = [study for study in left if study and (study.builds_on or study.name) in names]
+        kept = _with_what_they_serve(
+            [study.without_rollback() if limited & {*study.models, study.draft_model} else study for study in studies]
+        )
         if not any(study.sets for study in kept):
             name = min(limited)
             raise ValueError(f"{name} allows only plain decoding, since {_harness.no_rollback(self.models[name])}")
-        return kept
+        return self._for_the_gpu(kept) if any(map(_harness.is_on_gpu, self.models.values())) else kept
+
+    def watched(self, study: Study[Any], tasks: Iterable[Task]) -> Iterator[Task]:
+        """One round's tasks. On a GPU, each timed block also records who else is using the card.
+
+        A study's first round is taken twice there, since the arm that first needs a kernel or a buffer pays for it.
+        """
+        model = self.models[study.model]
+        if not (study.uses_the_clock and study.sets and _harness.is_on_gpu(model)):
+            yield from tasks
+            return
+        tasks = list(tasks)
+        unrehearsed = set() if study.name in self._rehearsed else {task.cell for task in tasks}
+
+        def measured(task: Task) -> Block:
+            if task.cell in unrehearsed:
+                unrehearsed.remove(task.cell)
+                self._rehearsed.add(study.name)
+                task.measure()
+            return replace(task.measure(), other_gpu_processes=other_processes(_harness.gpu_uuid(model)))
+
+        yield from (Task(task.cell, partial(measured, task)) for task in tasks)
 
     def prepare(self, studies: Sequence[Study[Any]], sources: Mapping[str, Source]) -> None:
         """Encode the prompts, and refuse now whatever a later study would."""

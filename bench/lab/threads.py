@@ -1,7 +1,7 @@
 """The thread count at which plain decoding is fastest: the `best` baseline."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -23,6 +23,9 @@ class Threads(Study[ThreadsBlock], kw_only=True, tag="threads"):
 
     def allows(self, block: ThreadsBlock) -> bool:
         return block.model == self.model
+
+    def on_gpu(self, samples_there: Callable[[str], bool]) -> None:
+        return None
 
     def describe(self, block: ThreadsBlock, arm: str | None) -> dict[str, Any]:
         return {"strategy": "plain", "sampler": "fused", "temperature": 0.0, "filters": "greedy"}

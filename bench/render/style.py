@@ -30,6 +30,7 @@ _SET_COLOURS = {
 }
 _FILE_COLOURS = ("#000000", "#882255", "#44AA99", "#777777", "#661100", "#117733")
 SAMPLER_COLOURS = {"reference": "#882255", "fused": "#117733", "transformers": "#DDAA33", "llama.cpp": "#555555"}
+SAMPLER_COLOURS |= {"reference-device": "#CC6677", "fused-host": "#44AA99"}
 MARKERS = "osD^vP"
 GUIDE = "#666666"
 _USUAL_TICKS = 0, 0.05, 0.2, 0.4, 0.7, 1, 1.5, 2, 3, 5

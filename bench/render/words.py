@@ -19,9 +19,12 @@ SAMPLER = Column("sampler", "Sampler")
 FILTER = Column("filter", "Filter")
 VERDICT = Column("verdict", "Verdict")
 USUAL_TEMPERATURE = 0.7  # at which a first answer is given, where the user named none
+_ON_GPU = " on the GPU"
 _SAMPLERS = {
     "reference": "a plain PyTorch sampler",
     "fused": "decoder's fused sampler",
+    "reference-device": f"the plain PyTorch sampler{_ON_GPU}",
+    "fused-host": "decoder's fused sampler on the host",
     "transformers": "transformers' sampler",
     "llama.cpp": "llama.cpp's sampler",
 }
@@ -35,8 +38,9 @@ def short(model: str) -> str:
     return model.rstrip("/").rpartition("/")[2]
 
 
-def sampler(name: str) -> str:
-    return _SAMPLERS.get(name, f"the sampler {name}")
+def sampler(name: str, on_gpu: bool = False) -> str:
+    described = _SAMPLERS.get(name, f"the sampler {name}")
+    return described.removesuffix(_ON_GPU) + _ON_GPU if on_gpu else described
 
 
 def listed(items: Sequence[str]) -> str:

@@ -35,9 +35,13 @@ def _is(rung: Rung | None, verdict: str) -> Shown:
 
 
 def is_headline(curve: Curve) -> bool:
-    """`reference` with temperature only, "wait", against the reserved baseline."""
-    arms = curve.arm.strategy, curve.arm.sampler, curve.against.threads
-    return arms == ("wait", USUAL_SAMPLER, "reserved") and not curve.study.sampling
+    """`reference` with temperature only, "wait", against the reserved baseline or on a GPU."""
+    has_a_free_core = curve.against.threads == "reserved" or curve.against.is_gpu_baseline
+    return (
+        (curve.arm.strategy, curve.arm.sampler) == ("wait", USUAL_SAMPLER)
+        and has_a_free_core
+        and not curve.study.sampling
+    )
 
 
 @dataclass(frozen=True)

@@ -83,11 +83,12 @@ def section(run: Run) -> list[Element]:
     rows = [[_PUBLISHED[number - 1][0], *ours] for number, *ours in judged(run)]
     if not rows:
         return []
+    baseline = "plain decoding" if run.gpu else "the reserved baseline"
     return [
         Heading("The original's five conclusions"),
         "Optimistic forward comes from the Go engine goinfer (townsendmerino/goinfer), which steps on a GPU and "
         "samples on the host. Its conclusions are judged here by rules fixed beforehand, on the closest "
-        "configuration: reference with temperature only, waiting on a miss, against the reserved baseline. goinfer "
+        f"configuration: reference with temperature only, waiting on a miss, against {baseline}. goinfer "
         "also backs off when its hit rate drops, so its losses are smaller than those here.",
         Table(
             "published",

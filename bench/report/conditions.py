@@ -7,13 +7,20 @@ import msgspec
 from bench.lab.records import AnswerBlock, often_loops
 from bench.render import words
 from bench.render.document import Code, Column, Element, Point, Table
+from bench.runs.records import Conditions, ModelFacts
 from bench.runs.run import Run, grouped
+
+
+def _ran_on(run: Run, facts: ModelFacts) -> str:
+    if facts.device == "cpu":
+        return f"cpu, {words.counted(facts.threads, 'thread')}"
+    return (facts.gpu or facts.device) + "".join(f", driver {gpu.driver}" for gpu in run.conditions.machine.gpus[:1])
 
 
 def holds_for(run: Run) -> Point:
     facts, machine = next(iter(run.conditions.models.values())), run.conditions.machine
     engine = "decoder-bench's own engine" if facts.backend == "native" else f"decoder-bench's loop on {facts.backend}"
-    setup = f"{facts.dtype}, {facts.device}, {words.counted(facts.threads, 'thread')}, {machine.cpu}"
+    setup = f"{facts.dtype}, {_ran_on(run, facts)}, {'beside ' * bool(run.gpu)}{machine.cpu}"
     models = words.listed([words.short(name) for name in run.conditions.models])
     is_batched = any(getattr(own, "batch", 1) > 1 for own in (*run.studies, *run.blocks))
     load = "one request at a time" + (" unless a batch size is named" if is_batched else "")
@@ -38,6 +45,27 @@ def _load(run: Run) -> list[Point]:
         "noise floor can't show it. Stop them and measure again."
     )
     return [Point("Other load.", text)] if loads else []
+
+
+def _gpu_load(run: Run) -> list[Point]:
+    others = [block.other_gpu_processes for block in run.blocks if block.other_gpu_processes is not None]
+    text = (
+        f"Up to {max(others, default=0)} were using it during {sum(map(bool, others))} of {len(others)} timed blocks. "
+        "Their work slows the step and not a sampler on the host. Stop them and measure again."
+    )
+    return [Point("Other processes shared the GPU.", text)] if any(others) else []
+
+
+def unused_gpu(conditions: Conditions) -> list[Point]:
+    """For models that run on the CPU of a machine that has one."""
+    if not conditions.machine.gpus or {facts.device for facts in conditions.models.values()} != {"cpu"}:
+        return []
+    text = "To measure on it, add --device cuda"
+    if (conditions.software.torch or "").endswith("+cpu"):
+        text += ", after installing a build of torch for CUDA"
+    return [
+        Point(f"This run is on the CPU, though the machine has a GPU, {conditions.machine.gpus[0].name}.", f"{text}.")
+    ]
 
 
 def _loops(run: Run) -> list[Point]:
@@ -67,12 +95,15 @@ def _thinking(run: Run) -> list[Point]:
 
 def cautions(run: Run) -> list[Point]:
     """Each with its cause, and what to do about it."""
-    points = [*_load(run), *_loops(run), *_thinking(run)]
+    points = [*unused_gpu(run.conditions), *_load(run), *_gpu_load(run), *_loops(run), *_thinking(run)]
     if run.header.out_of_time:
         stages = dict.fromkeys(study.stage for study in run.studies if study.name in run.header.out_of_time)
         text = f"Some figures are missing, or rest on too few pairs: {words.listed([*stages])}. Give it more --minutes."
         points.insert(0, Point("The time ran out.", text))
     for name, model in run.conditions.models.items():
+        if model.eager:
+            text = f"That is since {model.eager}. Its step is mostly Python's time, so a sampler's share looks small."
+            points.append(Point(f"{words.short(name)} ran without CUDA graphs.", text))
         if model.no_rollback:
             text = f"It can't take a wrong guess back, since {model.no_rollback}. The rest was measured."
             points.append(Point(f"Speculation was left out on {words.short(name)}.", text))
@@ -99,11 +130,14 @@ def how_to_repeat(run: Run) -> list[Element]:
     if loads := [block.foreign_cores for block in run.blocks if block.foreign_cores is not None]:
         mean, repeats = sum(loads) / len(loads), sum(block.repeats > 0 for block in run.blocks)
         rows["Other load"] = f"{mean:.3f} cores on average; {repeats} blocks were repeated because of it"
+    if machine.gpus:
+        rows["GPUs"] = ", ".join(gpu.name for gpu in machine.gpus) + f", driver {machine.gpus[0].driver}"
+    if run.gpu:
+        others = [block.other_gpu_processes for block in run.blocks if block.other_gpu_processes is not None]
+        rows["Other processes on the GPU"] = f"at most {max(others)}" if others else "not known"
     for name, facts in conditions.models.items():
         revision = f", revision {facts.revision[:12]}" if facts.revision else ""
-        rows[name] = (
-            f"{facts.backend}, {facts.dtype}, {facts.device}, {words.counted(facts.threads, 'thread')}{revision}"
-        )
+        rows[name] = f"{facts.backend}, {facts.dtype}, {_ran_on(run, facts)}{revision}"
     rows |= {f"Sampler {name}": f"SHA-256 {digest[:12]}" for name, digest in conditions.samplers.items()}
     table = Table(
         "conditions", "Conditions", [Column("what", "What"), Column("in_this_run", "In this run")], list(rows.items())

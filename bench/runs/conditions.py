@@ -10,6 +10,7 @@ from typing import Any
 
 import psutil
 
+from bench.runs.gpus import gpus_here
 from bench.runs.records import Conditions, Machine, ModelFacts, SetFacts, Software
 
 _PACKAGES = ("decoder-bench", "torch", "transformers", "numba", "numpy", "pyperf", "llama-cpp-python")
@@ -55,6 +56,7 @@ def conditions_here(models: dict[str, ModelFacts], sets: dict[str, SetFacts]) ->
         memory_gib=round(psutil.virtual_memory().total / 2**30),
         system=f"{platform.system()} {platform.machine()}",
         host_hash=hashlib.sha256(platform.node().encode()).hexdigest()[:8],
+        gpus=gpus_here(),
     )
     software = Software(_commit(), platform.python_version(), *map(_version, _PACKAGES))
     variables = sorted((name, value) for name, value in os.environ.items() if name.startswith(_SPEED_VARIABLES))

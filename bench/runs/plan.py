@@ -12,6 +12,7 @@ SMALL, MEDIUM, LARGE = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("1
 PRESETS = ("quick", "default", "full")
 WHOLE_ANSWER = 256
 QUANTISED = ":q8_0"  # after a model's name, so that one run can hold it at two precisions
+_GPU_TIME = 0.45  # of a preset's, since a GPU measures several times as many tokens in it
 USUAL_SAMPLER = "reference"  # what a user is taken to serve with, unless they say
 
 
@@ -31,6 +32,7 @@ class Choices:
     batches: tuple[int, ...] = ()
     minutes: float | None = None
     pairs: int | None = None
+    on_gpu: bool = False
     locations: Mapping[str, str] = field(default_factory=dict)  # what was typed for each local model and sampler
 
     @property
@@ -47,7 +49,9 @@ class Choices:
 
     def fit(self, studies: Sequence[Study[Any]]) -> list[Study[Any]]:
         """`studies`, stretched to the minutes or the pairs that were asked for."""
-        scale = 1 if self.minutes is None else 60 * self.minutes / sum(study.seconds for study in studies)
+        scale = _GPU_TIME if self.on_gpu else 1
+        if self.minutes is not None:
+            scale = 60 * self.minutes / sum(study.seconds for study in studies)
         fitted = [replace(study, seconds=round(study.seconds * scale, 1)) for study in studies]
         for study in fitted:
             if self.pairs and study.most_pairs > 1:

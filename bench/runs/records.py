@@ -1,5 +1,6 @@
 """What every run stores. Each experiment's `spec.py` adds its own kinds of study and block."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
 
 from msgspec.structs import replace
@@ -31,6 +32,7 @@ class Block(Record, kw_only=True, omit_defaults=True):
     foreign_cores: Amount | None = None  # None where no clock was used
     repeats: Count = 0
     disturbed: bool = False
+    other_gpu_processes: Count | None = None  # None on a CPU, and where the driver doesn't say
 
 
 B = TypeVar("B", bound=Block)
@@ -87,6 +89,10 @@ class Study(Record, Generic[B], kw_only=True, tag_field="kind"):
         """What is left of it for a model that can't take a token back, as a recurrent one can't."""
         return replace(self, draft_model=None)
 
+    def on_gpu(self, samples_there: Callable[[str], bool]) -> Self | None:
+        """What it becomes for a model on a GPU. `samples_there` tells whether a named sampler runs there too."""
+        return self
+
     def allows(self, block: B) -> bool:
         """Whether this study could have made `block`."""
         return True
@@ -96,12 +102,18 @@ class Study(Record, Generic[B], kw_only=True, tag_field="kind"):
         return {}
 
 
+class Gpu(Record):
+    name: str
+    driver: str
+
+
 class Machine(Record):
     cpu: str
     cores: Size
     memory_gib: Count
     system: str
     host_hash: str
+    gpus: list[Gpu] = []  # whether or not the run used one
 
 
 class Software(Record, rename="kebab"):
@@ -128,6 +140,8 @@ class ModelFacts(Record):
     device: str
     weight_bytes: Count
     no_rollback: str | None = None  # why it allows only plain decoding
+    gpu: str | None = None  # the card's name
+    eager: str | None = None  # why it ran on a GPU without CUDA graphs
 
 
 class SetFacts(Record):

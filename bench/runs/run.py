@@ -37,6 +37,11 @@ class Run:
         """The studies of a kind that have results, without those that only serve another."""
         return [study for study in self.planned(kind) if self.blocks_of(study) and not study.builds_on]
 
+    @property
+    def gpu(self) -> str | None:
+        """What its models ran on, unless that was the CPU."""
+        return next((facts.gpu or "a GPU" for facts in self.conditions.models.values() if facts.device != "cpu"), None)
+
     def role_of(self, model: str) -> str:
         """So that runs on different models still line up side by side."""
         return "main model" if model == next(iter(self.conditions.models)) else model.rstrip("/").rpartition("/")[2]

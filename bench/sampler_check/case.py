@@ -1,18 +1,20 @@
 """One row of logits with its settings, and how to draw from it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import Enum
 
 import numpy as np
 from numpy.typing import NDArray
 
-from decoder import Sampling, make_sampler
-from decoder.sampling.base import Row
+from decoder import Sampling, _harness, make_sampler
+from decoder.sampling.base import Row, Sampler
 from decoder.sampling.custom import Factory, SamplerError
 
 Ids = NDArray[np.int64]
 
 _SEED_SPACING = 1_000_003  # many samplers seed with `seed + step`, so near seeds share their noise
+_BATCH_ROWS = 8
 _SEEDS = 2**31  # what any generator takes
 
 
@@ -21,6 +23,8 @@ class Drawing(Enum):
     SEEDS = "a new sampler and seed for each draw, at step 0"
     TURNING = "the row is rotated by one place at each step, and the id rotated back"
     PAIRS = "each count is of one step's id less the next one's, modulo the row's length"
+    BATCH = "eight rows a call, each rotated and raised by its place in the batch, and the id rotated back"
+    BATCH_PAIRS = "two rows a call, and each count is of the first's id less the second's, modulo the row's length"
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,25 +42,60 @@ def seeded(sampling: Sampling, number: int) -> Sampling:
     return replace(sampling, seed=(sampling.seed + number * _SEED_SPACING) % _SEEDS)
 
 
-def draw(sampler: str | Factory, case: Case) -> Ids:
+def _in_batches(made: Sampler, case: Case, device: str) -> list[int]:
+    row, history, ids = case.logits, _harness.History(), list[int]()
+    if case.drawing is Drawing.BATCH_PAIRS:
+        pairs = (_harness.draw_batch(made, np.stack([row, row]), step, history, device) for step in range(case.draws))
+        return [(first - second) % len(row) for first, second in pairs]
+    rows = np.stack([np.roll(row, place) + place for place in range(_BATCH_ROWS)])
+    while len(ids) < case.draws:
+        drawn = _harness.draw_batch(made, rows, len(ids) // _BATCH_ROWS, history, device)
+        ids += [(token - place) % len(row) for place, token in enumerate(drawn)]
+    return ids[: case.draws]
+
+
+def draw(sampler: str | Factory, case: Case, device: str = "cpu") -> Ids:
     """Outcomes that are independent, and follow the row's distribution, if the sampler is right."""
     row, size, made = case.logits.copy(), len(case.logits), make_sampler(sampler, case.sampling)
-    history, skipped = case.history, case.prompt_length
+
+    def call(drawing: Sampler, logits: Row, step: int) -> int:
+        if device == "cpu":
+            return drawing(logits, step, case.history, prompt_length=case.prompt_length)
+        history = _harness.History(case.history, case.prompt_length)
+        return _harness.draw_batch(drawing, logits[None], step, history, device)[0]
+
     try:
         if case.drawing is Drawing.SEEDS:
             samplers = (make_sampler(sampler, seeded(case.sampling, number)) for number in range(case.draws))
-            ids = [own(row, 0, history, prompt_length=skipped) for own in samplers]
+            ids = [call(fresh, row, 0) for fresh in samplers]
         elif case.drawing is Drawing.TURNING:
             ids, turned = [], row.copy()
             for step in range(case.draws):
                 turned[:] = np.roll(row, step)  # the same memory each time, as engines have it
-                ids.append((made(turned, step) - step) % size)
+                ids.append((call(made, turned, step) - step) % size)
         elif case.drawing is Drawing.PAIRS:
-            ids = [(made(row, 2 * pair) - made(row, 2 * pair + 1)) % size for pair in range(case.draws)]
+            ids = [(call(made, row, 2 * pair) - call(made, row, 2 * pair + 1)) % size for pair in range(case.draws)]
+        elif case.drawing is Drawing.STEPS:
+            ids = [call(made, row, step) for step in range(case.draws)]
         else:
-            ids = [made(row, step, history, prompt_length=skipped) for step in range(case.draws)]
+            ids = _in_batches(made, case, device)
     except ValueError as error:  # it has accepted these settings, so this is no refusal
         raise SamplerError(str(error)) from error
     if not np.array_equal(row, case.logits):
         raise SamplerError("it wrote into its row of logits: copy it first")
     return np.array(ids, np.int64)
+
+
+def draws_batches(sampler: str | Factory, samplings: Iterable[Sampling], device: str) -> bool:
+    """Whether it takes several rows in a call. A sampler that runs on the host is refused any other `device`."""
+    for sampling in samplings:
+        try:
+            made = make_sampler(sampler, sampling)
+        except ValueError:  # the checks will say why
+            continue
+        if device == "cpu":
+            return _harness.takes_tensors(sampler, sampling)
+        if not _harness.runs_on(made, device):
+            raise ValueError(f"--device would do nothing, since this sampler runs on the host even beside {device}")
+        return True
+    return False

@@ -174,5 +174,23 @@ def _randomness() -> list[Check]:
     ]
 
 
+def batch_checks() -> list[Check]:
+    """For a sampler that takes several rows in a call."""
+    apart = "Each row of a batch must be sampled by itself. Does a sum, a maximum or a sort run over the wrong axis?"
+    noise = "The rows of a batch must not share their random numbers."
+    settings: dict[str, Any] = {
+        "greedy": {"temperature": 0},
+        "temperature": {"temperature": 0.7},
+        "top-k": {"top_k": 2},
+        "top-p": {"top_p": 0.8},
+        "min-p": {"min_p": 0.24},
+    }
+    checks = [
+        _check(f"{name} in a batch", apart, _FOUR, rows.power_law(_SMALL), drawing=Drawing.BATCH, **values)
+        for name, values in settings.items()
+    ]
+    return [*checks, _check("neighbouring rows", noise, rows.flat(4), drawing=Drawing.BATCH_PAIRS)]
+
+
 def all_checks() -> list[Check]:
     return [*_greedy(), *_temperature(), *_filters(), *_order(), *_penalties(), *_hard_rows(), *_randomness()]

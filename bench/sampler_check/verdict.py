@@ -53,8 +53,8 @@ def prepared(
 
 
 class _Examination:
-    def __init__(self, sampler: str | Factory, risk: float, max_vocabulary: int | None) -> None:
-        self._sampler, self._risk, self._max_vocabulary = sampler, risk, max_vocabulary
+    def __init__(self, sampler: str | Factory, risk: float, max_vocabulary: int | None, device: str) -> None:
+        self._sampler, self._risk, self._max_vocabulary, self._device = sampler, risk, max_vocabulary, device
         self._verdict = Examination()
         self._fitting: list[Observed] = []
         self._unfitting: list[tuple[Failure, Observed]] = []
@@ -62,7 +62,7 @@ class _Examination:
     def _passes(self, check: Check, case: Case) -> bool:
         verdict = self._verdict
         try:
-            ids = draw(self._sampler, case)
+            ids = draw(self._sampler, case, self._device)
         except SamplerError as error:
             verdict.failures.append(Failure(check.name, case, str(error)))
             return False
@@ -98,10 +98,10 @@ class _Examination:
 
 
 def examine(
-    sampler: str | Factory, checks: Iterable[Check], risk: float, max_vocabulary: int | None = None
+    sampler: str | Factory, checks: Iterable[Check], risk: float, max_vocabulary: int | None = None, device: str = "cpu"
 ) -> Examination:
     """`risk` is each row's chance of a false alarm."""
-    examination = _Examination(sampler, risk, max_vocabulary)
+    examination = _Examination(sampler, risk, max_vocabulary, device)
     for check in checks:
         examination.add(check)
     return examination.concluded()

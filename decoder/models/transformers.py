@@ -88,7 +88,7 @@ class TransformersModel(Model):
             self,
             context_length,
             dtype=str(network.dtype).removeprefix("torch."),
-            device=str(device.place) if device else "cpu",
+            device=device.name if device else "cpu",
             weight_bytes=_weight_bytes(network),
         )
         parameters = inspect.signature(network.forward).parameters

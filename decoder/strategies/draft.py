@@ -128,7 +128,9 @@ class _ModelDrafter(Drafter):
         self._greedy = state.sampling.temperature == 0
         self._races = not (length or self._greedy)
         # A greedy distribution is all on one token, so confidence is read at temperature 1.
-        self._confidence = make_sampler("fused", replace(state.sampling, temperature=1.0, top_k=8, top_p=1.0, min_p=0))
+        self._confidence = make_sampler(
+            "fused-host", replace(state.sampling, temperature=1.0, top_k=8, top_p=1.0, min_p=0)
+        )
         # Load these kernels now, off the decoding clock.
         first = self._confidence._distribution(state.prefill.logits.to_host()[0][0], state.history)
         draw_from(first, np.random.default_rng(0))

@@ -15,13 +15,13 @@ from helpers import needs_llama_cpp
 
 import bench
 import decoder
-from decoder.models.base import Capabilities
 from bench.cli import main, parse
 from bench.commands.locations import command_line
 from bench.experiments.speculation.spec import TimedBlock
 from bench.lab.text import Scorer
 from bench.runs.store import Store
 from bench.studies import open_run
+from decoder.models.base import Capabilities
 
 
 def texts(folder):

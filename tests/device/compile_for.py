@@ -1,6 +1,7 @@
-"""compile_for.py CAPABILITY SHARED_BYTES: compile every kernel for a card that needn't be here, and print each as JSON."""
+"""compile_for.py CAPABILITY SHARED_BYTES: compile every kernel for an absent card, and print each as JSON."""
 
 import json
+import re
 import sys
 
 import numpy as np
@@ -16,6 +17,7 @@ from decoder.models.native.cuda.weights import Layer, Linear, Weights
 from decoder.sampling.fused.cuda.draw import queue_draws
 
 capability, shared_bytes = map(int, sys.argv[1:3])
+SIGNS = {"tensor cores": r"mma(_async)?\.sync", "pipelined loads": r"cp\.async", "a fast cosine": r"cos\.approx"}
 
 
 class NoCard:
@@ -31,7 +33,7 @@ class NoCard:
 
 def compile_only(self, *arguments, warmup, run=JITFunction.run, **options):
     kernel = run(self, *arguments, warmup=True, **options)
-    found = [word for word in ("mma", "cp.async", "cos.approx") if word in kernel.asm["ptx"]]
+    found = [name for name, sign in SIGNS.items() if re.search(sign, kernel.asm["ptx"])]
     print(json.dumps({"name": kernel.name, "shared": kernel.metadata.shared, "uses": found, "dtype": str(dtype)}))
 
 

@@ -4,6 +4,7 @@ As on a card, a replay runs no Python, so a number that was baked in at capture 
 """
 
 import contextlib
+import dataclasses
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from triton.runtime import interpreter
 
 from decoder import _device
 from decoder._device import Device
-from decoder.models.native.cuda import tiles
+from decoder.models.native.cuda import attention, tiles
 from decoder.sampling.fused.cuda import common
 
 _READS_BACK = ("item", "_local_scalar_dense", "is_nonzero", "nonzero", "nonzero_numpy", "equal", "masked_select")
@@ -62,7 +63,7 @@ class SimulatedGpu(Device):
 
     def __init__(self):
         super().__init__(torch.device("cpu"))
-        self.label, self.why_no_triton = "a simulated GPU", None
+        self.name, self.label, self.why_no_triton = "cuda", "a simulated GPU", None
         self.replays, self.is_ahead = 0, False
         self._recorder, self._queue, self._is_late = None, [], False
 
@@ -138,6 +139,27 @@ class _LateStopwatch:
         return 1e-3
 
 
+def _convert(values, source, target, rounding):
+    """Between float32 and bfloat16, which the interpreter holds as bits, and would round toward zero."""
+    if target.is_bf16():
+        return torch.tensor(values).bfloat16().view(torch.int16).numpy()
+    assert source.is_bf16()
+    return values.astype(np.uint32) << 16
+
+
+def _dot(builder, left, right, total, *_):
+    """As tensor cores sum: 16 terms at a time into float32, however many rows or columns there are."""
+    left, right = (
+        (_convert(each.data, each.dtype, total.dtype, None).view(np.float32) if each.dtype.is_bf16() else each.data)
+        for each in (left, right)
+    )
+    sums = total.data
+    for first in range(0, len(right), 16):
+        terms = slice(first, first + 16)
+        sums = (sums + left[:, terms].astype(np.float64) @ right[terms].astype(np.float64)).astype(np.float32)
+    return interpreter.TensorHandle(sums, total.dtype.scalar)
+
+
 def _patched_once(patch_language=interpreter._patch_lang):
     patch_language(triton.language.standard.max.fn)
     patch_language(common.summarise.fn)
@@ -151,5 +173,13 @@ def install(patch):
     patch.setattr(interpreter.InterpretedFunction, "run", lambda *given, **options: gpu.launch(*given, **options))
     # It patches triton.language again at each call of a helper, which is most of its time. Once is enough.
     patch.setattr(interpreter, "_patch_lang", _patched_once())
+    unchecked = dataclasses.replace(interpreter.interpreter_builder.options, sanitize_overflow=False)
+    patch.setattr(interpreter.interpreter_builder, "options", unchecked)
+    patch.setattr(interpreter.InterpreterBuilder, "create_dot", _dot)
+    patch.setattr(interpreter, "_convert_float", _convert)
+    # So that a few dozen tokens take attention round its loop several times.
+    patch.setattr(attention.SPAN, "value", 16)
+    patch.setattr(attention.SPLITS, "value", 2)
+    patch.setattr(torch.cuda, "is_current_stream_capturing", lambda: gpu._recorder is not None)
     patch.setitem(tiles.TILES, "head", tuple(tile._replace(columns=128) for tile in tiles.TILES["head"]))
     return gpu

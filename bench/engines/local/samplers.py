@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from decoder import Sampling
     from decoder.sampling.custom import Benchmarked
 
-BUILT_IN = ("fused", "reference", "transformers", "llama.cpp")
+BUILT_IN = ("fused", "fused-host", "reference", "reference-device", "transformers", "llama.cpp")
 HELP = f"{', '.join(BUILT_IN)}, or your own as FILE.py:NAME or MODULE:NAME"
 
 

@@ -79,7 +79,10 @@ def scored_drafters(has_draft_model: bool = True) -> list[str]:
 
 
 class Arm(Record):
-    """One way of decoding. Threads are "best" for plain decoding, "reserved" (one fewer than all) or "all"."""
+    """One way of decoding. Threads are "best" for plain decoding, "reserved" (one fewer than all) or "all".
+
+    On a GPU every arm has "all".
+    """
 
     name: str
     strategy: str
@@ -92,6 +95,10 @@ class Arm(Record):
     def __post_init__(self) -> None:
         if self.strategy not in STRATEGIES:
             raise ValueError(f"unknown strategy {self.strategy!r}")
+
+    @property
+    def is_gpu_baseline(self) -> bool:
+        return self.strategy == "plain" and self.threads == "all"
 
     @property
     def way(self) -> Strategy:

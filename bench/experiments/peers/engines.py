@@ -51,7 +51,7 @@ def entered(
 def _decoders(lab: Lab, study: Peers, precision: str, depth: int) -> dict[str, Contestant]:
     field = field_of(lab, study.model)
     contestants = entered(field, _DECODERS[precision], decode, text(lab, study, depth), study.max_new_tokens)
-    if depth == DEPTH:
+    if depth == DEPTH and not _harness.is_on_gpu(field.ours):  # the floor is that of the host's memory
         ours = field.engines(precision)[0].model
         floor = field.once(("floor", precision), lambda: ReadFloor(_harness.facts(ours)["weight_bytes"], ours.threads))
         contestants["reading the weights"] = Contestant(floor, FLOOR)

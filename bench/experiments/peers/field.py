@@ -69,7 +69,7 @@ class Field:
 
     @property
     def own_precisions(self) -> tuple[str, ...]:
-        return (STORED, Q8) if self.ours.backend == "native" else (STORED,)
+        return (STORED, Q8) if self.ours.backend == "native" and not _harness.is_on_gpu(self.ours) else (STORED,)
 
     def once(self, key: tuple[Any, ...], make: Callable[[], T]) -> T:
         if key not in self._kept:

@@ -20,6 +20,8 @@ class SamplerCost:
     isolated_microseconds: float | None
     batch: int = 1
     tokens_a_second: float | None = None  # of all the sequences
+    on_gpu: bool = False
+    copy_microseconds: float = 0.0  # the part of `microseconds` that went to fetching logits from a GPU
 
 
 def _cost(run: Run, resampler: Resampler, blocks: list[ShareBlock], sampler: str, label: str) -> SamplerCost:
@@ -32,6 +34,7 @@ def _cost(run: Run, resampler: Resampler, blocks: list[ShareBlock], sampler: str
         == (first.model, first.vocabulary, sampler, label)
     ]
     timings = [block.arms[arm] for block in blocks]
+    calls = sum(block.calls(arm) for block in blocks)
     return SamplerCost(
         *(first.model, first.vocabulary, first.resized, sampler, label),
         microseconds=1e6 * resampler.ratio(blocks, lambda b: b.arms[arm].sampler_seconds, lambda b: b.calls(arm)),
@@ -39,7 +42,9 @@ def _cost(run: Run, resampler: Resampler, blocks: list[ShareBlock], sampler: str
         step_ms=1e3 * sum(own.step_seconds for own in timings) / sum(own.steps for own in timings),
         isolated_microseconds=next(iter(alone), None),
         batch=first.batch,
-        tokens_a_second=sum(block.calls(arm) for block in blocks) / sum(own.seconds for own in timings),
+        tokens_a_second=calls / sum(timing.seconds for timing in timings),
+        on_gpu=timings[0].sampled_on_gpu,
+        copy_microseconds=1e6 * sum(timing.copy_seconds for timing in timings) / calls,
     )
 
 

@@ -34,7 +34,7 @@ def _share_in_words(cost: SamplerCost) -> str:
 def _verdict(costs: list[SamplerCost]) -> Point:
     label = GIVEN_SETTINGS if any(cost.filter == GIVEN_SETTINGS for cost in costs) else costs[0].filter
     parts = [
-        f"{words.sampler(sampler)} takes " + words.listed([_share_in_words(cost) for cost in own])
+        f"{words.sampler(sampler, own[0].on_gpu)} takes " + words.listed([_share_in_words(cost) for cost in own])
         for sampler, own in grouped((c for c in costs if c.filter == label), lambda cost: cost.sampler).items()
     ]
     return Point("In a batch.", f"Of the decoding time with {label}, {'; '.join(parts)}.")
@@ -89,8 +89,9 @@ def findings(run: Run, study: InPlace) -> Findings:
     leading = [cost for cost in costs if (cost.model, cost.vocabulary) == (lead.model, lead.vocabulary)]
     details: list[Element] = [
         Heading("The sampler in a batch"),
-        "Sequences that are decoded together share one step, and then each calls the sampler, one after another on "
-        "one thread. Each has its own prompt and seed. Tokens a second counts all of them.",
+        "Sequences that are decoded together share one step. A sampler on the host is then called for each in turn, on "
+        "one thread. One that takes tensors is called once for all, and its time is divided among them. Each sequence "
+        "has its own prompt. Tokens a second counts all of them.",
         Plot(
             "sampler-by-batch", "How does the sampler's share grow with the batch?", partial(_draw, leading), (9.5, 5)
         ),

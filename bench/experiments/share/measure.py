@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import replace
 from functools import partial
 
 import decoder
@@ -10,7 +10,7 @@ from bench.engines.local.samplers import resolve
 from bench.experiments.share import isolated
 from bench.experiments.share.declined import declined_arms
 from bench.experiments.share.spec import InPlace, Isolated, ShareBlock
-from bench.lab.lab import Lab, seed_of
+from bench.lab.lab import Lab, seed_of, timings
 from bench.lab.pairing import alternate
 from bench.lab.records import Timing
 from bench.lab.rows import prompt_for
@@ -42,27 +42,18 @@ def _started(
 ) -> _harness.Batch:
     """`first` numbers the first sequence's seed."""
     sampler, label = study.arms_by_name()[arm]
+    make, sampling = resolve(lab.located(sampler)), decoder.Sampling(**study.settings(label))
+    one_seed, tokens = _harness.takes_tensors(make, sampling), study.max_new_tokens + 1
     generations = []
     for number, prefill in enumerate(prefills, first):
-        sampling = decoder.Sampling(**study.settings(label), seed=seed_of(number))
-        tokens = study.max_new_tokens + 1
-        generations.append(
-            _harness.Generation(prefill.model, prefill.prompt, sampling, tokens, (), resolve(lab.located(sampler)))
-        )
+        seeded = replace(sampling, seed=seed_of(first if one_seed else number))
+        generations.append(_harness.Generation(prefill.model, prefill.prompt, seeded, tokens, (), make))
     batch = _harness.Batch(generations)
     states = batch.start(prefills, threads)
     batch.advance(1)  # the first token has no step before it
     for state in states:
-        state.stats.sampler_seconds = 0.0
+        state.stats.sampler_seconds = state.stats.copy_seconds = 0.0
     return batch
-
-
-def _timing(batch: _harness.Batch, seconds: float) -> Timing:
-    stats = asdict(batch.stats)
-    del stats["prefill_seconds"], stats["decode_seconds"]
-    return Timing(
-        seconds=seconds, tokens=batch.new_tokens, threads=batch.states[0].cache.threads, cut_off=True, **stats
-    )
 
 
 def _measure(lab: Lab, study: InPlace, name: str, size: int, batch: int, pair: int) -> ShareBlock:
@@ -78,7 +69,7 @@ def _measure(lab: Lab, study: InPlace, name: str, size: int, batch: int, pair: i
     # Each sequence of each arm has a cache, so batches take one filter at a time.
     for together in grouped(timed, lambda arm: timed[arm] if batch > 1 else "all").values():
         runs = {arm: _started(lab, study, arm, prefills, first, lab.threads(name, "best")) for arm in together}
-        arms |= {arm: _timing(runs[arm], seconds) for arm, seconds in alternate(runs, _SLICE_TOKENS, order).items()}
+        arms |= timings(runs, alternate(runs, _SLICE_TOKENS, order))
     return ShareBlock(
         pair=pair,
         model=name,

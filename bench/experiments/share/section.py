@@ -45,7 +45,7 @@ def _verdict(study: InPlace, costs: list[SamplerCost]) -> Point:
             f"{c.microseconds[0]:,.0f} µs ({c.share[0]:.1%} of a token) with {_described(study, c.filter)}"
             for c in leading
         ]
-        parts.append(f"{words.sampler(sampler)} takes {words.listed(figures)}")
+        parts.append(f"{words.sampler(sampler, its[0].on_gpu)} takes {words.listed(figures)}")
     return Point("The sampler.", f"On {words.short(costs[0].model)}, {'; '.join(parts) or 'it is not yet measured'}.")
 
 
@@ -81,7 +81,8 @@ def _draw(costs: list[SamplerCost], figure: Figure) -> None:
         axes.set(xscale="log", xlabel="Vocabulary, thousands of tokens")
         axes.set_xticks(sizes, [f"{size / 1000:.0f}" for size in sizes], fontsize=8)
         axes.xaxis.set_minor_locator(NullLocator())
-    style.legend_below(figure, 4 if colours == style.SAMPLER_COLOURS else 2)  # users' names are long
+    longest = max(len(legend.entry(cost.sampler, cost.filter)) for cost in costs)
+    style.legend_below(figure, 4 if longest <= 28 else 3 if longest <= 36 else 2)
 
 
 def _table(name: str, title: str, costs: list[SamplerCost], shown: bool) -> Table:
@@ -104,7 +105,13 @@ def _table(name: str, title: str, costs: list[SamplerCost], shown: bool) -> Tabl
         ]
         for c in costs
     ]
-    return Table(name, title, [*names, Column("step_ms", "Step, ms", "{:.1f}")], rows, shown)
+    on_a_gpu = any(cost.on_gpu or cost.copy_microseconds for cost in costs)
+    names.append(Column("step_ms", "Step, ms", "{:.2f}" if on_a_gpu else "{:.1f}"))
+    if on_a_gpu:
+        names += [Column("runs_on", "Runs on"), Column("copy_microseconds", "Of it, copying, µs", "{:,.0f}")]
+        for row, cost in zip(rows, costs, strict=True):
+            row += ["GPU", None] if cost.on_gpu else ["host", cost.copy_microseconds]
+    return Table(name, title, names, rows, shown)
 
 
 def findings(run: Run) -> Findings:

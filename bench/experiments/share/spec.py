@@ -1,4 +1,7 @@
+from collections.abc import Callable
 from typing import Annotated, Any
+
+from msgspec.structs import replace
 
 from bench.fields import NOT_EMPTY, Amount, Seconds, Size
 from bench.lab.records import Timing
@@ -65,6 +68,15 @@ class InPlace(Sweep[ShareBlock], kw_only=True, tag="share"):
     def most_stretches(self) -> int:
         return self.stretches
 
+    def on_gpu(self, samples_there: Callable[[str], bool]) -> "InPlace":
+        """Ours are timed on both sides, unless two samplers are being compared."""
+        if self.against:
+            return self
+        sides = {"reference": ("reference", "reference-device")}
+        sides |= {"fused": ("fused", "fused-host")} if samples_there("fused") else {}
+        both = [side for sampler in self.samplers for side in sides.get(sampler, (sampler,))]
+        return replace(self, samplers=tuple(dict.fromkeys(both))) if samples_there("reference-device") else self
+
     def arms_by_name(self) -> dict[str, tuple[str, str]]:
         arms = {f"{sampler}/{label}": (sampler, label) for sampler in self.samplers for label in self.filters}
         if self.against:
@@ -96,6 +108,11 @@ class IsolatedBlock(Block, kw_only=True):
 class Isolated(Sweep[IsolatedBlock], kw_only=True, tag="isolated"):
     block_type = IsolatedBlock
     samplers: tuple[str, ...]
+
+    def on_gpu(self, samples_there: Callable[[str], bool]) -> "Isolated":
+        """pyperf's loop is for samplers on the host."""
+        hosted = ("fused-host" if name == "fused" and samples_there(name) else name for name in self.samplers)
+        return replace(self, samplers=tuple(dict.fromkeys(name for name in hosted if not samples_there(name))))
 
     def allows(self, block: IsolatedBlock) -> bool:
         return block.model in self.models and block.sampler in self.samplers and block.filter in self.filters

@@ -188,7 +188,7 @@ def _candidates(run: Run) -> int:
         for study in run.measured(Timed)
         for _, baseline in study.comparisons
         for name in study.sets
-        if study.arm(baseline).threads == "best" and not study.vocabulary
+        if study.arm(baseline).threads != "reserved" and not study.vocabulary
     ]
     return sum(cells) or len(cells) or 1
 

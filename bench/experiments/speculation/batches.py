@@ -16,7 +16,7 @@ from bench.render import style, words
 from bench.render.document import Column, Element, Heading, Plot, Point, Table
 from bench.runs.resampler import Resampler
 from bench.runs.run import Run, grouped
-from bench.stats.bootstrap import Estimate
+from bench.stats.bootstrap import Estimate, Samples
 from bench.stats.verdict import Verdict, last_win, lasting_loss
 
 
@@ -135,21 +135,25 @@ def _table(run: Run) -> Table:
     return Table("batches", "Speed-up by batch size", names, rows)
 
 
+def _sampler_share(curve: Curve, rung: Rung) -> Samples:
+    arm = curve.baseline
+    return curve.resampler.ratio(rung.blocks, lambda b: b.arms[arm].sampler_seconds, lambda b: b.arms[arm].seconds, 1)
+
+
 def _guessing_table(run: Run) -> Table:
     rows = []
     for curve, rung in ((own, check) for own in _curves(run) for check in own.checks):
         answers = [block for block in run.blocks if isinstance(block, AnswerBlock) and np.isfinite(block.text.hit_rate)]
         answers = [block for block in answers if (block.set, block.temperature) == (curve.prompt_set, rung.temperature)]
-        if answers and rung.temperature > 0 and (curve.candidate, curve.baseline) == curve.study.comparisons[0]:
-            share = curve.resampler.ratio(
-                rung.blocks, lambda b: b.arms["best"].sampler_seconds, lambda b: b.arms["best"].seconds, 1
-            )
+        can_hide = rung.temperature > 0 and not rung.blocks[0].arms[curve.baseline].sampled_on_gpu
+        if answers and can_hide and (curve.candidate, curve.baseline) == curve.study.comparisons[0]:
+            share = _sampler_share(curve, rung)
             hit_rate = Resampler(answers, "hits").ratio(
                 answers, lambda b: b.text.hit_rate * b.text.tokens, lambda b: b.text.tokens, 1
             )
             speedups = GuessCosts.ideal(share).speedup(hit_rate**curve.study.batch)  # one miss wastes the step for all
             rates = Estimate.of(share), float(hit_rate[0]), float(hit_rate[0] ** curve.study.batch)
-            rows.append([*_place(curve, rung), curve.study.arm("best").sampler, *rates, Estimate.of(speedups)])
+            rows.append([*_place(curve, rung), curve.against.sampler, *rates, Estimate.of(speedups)])
     names = [
         *_PLACE,
         words.SAMPLER,

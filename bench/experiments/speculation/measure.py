@@ -8,7 +8,7 @@ from statistics import median
 from msgspec.structs import replace
 
 import decoder
-from bench.engines.local.samplers import BUILT_IN
+from bench.engines.local.samplers import BUILT_IN, resolve
 from bench.engines.local.strategies import Arm
 from bench.experiments.speculation.drafting import added_up, drafts_of
 from bench.experiments.speculation.placement import places_to_time
@@ -74,15 +74,18 @@ def _answers(batch: _harness.Batch) -> list[list[int]]:
     return [state.tokens[state.prompt_length :].tolist() for state in batch.states]
 
 
-def _check(arms: Sequence[Arm], runs: Mapping[str, _harness.Batch], facts: ModelFacts) -> None:
-    """A comparison of different work would look just as plausible, so stop rather than store it."""
+def _check(arms: Sequence[Arm], runs: Mapping[str, _harness.Batch], facts: ModelFacts, shares_noise: bool) -> None:
+    """A comparison of different work would look just as plausible, so stop rather than store it.
+
+    With `shares_noise`, one sampler draws for several sequences, and drafts change which ones.
+    """
     answers: dict[tuple[str, int], tuple[str, list[list[int]]]] = {}
     for arm in arms:
         state = runs[arm.name].states[0]
         if arm.way.guesses and state.new_tokens > 8 and not state.stats.guesses:
             raise RuntimeError(f"arm {arm.name!r} never guessed, though its gate was forced open")
         may_differ = (
-            (arm.way.drafts and not facts.same_logits_at_any_width)
+            (arm.way.drafts and (shares_noise or not facts.same_logits_at_any_width))
             or (arm.way.guesses and not facts.same_logits_on_any_threads)
             or (arm.way.needs_draft_model and state.sampling.temperature > 0)
         )
@@ -111,7 +114,9 @@ def _measure(lab: Lab, study: Timed, arms: Sequence[Arm], name: str, temperature
         range(pair * study.batch, (pair + 1) * study.batch),
     )
     prompts = [lab.prompt(study.model, name, member)[0] for member in members]
-    samplings = [sampling_of(study, temperature, member) for member in members]
+    first = sampling_of(study, temperature, members[0])
+    one_seed = study.batch > 1 and any(_harness.takes_tensors(resolve(lab.located(arm.sampler)), first) for arm in arms)
+    samplings = [first if one_seed else sampling_of(study, temperature, member) for member in members]
     prefills = lab.prefills(model, prompts, study.max_new_tokens)
 
     def started(arm: Arm) -> _harness.Batch:
@@ -129,12 +134,14 @@ def _measure(lab: Lab, study: Timed, arms: Sequence[Arm], name: str, temperature
             for arm in forced:
                 _harness.force_guesses(runs[arm.name].generations[0], coming, right=arm.guesses == "right")
         order = random.Random(f"{study.name} {name} {temperature} {pair}")
-        placing = steps_on_one_core({arm.name for arm in arms if arm.strategy == "wait"})
+        placing = steps_on_one_core(
+            {arm.name for arm in arms if arm.strategy == "wait" and not _harness.is_on_gpu(model)}
+        )
         seconds = alternate(runs, study.slice_tokens, order, {arm.name: arm.delay for arm in arms}, before_turn=placing)
     finally:
         for batch in runs.values():
             batch.close()
-    _check(arms, runs, lab.store.run.conditions.models[study.model])
+    _check(arms, runs, lab.store.run.conditions.models[study.model], one_seed)
     category = lab.prompt(study.model, name, pair)[1] if study.batch == 1 else None
     texts = [_text(lab, study, *own) for own in zip(prefills, runs[arms[0].name].states, strict=True)]
     text, timed = replace(texts[0], drafts=added_up([own.drafts for own in texts])), timings(runs, seconds)

@@ -10,6 +10,12 @@ from bench.render.document import Column, Element, Heading, Plot, Point, Table
 from bench.runs.run import Run, grouped
 from bench.stats.bootstrap import Estimate
 
+_GPU_BASELINE = '"plain" is plain decoding with the same sampler.'
+_CPU_BASELINES = (
+    '"reserved" is plain decoding with one thread fewer, as beside an accelerator, and "best" is plain decoding at '
+    "its best thread count."
+)
+
 
 def setting(curve: Curve) -> str:
     return (
@@ -43,13 +49,13 @@ def section(run: Run) -> list[Element]:
     if not (groups := panels(run)):
         return []
     rows = [[*wording.named(c), wording.crossover(c)] for c in guessing(run)]
+    baselines = _GPU_BASELINE if groups[0][0].against.is_gpu_baseline else _CPU_BASELINES
     question = "At which temperature does optimistic forward stop paying?"
     return [
         Heading("When optimistic forward pays"),
         "Optimistic forward starts the next step on the likeliest token while the sampler is still choosing. A right "
         "guess hides the sampler, a wrong one wastes a step, and right ones get rarer as temperature rises. "
-        '"reserved" is plain decoding with one thread fewer, as beside an accelerator, and "best" is plain decoding at '
-        'its best thread count. "wait" lets a wrong step finish, and "cancel" stops it.',
+        f'{baselines} "wait" lets a wrong step finish, and "cancel" stops it.',
         Plot("crossover", question, partial(plots.draw_groups, run, groups), style.grid_inches(len(groups))),
         Table("crossovers", "Every comparison", [*wording.CURVE, Column("crossover", "Stops paying")], rows),
         _costs_table(run),

@@ -1,6 +1,6 @@
 """Timed studies, with the arms and baselines that the method allows each strategy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
@@ -12,6 +12,7 @@ from bench.lab.records import AnswerBlock, Timing
 from bench.runs.records import Block, Study
 
 CONTROL = "control"  # the arm that repeats a baseline, to show the noise floor
+_ON_A_GPU = {"best": "plain", "reserved": "plain"}  # thread counts mean nothing there, so the baselines are one
 _CALIBRATION_TOKENS, _WIDEST_STEP = 12, 17
 # The stages, in order. The last one's studies take turns, so that each one's pairs are spread over all of its time.
 FIRST_LOOK, COSTS, ESTIMATING = STAGES = (
@@ -68,12 +69,27 @@ class Timed(Study[TimedBlock], kw_only=True, tag="timed"):
             "resized_to": self.vocabulary,
         } | controls
 
-    def without_rollback(self) -> "Timed | None":
-        plain_arms = {arm.name: arm for arm in self.arms if not (arm.way.guesses or arm.way.drafts)}
-        if not (pairs := tuple(pair for pair in self.comparisons if set(pair) <= set(plain_arms))):
+    def _with_only(self, arms: Iterable[Arm], comparisons: Iterable[tuple[str, str]]) -> "Timed | None":
+        """Of `comparisons`, those between two of `arms`."""
+        kept = {arm.name: arm for arm in arms}
+        if not (pairs := tuple(dict.fromkeys(pair for pair in comparisons if set(pair) <= set(kept)))):
             return None
-        plain_arms[CONTROL] = replace(plain_arms[pairs[0][1]], name=CONTROL)
-        return replace(self, arms=tuple(plain_arms.values()), comparisons=pairs, draft_model=None)
+        if CONTROL in kept:
+            kept[CONTROL] = replace(kept[pairs[0][1]], name=CONTROL)
+        return replace(self, arms=tuple(kept.values()), comparisons=pairs)
+
+    def without_rollback(self) -> "Timed | None":
+        left = self._with_only((arm for arm in self.arms if not (arm.way.guesses or arm.way.drafts)), self.comparisons)
+        return left and replace(left, draft_model=None)
+
+    def on_gpu(self, samples_there: Callable[[str], bool]) -> "Timed | None":
+        """Optimistic forward has nothing to hide unless the sampler stays on the host."""
+        arms = [
+            replace(arm, name=_ON_A_GPU.get(arm.name, arm.name), threads="all")
+            for arm in self.arms
+            if not (arm.way.guesses and samples_there(arm.sampler))
+        ]
+        return self._with_only(arms, ((arm, _ON_A_GPU.get(baseline, baseline)) for arm, baseline in self.comparisons))
 
 
 class StepTime(Record):

@@ -60,6 +60,8 @@ def outcome_sentence(curve: Curve) -> str:
 def design(curve: Curve) -> str:
     """The arms, for a reader who hasn't met their names."""
     on_miss = "letting a wrong guess's step finish" if curve.arm.strategy == "wait" else "cancelling wrong guesses"
+    if curve.against.is_gpu_baseline:
+        return f"{on_miss}, with the model on the GPU and the sampler on the host"
     against = "with a spare core for the sampler" if curve.against.threads == "reserved" else "on the same cores"
     return f"{on_miss}, {against}"
 

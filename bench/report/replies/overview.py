@@ -1,6 +1,7 @@
 """The one table and the one figure: the sampler's share by vocabulary, and where optimistic forward stops paying."""
 
 from functools import partial
+from itertools import cycle
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -21,6 +22,7 @@ _SETS = {
     "prose": "The set prose is natural text to continue.",
 }
 _QUOTED_FILTERS = GIVEN_SETTINGS, *DEFAULTS_LABELS.values(), "temperature only", "top-p 0.9"
+_SHORT_LABEL = 30  # letters, of which a panel has room for two side by side
 _MODEL_COLOURS = "#44AA99", "#882255", "#332288", "#999933"
 
 
@@ -58,14 +60,18 @@ def _table(run: Run) -> Table:
 
 def _draw_shares(costs: list[SamplerCost], axes: Axes) -> None:
     models = list(dict.fromkeys(cost.model for cost in costs))
+    dashes = dict(zip(list(dict.fromkeys(cost.sampler for cost in costs))[1:], cycle((":", "--", "-."))))
     for (model, sampler), own in grouped(costs, lambda cost: (cost.model, cost.sampler)).items():
         colour, is_main = _MODEL_COLOURS[models.index(model) % len(_MODEL_COLOURS)], sampler == costs[0].sampler
-        look = {"label": style.label(words.short(model))} if is_main else {"linestyle": ":", "markersize": 2}
+        look = (
+            {"label": style.label(words.short(model))} if is_main else {"linestyle": dashes[sampler], "markersize": 2}
+        )
         style.whiskers(
             axes, [cost.vocabulary for cost in own], [Estimate.of(cost.share) for cost in own], colour, **look
         )
-    for sampler in list(dict.fromkeys(cost.sampler for cost in costs))[1:]:
-        axes.plot([], [], ":", color=style.GUIDE, label=style.label(f"with {words.sampler(sampler)}"))
+    for sampler, dash in dashes.items():
+        name = words.sampler(sampler, any(cost.on_gpu for cost in costs if cost.sampler == sampler))
+        axes.plot([], [], linestyle=dash, color=style.GUIDE, label=style.label(f"with {name}"))
     sizes = sorted({cost.vocabulary for cost in costs})
     axes.set(xlabel="Vocabulary, thousands of tokens", ylabel="Share of the time per token", ylim=(0, None))
     axes.set_title(style.label(f"The cost of {words.sampler(costs[0].sampler)}") + f"\n({costs[0].filter})")
@@ -83,7 +89,8 @@ def _draw(run: Run, figure: Figure) -> None:
         plots.draw_curves(run, curves, every[-1])
     for axes in every:
         entries = dict(zip(*reversed(axes.get_legend_handles_labels()), strict=True))
-        axes.legend(entries.values(), entries.keys(), loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2)
+        columns = 2 if max(map(len, entries), default=0) <= _SHORT_LABEL else 1
+        axes.legend(entries.values(), entries.keys(), loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=columns)
 
 
 def elements(run: Run) -> list[Element]:

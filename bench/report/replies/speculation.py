@@ -44,6 +44,8 @@ def _sentence(curve: Curve, rung: Rung) -> Point:
 
 def _guessing_action(curve: Curve) -> str:
     name = f"optimistic forward on {wording.model(curve)}"
+    if curve.against.is_gpu_baseline and curve.pays_up_to is not None:
+        return f"{_advised_action([curve])} That holds only while {words.sampler(curve.arm.sampler)} runs on the host."
     if curve.against.threads != "reserved":
         return _advised_action([curve])
     if curve.crossover.outcome == "unresolved":

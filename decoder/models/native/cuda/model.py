@@ -140,7 +140,7 @@ def load_on_gpu(
             raise
         except Exception as error:  # Triton's compiler, the C compiler that it calls and the driver each have their own
             raise UnsupportedError(f"its kernels can't be built for {device.label} ({cause(error)[:300]})") from error
-        facts = {"dtype": stored[0], "device": str(device.place), "weight_bytes": size_bytes}
+        facts = {"dtype": stored[0], "device": device.name, "weight_bytes": size_bytes}
         checkpoint.describe(model, context_length, **facts)
         _check_against_torch(model)
     return model
