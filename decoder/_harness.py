@@ -32,6 +32,7 @@ from decoder.strategies.costs import MAX_DRAFT, best_length, fix_costs
 from decoder.strategies.draft import fitted_row, readable
 from decoder.strategies.lookup import NgramIndex
 from decoder.strategies.optimistic import require_two_cores
+from decoder.strategies.suffix import SuffixLookup
 
 __all__ = [
     "MAX_DRAFT",
@@ -73,6 +74,7 @@ __all__ = [
     "step",
     "step_seconds",
     "takes_tensors",
+    "teach",
     "text_pieces",
     "tokenizer",
     "torch_threads",
@@ -257,6 +259,13 @@ def step_seconds(model: Model, caches: Sequence[Cache], tokens: list[int], posit
     pending = model._launch([Step(cache, tokens, position, len(tokens)) for cache in caches])
     pending.wait()
     return pending.seconds
+
+
+def teach(drafter: SuffixLookup, prompt: Sequence[int], answer: Sequence[int]) -> None:
+    """As if it had been passed to a generation that wrote `answer`."""
+    request = drafter._memory.begin(prompt, len(answer), ())
+    request.add(answer)
+    request.finish()
 
 
 def drafts_along(

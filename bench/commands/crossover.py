@@ -15,6 +15,8 @@ from bench.engines.local.strategies import drafters
 from bench.experiments.speculation import plans
 from bench.runs.run import Run
 
+_NO_GUESSES = "optimistic forward doesn't guess in a shared step"
+
 
 @dataclass(frozen=True, kw_only=True)
 class CrossoverOptions(InProcess, Quantising, WithDraftModel, WithSampler, Ladder, Batching):
@@ -37,5 +39,9 @@ def crossover(options: CrossoverOptions) -> Run:
         options.refuse("draft_model", since=f"the strategy is {strategy}")
     if max(choices.batches, default=1) == 1:
         return measuring.measure(options, plans.crossover(choices, strategy, options.on_miss))
-    options.refuse("on_miss", since="optimistic forward doesn't guess in a shared step")
+    if options.strategy == "optimistic":
+        raise ValueError(
+            f"--strategy optimistic can't be timed with --batch, since {_NO_GUESSES}: leave one of them out"
+        )
+    options.refuse("on_miss", since=_NO_GUESSES)
     return measuring.measure(options, plans.by_batch(choices, options.strategy))

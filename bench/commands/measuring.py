@@ -10,7 +10,7 @@ from bench.commands.locations import command_line, locations_of, model_digest, n
 from bench.commands.options import InProcess, Measuring, Saving
 from bench.commands.reading import FileLayout
 from bench.engines.local.samplers import BUILT_IN, imports_digest, resolve, sha256
-from bench.lab.lab import Lab, any_guesses, sampling_of
+from bench.lab.lab import Lab, any_guesses, refuse_batches, sampling_of
 from bench.lab.threads import searches_for
 from bench.printable import note
 from bench.prompts.catalogue import is_named, set_names
@@ -40,6 +40,9 @@ def _refuse_early(options: InProcess, studies: Sequence[Study[Any]], samplers: S
         for study in (own for own in studies if own.temperatures or own.sampling):
             for temperature in study.temperatures or [1.0]:
                 decoder.make_sampler(sampler, sampling_of(study, temperature))
+    backend = "llama.cpp" if any(name.lower().endswith(".gguf") for name in options.model) else options.backend
+    if backend not in ("auto", "native"):
+        refuse_batches(studies, backend)
     if any_guesses(studies) and not options.on_gpu:
         _harness.require_two_cores(options.threads or 2)
 

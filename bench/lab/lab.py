@@ -61,6 +61,11 @@ def _with_what_they_serve(studies: Sequence[Study[Any] | None]) -> list[Study[An
     return [study for study in studies if study and (study.builds_on or study.name) in names]
 
 
+def refuse_batches(studies: Sequence[Study[Any]], backend: str) -> None:
+    if any(max(getattr(study, "batches", [getattr(study, "batch", 1)])) > 1 for study in studies):
+        raise ValueError(f"--batch needs the native backend: {backend} decodes one sequence after another")
+
+
 def any_guesses(studies: Sequence[Study[Any]]) -> bool:
     return any(arm.way.guesses for study in studies for arm in getattr(study, "arms", ()))
 
@@ -135,10 +140,9 @@ class Lab:
             new_tokens = max(study.max_new_tokens for study in studies if owner in study.models and name in study.sets)
             self.sets[owner, name] = encode_set(sources[name], self.models[owner], new_tokens, day)
         for study in studies:
-            if getattr(study, "batch", 1) > 1 and not _harness.truly_batches(model := self.models[study.model]):
-                raise ValueError(
-                    f"--batch needs the native backend: {model.backend} decodes one sequence after another"
-                )
+            for model in (self.models[name] for name in study.models):
+                if not _harness.truly_batches(model):
+                    refuse_batches([study], model.backend)
             drafting = [Arm("", "draft", "fused", "all")] if study.draft_model else []
             for temperature in study.temperatures:
                 for arm in (*getattr(study, "arms", ()), *drafting):
@@ -185,14 +189,6 @@ class Lab:
         if choice == "best":
             return best_threads(self.store.run, model) or threads
         return threads - 1 if choice == "reserved" else threads
-
-    def remembering(self, study: Study[Any], arm: Arm, cell: str, prompts: Sequence[list[int]]) -> Any:
-        """One drafter for all of a cell's pairs. It starts again rather than meet a prompt that it has answered."""
-        key, coming = (f"{study.name} {arm.name} {cell}", study.model), {tuple(own) for own in prompts}
-        if key not in self.kept or self.kept[key][1] & coming:
-            self.kept[key] = arm.way.build(), set()
-        self.kept[key][1].update(coming)
-        return self.kept[key][0]
 
     def generation(
         self,

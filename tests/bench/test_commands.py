@@ -306,3 +306,15 @@ def test_a_file_whose_name_is_not_utf8(command, tmp_path):
     path.write_text("Name a river.\nName a lake.\n")
     status, out, _ = command("compare", "filler", path, "--no-timing", "--json")
     assert (status, next(iter(json.loads(out)["by_model"].values()))["verdicts"][0]["real"]) == (0, r"caf\xe9.txt")
+
+
+def test_optimistic_forward_is_refused_in_a_batch(command):
+    status, _, err = command("crossover", "--strategy", "optimistic", "--batch", "1,4")
+    assert (status, "--strategy optimistic can't be timed with --batch" in err) == (2, True)
+
+
+def test_advise_draws_nothing_from_filler(command):
+    status, out, _ = command("advise", "--prompts", "filler", "--temperature", 0.7, "--json")
+    found = json.loads(out)
+    assert (status, found["fastest"]) == (0, {})
+    assert found["replies"][0]["action"] == "Run it again on prompts from real traffic."

@@ -38,9 +38,11 @@ class World:
 
     wrong: float = 0.0  # of what a miss or an extra token costs
     growth: float = 0.0  # of the error, for each degree
+    hit: float = 0.9
+    miss: float = 1.9
 
     def token(self, hit_rate, temperature):
-        return (0.9 * hit_rate + 1.9 * (1 + self.wrong) * (1 - hit_rate)) * (1 + self.growth * temperature)
+        return (self.hit * hit_rate + self.miss * (1 + self.wrong) * (1 - hit_rate)) * (1 + self.growth * temperature)
 
     def drafting(self, steps, temperature):
         return (steps[0] + steps[4] * (1 + 0.3 * (1 + self.wrong)) * (1 + self.wrong / 2)) * (
@@ -77,8 +79,9 @@ class Bench:
         add(self.run, study, AnswerBlock(set=name, temperature=temperature, pair=pair, category=None, text=text))
 
 
-def guessing_run(seed, world, rounds=9):
-    first, calibration, near, timed = studies = plans.crossover(Choices(models=("m",)), "optimistic")
+def guessing_run(seed, world, rounds=9, on_gpu=False):
+    studies = plans.crossover(Choices(models=("m",)), "optimistic")
+    first, calibration, near, timed = studies = [s.on_gpu(lambda sampler: False) if on_gpu else s for s in studies]
     bench = Bench(studies, seed)
 
     def count(study, pairs):
@@ -88,7 +91,7 @@ def guessing_run(seed, world, rounds=9):
 
     count(first, range(4))
     for pair in range(2):
-        forced = {"wait, all right": 0.9, "wait, all wrong": 1.9}
+        forced = {"wait, all right": world.hit, "wait, all wrong": world.miss}
         add(bench.run, calibration, bench.time(calibration, "prose", 0.7, pair, forced))
     for pair in range(rounds):
         count(near, range(4800 + 3 * pair, 4803 + 3 * pair))
@@ -107,6 +110,18 @@ def crossovers_found(world, trials):
         for curve in all_curves(guessing_run(seed, world)):
             true = brentq(lambda t, name=curve.prompt_set: world.token(HIT_RATES[name](t), t) - 1, 0, 1.5)
             yield curve.prompt_set, curve.crossover.temperature, true
+
+
+@pytest.mark.parametrize("miss", [1.15, 0.99], ids=["a sampler as slow as the step", "a slower one"])
+def test_beside_a_gpu_a_miss_is_cheap_and_the_crossover_is_high_or_absent(miss):
+    world = World(hit=0.6, miss=miss)
+    for curve in all_curves(guessing_run(0, world, rounds=20, on_gpu=True)):
+        found, rate = curve.crossover, HIT_RATES[curve.prompt_set]
+        assert (curve.baseline, found.temperature.low > 0.7) == ("plain", True)
+        if world.token(rate(1.5), 1.5) > 1:
+            assert found.temperature.includes(brentq(lambda t, rate=rate: world.token(rate(t), t) - 1, 0, 1.5))
+        else:
+            assert found.temperature.high == math.inf
 
 
 def drafting_steps(share, tokens=64):

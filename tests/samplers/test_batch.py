@@ -20,11 +20,13 @@ def test_a_batch_shares_its_steps_and_calls_the_sampler_for_each_sequence(measur
     assert "unless a batch size is named" in found["holds_for"]
 
 
-def test_a_backend_that_does_not_batch_is_never_reported_as_batched(measure, monkeypatch):
-    monkeypatch.setattr("bench.commands.measuring.write_pages", lambda *_: None)
-    status, out, _ = measure("share", "--sampler", "fused", "--batch", "1,3", "--backend", "transformers", "--json")
-    found = json.loads(out)
-    assert (status, set(bench.load("results/tiny").frame("share").batch)) == (0, {1})
-    assert "batches" not in found
-    assert found["summary"][0].startswith("No batch was measured")
-    assert "batch" not in found["holds_for"]
+def test_a_backend_that_does_not_batch_is_refused_before_it_loads(measure, monkeypatch):
+    monkeypatch.setattr("decoder.load", None)
+    status, _, err = measure("share", "--batch", "1,3", "--backend", "transformers")
+    assert (status, "--batch needs the native backend" in err) == (2, True)
+
+
+@pytest.mark.filterwarnings("ignore:backend 'native'")
+def test_so_is_one_that_auto_falls_back_to(measure):
+    status, _, err = measure("share", "--batch", "1,3", "--dtype", "float32")
+    assert (status, "--batch needs the native backend: transformers" in err) == (2, True)

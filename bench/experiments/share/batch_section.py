@@ -9,22 +9,10 @@ from matplotlib.ticker import NullLocator, PercentFormatter
 from bench.engines.filters import GIVEN_SETTINGS
 from bench.experiments.share import legend
 from bench.experiments.share.analyse import SamplerCost, costs_by_batch
-from bench.experiments.share.spec import InPlace
 from bench.render import as_json, style, words
 from bench.render.document import Column, Element, Findings, Heading, Plot, Point, Table
 from bench.runs.run import Run, grouped
 from bench.stats.bootstrap import Estimate, show_estimate
-
-
-def _left_out(run: Run, study: InPlace) -> list[Point]:
-    return [
-        Point(
-            "No batch was measured",
-            f"on {words.short(model)}: the {run.conditions.models[model].backend} backend decodes one sequence after "
-            "another. Only --backend native shares a step.",
-        )
-        for model in dict.fromkeys(block.model for block in run.blocks_of(study) if block.batches_left_out)
-    ]
 
 
 def _share_in_words(cost: SamplerCost) -> str:
@@ -80,11 +68,11 @@ def _table(costs: list[SamplerCost]) -> Table:
     return Table("sampler-by-batch", "The sampler's share by batch size", names, rows)
 
 
-def findings(run: Run, study: InPlace) -> Findings:
+def findings(run: Run) -> Findings:
     batched = {(cost.model, cost.vocabulary) for cost in costs_by_batch(run) if cost.batch > 1}
     costs = [cost for cost in costs_by_batch(run) if (cost.model, cost.vocabulary) in batched]
     if not costs:
-        return Findings(verdict=_left_out(run, study))
+        return Findings()
     lead = next((cost for cost in costs if not cost.resized), costs[0])
     leading = [cost for cost in costs if (cost.model, cost.vocabulary) == (lead.model, lead.vocabulary)]
     details: list[Element] = [
@@ -97,5 +85,4 @@ def findings(run: Run, study: InPlace) -> Findings:
         ),
         table := _table(costs),
     ]
-    verdict = [_verdict(leading), *_left_out(run, study)]
-    return Findings(verdict=verdict, details=details, data={"batches": as_json.records(table)})
+    return Findings(verdict=[_verdict(leading)], details=details, data={"batches": as_json.records(table)})

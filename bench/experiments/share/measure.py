@@ -10,6 +10,7 @@ from bench.engines.local.samplers import resolve
 from bench.experiments.share import isolated
 from bench.experiments.share.declined import declined_arms
 from bench.experiments.share.spec import InPlace, Isolated, ShareBlock
+from bench.experiments.share.stalls import TokenByToken, without_stalls
 from bench.lab.lab import Lab, seed_of, timings
 from bench.lab.pairing import alternate
 from bench.lab.records import Timing
@@ -28,8 +29,8 @@ def tasks(lab: Lab, study: InPlace | Isolated, pair: int) -> Iterator[Task]:
     cells = [
         (name, size, batch)
         for name in study.models
-        for size, model in lab.heads(name, study.vocabularies).items()
-        for batch in (study.batches if _harness.truly_batches(model) else (1,))
+        for size in lab.heads(name, study.vocabularies)
+        for batch in study.batches
     ]
     random.Random(pair).shuffle(cells)
     for name, size, batch in cells:
@@ -66,17 +67,24 @@ def _measure(lab: Lab, study: InPlace, name: str, size: int, batch: int, pair: i
         dict[str, Timing](),
     )
     timed = {arm: label for arm, (_, label) in study.arms_by_name().items() if arm not in declined}
+
+    def take(together: Sequence[str]) -> tuple[dict[str, Timing], dict[str, TokenByToken]]:
+        runs = {arm: _started(lab, study, arm, prefills, first, lab.threads(name, "best")) for arm in together}
+        watched = {arm: TokenByToken(run) for arm, run in runs.items()}
+        return timings(runs, alternate(watched, _SLICE_TOKENS, order)), watched
+
+    stalls = 0
     # Each sequence of each arm has a cache, so batches take one filter at a time.
     for together in grouped(timed, lambda arm: timed[arm] if batch > 1 else "all").values():
-        runs = {arm: _started(lab, study, arm, prefills, first, lab.threads(name, "best")) for arm in together}
-        arms |= timings(runs, alternate(runs, _SLICE_TOKENS, order))
+        found, retakes = without_stalls(partial(take, together))
+        arms, stalls = arms | found, stalls + retakes
     return ShareBlock(
         pair=pair,
         model=name,
         vocabulary=size,
         resized=model is not lab.models[name],
         batch=batch,
-        batches_left_out=len(study.batches) > 1 and not _harness.truly_batches(model),
+        stalls=stalls,
         arms=arms,
         declined=declined,
     )

@@ -57,6 +57,16 @@ def _declined(run: Run, study: InPlace) -> list[Point]:
     ]
 
 
+def _stalls(run: Run, study: InPlace) -> list[Element]:
+    blocks = run.blocks_of(study)
+    if not (retaken := sum(block.stalls > 0 for block in blocks)):
+        return []
+    return [
+        f"Of the sampler's {len(blocks)} blocks, {retaken} had to be taken again, because one call or step took over "
+        "three times as long as the others. A stall that came back was kept, as the sampler's own."
+    ]
+
+
 def _draw(costs: list[SamplerCost], figure: Figure) -> None:
     time_axes, share_axes = figure.subplots(1, 2)
     models = list(dict.fromkeys(cost.model for cost in costs))
@@ -144,5 +154,5 @@ def findings(run: Run) -> Findings:
     comparable = Table("sampler-cost", "Sampler time in place, µs", names, rows)
     study = run.measured(InPlace)[0]
     verdict = [_verdict(study, costs), *_declined(run, study), host.shares(run)]
-    one_sequence = Findings(verdict=verdict, details=details, comparable=[comparable])
-    return gate_section.findings(run) + batch_section.findings(run, study) + one_sequence
+    one_sequence = Findings(verdict=verdict, details=details, comparable=[comparable], checks=_stalls(run, study))
+    return gate_section.findings(run) + batch_section.findings(run) + one_sequence

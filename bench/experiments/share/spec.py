@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 from msgspec.structs import replace
 
-from bench.fields import NOT_EMPTY, Amount, Seconds, Size
+from bench.fields import NOT_EMPTY, Amount, Count, Seconds, Size
 from bench.lab.records import Timing
 from bench.lab.sweep import Sweep, sweep_cells
 from bench.runs.plan import USUAL_SAMPLER, Choices, Preset, Presets
@@ -48,7 +48,8 @@ class ShareBlock(Block, kw_only=True):
     vocabulary: Size
     resized: bool
     batch: Size = 1  # sequences that share each step
-    batches_left_out: bool = False  # since the backend can't share one
+    batches_left_out: bool = False  # up to format 3, for a backend that can't share one
+    stalls: Count = 0  # takes that were dropped for one
     arms: dict[str, Timing]  # named SAMPLER/FILTER
     declined: dict[str, str] = {}  # the other arms, each with its sampler's reason
 

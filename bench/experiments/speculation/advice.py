@@ -57,7 +57,8 @@ def _python_line(study: Timed, name: str, locations: Mapping[str, str]) -> str:
 
 
 def fastest_lines(run: Run) -> dict[str, str]:
-    by_set = grouped(all_curves(run), lambda curve: curve.prompt_set)
+    """No advice rests on a set that looks synthetic."""
+    by_set = grouped((c for c in all_curves(run) if run.is_realistic(c.prompt_set)), lambda curve: curve.prompt_set)
     return {name: _python_line(curves[0].study, fastest_arm(curves), run.locations) for name, curves in by_set.items()}
 
 

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from statistics import median
 
@@ -12,6 +13,7 @@ from bench.engines.local.samplers import BUILT_IN, resolve
 from bench.engines.local.strategies import Arm
 from bench.experiments.speculation.drafting import added_up, drafts_of
 from bench.experiments.speculation.placement import places_to_time
+from bench.experiments.speculation.remembering import drafter_after
 from bench.experiments.speculation.spec import CONTROL, StepsBlock, StepTime, StepTimes, Timed, TimedBlock
 from bench.lab.lab import Lab, sampling_of, timings
 from bench.lab.pairing import alternate, steps_on_one_core
@@ -108,22 +110,75 @@ def _text(lab: Lab, study: Timed, prefill: _harness.Prefill, state: _harness.Sta
     return replace(text, cut_off_thinking=is_thinking and state.stop_reason != "eos")
 
 
+@dataclass
+class _Cell:
+    """One prompt set at one temperature."""
+
+    lab: Lab
+    study: Timed
+    name: str
+    temperature: float
+
+    @property
+    def model(self) -> decoder.Model:
+        return _model_of(self.lab, self.study) or self.lab.models[self.study.model]
+
+    @property
+    def has_one_seed(self) -> bool:
+        """A user's sampler that takes tensors draws for a whole batch only if that has one seed."""
+        samplers = (resolve(self.lab.located(arm.sampler)) for arm in self.study.arms)
+        sampling = sampling_of(self.study, self.temperature)
+        return self.study.batch > 1 and any(_harness.takes_tensors(sampler, sampling) for sampler in samplers)
+
+    @property
+    def known_answers(self) -> dict[int, list[list[int]]]:
+        """By pair. They are never stored, so a resumed run writes them again."""
+        key = f"answers of {self.study.name} {self.name} {self.temperature}", self.study.model
+        answers: dict[int, list[list[int]]] = self.lab.kept.setdefault(key, {})
+        return answers
+
+    def _members(self, pair: int) -> range:
+        return range(pair * self.study.batch, (pair + 1) * self.study.batch)
+
+    def prompts(self, pair: int) -> list[list[int]]:
+        return [self.lab.prompt(self.study.model, self.name, member)[0] for member in self._members(pair)]
+
+    def batch(self, arm: Arm, pair: int) -> _harness.Batch:
+        members, strategy = self._members(pair), None
+        if arm.way.remembers:
+            stored = self.lab.store.run.blocks_of(self.study)
+            earlier = [b.pair for b in stored if (b.set, b.temperature) == (self.name, self.temperature)]
+            strategy = drafter_after(arm, earlier, self.prompts, self._answers_of, pair)
+        seeds = [members[0]] * len(members) if self.has_one_seed else members
+        return _harness.Batch(
+            [
+                self.lab.generation(
+                    self.study, arm, prompt, sampling_of(self.study, self.temperature, seed), self.model, strategy
+                )
+                for prompt, seed in zip(self.prompts(pair), seeds, strict=True)
+            ]
+        )
+
+    def _answers_of(self, pair: int) -> list[list[int]]:
+        if pair not in self.known_answers:
+            batch = self.batch(_remembered_arm(self.study), pair)
+            batch.finish()
+            self.known_answers[pair] = _answers(batch)
+        return self.known_answers[pair]
+
+
+def _remembered_arm(study: Timed) -> Arm:
+    """The baseline of the drafter that remembers, whose tokens are that drafter's own."""
+    return next(study.arm(baseline) for arm, baseline in study.comparisons if study.arm(arm).way.remembers)
+
+
 def _measure(lab: Lab, study: Timed, arms: Sequence[Arm], name: str, temperature: float, pair: int) -> TimedBlock:
-    model, members = (
-        _model_of(lab, study) or lab.models[study.model],
-        range(pair * study.batch, (pair + 1) * study.batch),
-    )
-    prompts = [lab.prompt(study.model, name, member)[0] for member in members]
-    first = sampling_of(study, temperature, members[0])
-    one_seed = study.batch > 1 and any(_harness.takes_tensors(resolve(lab.located(arm.sampler)), first) for arm in arms)
-    samplings = [first if one_seed else sampling_of(study, temperature, member) for member in members]
+    cell = _Cell(lab, study, name, temperature)
+    model, prompts = cell.model, cell.prompts(pair)
     prefills = lab.prefills(model, prompts, study.max_new_tokens)
 
     def started(arm: Arm) -> _harness.Batch:
-        kept = lab.remembering(study, arm, f"{name} {temperature}", prompts) if arm.way.remembers else None
-        batch = _harness.Batch(
-            [lab.generation(study, arm, *own, model, kept) for own in zip(prompts, samplings, strict=True)]
-        )
+        batch = cell.batch(arm, pair)
         batch.start(prefills, lab.threads(study.model, arm.threads))
         return batch
 
@@ -141,7 +196,9 @@ def _measure(lab: Lab, study: Timed, arms: Sequence[Arm], name: str, temperature
     finally:
         for batch in runs.values():
             batch.close()
-    _check(arms, runs, lab.store.run.conditions.models[study.model], one_seed)
+    _check(arms, runs, lab.store.run.conditions.models[study.model], cell.has_one_seed)
+    if any(arm.way.remembers for arm in arms):
+        cell.known_answers[pair] = _answers(runs[_remembered_arm(study).name])
     category = lab.prompt(study.model, name, pair)[1] if study.batch == 1 else None
     texts = [_text(lab, study, *own) for own in zip(prefills, runs[arms[0].name].states, strict=True)]
     text, timed = replace(texts[0], drafts=added_up([own.drafts for own in texts])), timings(runs, seconds)

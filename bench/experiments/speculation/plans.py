@@ -188,7 +188,7 @@ def by_batch(choices: Choices, strategy: str | None) -> Studies:
     if strategy in drafters():
         _require_draft_model(choices, str(strategy))
     strategies = [name for name in drafters(bool(choices.draft_model), bool(strategy)) if strategy in (name, None)]
-    arms, pairs = _served(choices.sampler or USUAL_SAMPLER, strategies or drafters(False, False), overlaps=False)
+    arms, pairs = _served(choices.sampler or USUAL_SAMPLER, strategies, overlaps=False)
     cells = _cells("batch", choices) | {"purpose": "batch", "control_every": 3, "draft_model": choices.draft_model}
     sizes = [timed(f"batches of {size}", choices.model, arms, pairs, batch=size, **cells) for size in choices.batches]
     return in_stages(_with_counts(sizes))

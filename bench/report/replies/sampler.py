@@ -27,8 +27,8 @@ def _action(main: SamplerCost, fused: SamplerCost | None) -> str:
             lead = "Fix the sampler first." if main.on_gpu else "Move the sampler to the GPU first."
         return (
             f"{lead} On {words.short(main.model)}, "
-            f"{words.sampler('fused', fused.on_gpu)} draws from the same distribution in {fused.share[0]:.1%} of the time per token, "
-            f"in place of {main.share[0]:.1%}."
+            f"{words.sampler('fused', fused.on_gpu)} draws from the same distribution in {fused.share[0]:.1%} of the "
+            f"time per token, in place of {main.share[0]:.1%}."
         )
     return "The sampler's share is the most that a faster one could save."
 

@@ -92,7 +92,9 @@ def _by_temperature(run: Run) -> Headline | None:
 
 def _served(run: Run, curves: Sequence[Curve]) -> Headline | None:
     """`advise` quotes its fastest clear win, since that is what it was asked for."""
-    own = _preferred(run, curves) or [curve for curve in curves if curve.prompt_set == curves[0].prompt_set]
+    if not (own := _preferred(run, curves)):
+        answer = Point("These prompts can't tell.", "They look synthetic, and any speculation wins on repeated text.")
+        return Headline(_QUESTION, answer, ["Run it again on prompts from real traffic."])
     if not (speculating := [curve for curve in own if not curve.swaps_sampler]):
         return None
     fastest = next((curve for curve in own if curve.candidate == fastest_arm(own)), None)
