@@ -3,7 +3,9 @@
   decoder-bench predict --step-ms 4.535 --sampler-ms 1.009
   decoder-bench predict --step-ms 20 --sampler-ms 0.1 --extra-token-ms 1 --draft-step-ms 3
 
-The curves are the reference run's, unless --curves names a run, or --model or --prompts asks for new ones.
+The curves are the reference run's, unless --curves names a run. --temperatures picks among theirs.
+Any other temperature, a model, prompts or a sampling setting asks for new curves: a model is then loaded, and answers
+for some minutes.
 Where a --prompts file is a log with answers, lookup is replayed on those.
 """
 
@@ -17,11 +19,14 @@ from bench.commands.options import LONGEST_MS, Filtering, InProcess, Ladder, Len
 from bench.commands.reading import PromptReading
 from bench.costs import StepCosts
 from bench.experiments.speculation.plans import counted_only
+from bench.lab.records import AnswerBlock
+from bench.printable import note
 from bench.prompts.catalogue import is_named, set_names
 from bench.render import as_json, terminal
 from bench.report import projection
 from bench.report.predict import LENGTHS
 from bench.runs.records import Block, Study
+from bench.runs.run import Run
 from bench.studies import open_run
 
 _POSITIVE, _COST = number(float, 0, True, LONGEST_MS), number(float, 0, most=LONGEST_MS)
@@ -64,6 +69,15 @@ def _replay_logs(options: PredictOptions, model: str) -> tuple[list[Study[Any]],
     return [plan_replay(rules, {}, logs, for_predict=True)], blocks
 
 
+def _stored_curves(options: PredictOptions) -> Run | None:
+    """At the temperatures that were asked for, if they were all measured."""
+    run, wanted = open_run(options.curves or _reference_run()), {*options.temperatures}
+    if not wanted:
+        return run
+    blocks = [block for block in run.blocks if isinstance(block, AnswerBlock) and block.temperature in wanted]
+    return Run(run.header, blocks) if {block.temperature for block in blocks} == wanted else None
+
+
 def predict(options: PredictOptions) -> None:
     choices, model = options.choices(), options.one_model()
     if options.draft_step_ms is not None and options.extra_token_ms is None:
@@ -76,16 +90,21 @@ def predict(options: PredictOptions) -> None:
         guess_seconds=options.overhead_ms / 1e3,
         miss_seconds=options.miss_ms and options.miss_ms / 1e3,
     )
-    if any((choices.models, choices.sets, choices.sampling, choices.temperatures, choices.draft_model)):
-        options.refuse("curves", since="a model, prompts or sampling settings ask for new curves")
+    unused = Loading, Quantising, Length, Filtering, PromptReading, "name", "overwrite", "out"
+    asks_for_new = any((choices.models, choices.sets, choices.sampling, choices.draft_model))
+    says_how_to_measure = any(
+        option.name in InProcess.__dataclass_fields__.keys() - {"json"} for option, _ in options.given()
+    )
+    asks_for_new |= bool(choices.temperatures and (says_how_to_measure or options.weights))
+    if asks_for_new or not (run := _stored_curves(options)):
+        options.refuse("curves", since="a model, prompts, sampling settings or other temperatures ask for new curves")
         if options.draft_step_ms is not None and not choices.draft_model:
             raise ValueError("--draft-step-ms needs --draft-model when the curves are measured")
+        note(f"No stored curves fit, so {model} will be loaded to answer prompts. That takes minutes: see --minutes")
         replays, blocks = _replay_logs(options, choices.locations.get(model, model))
         measuring.measure(options, [counted_only("predict", choices, model, costs=costs), *replays], ready=blocks)
         return
-    unused = Loading, Quantising, Length, Filtering, PromptReading, "name", "overwrite", "out"
     options.refuse(*unused, since="the curves are stored ones, unless --model or --prompts asks for new")
-    run = open_run(options.curves or _reference_run())
     if options.json:
         as_json.print_json(projection.as_data(run, costs))
     else:

@@ -15,6 +15,7 @@ import pandas as pd
 from bench.printable import printable
 from bench.render.document import APPENDIX, Code, Element, Heading, Link, Plot, Point, Table
 from bench.render.style import render_png
+from bench.runs.store import writing_in
 from bench.stats.bootstrap import Estimate
 
 _WRITTEN = ".written"
@@ -134,4 +135,5 @@ def write_report(elements: Sequence[Element], folder: Path, appendix: Sequence[E
                 f"{text_name}.md": markdown(kept).encode(),
                 f"{page_name}.html": _html(title, kept, own).encode(),
             }
-    _replace_files(folder, files)
+    with writing_in(folder):
+        _replace_files(folder, files)

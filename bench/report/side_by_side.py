@@ -17,13 +17,16 @@ _MOST_NAMED = 4  # of each table
 
 
 def _differences(runs: Sequence[Run], names: Sequence[str]) -> Element:
+    shared = set.intersection(*({*run.conditions.models} for run in runs))
     setups: list[dict[str, Any]] = [
         msgspec.to_builtins(run.conditions)
+        | {"models": {name: msgspec.to_builtins(run.conditions.models[name]) for name in sorted(shared)}}
         | {"command": " ".join(run.header.command), "main model": next(iter(run.conditions.models), None)}
+        | {"all models": ", ".join(sorted(run.conditions.models)) or None}
         | {"sets": {name: facts.sha256[:12] for name, facts in run.sets.items()}}
         for run in runs
     ]
-    flat = pd.json_normalize(setups).convert_dtypes().astype("string").T.dropna()  # what only some have shows above
+    flat = pd.json_normalize(setups).convert_dtypes().astype("string").T.fillna("not set")
     rows = list(flat[flat.nunique(axis=1) > 1].itertuples())
     table = Table(
         "differences",

@@ -1,5 +1,6 @@
 """Write a run so that no crash loses more than the block in hand."""
 
+import errno
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,9 +23,20 @@ def _text(record: Record, indent: int | None = None) -> str:
     return json.dumps(msgspec.to_builtins(record), indent=indent, allow_nan=False)
 
 
+@contextmanager
+def writing_in(folder: Path) -> Iterator[None]:
+    """A write that finds the disk full doesn't say where it was."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise OSError(f"{folder} can't be written ({error.strerror}): make room there, or choose another") from error
+
+
 def write_atomically(path: Path, text: str) -> None:
     draft = path.with_name(f".{path.name}.part")
-    with draft.open("w", encoding="utf-8") as file:
+    with writing_in(path.parent), draft.open("w", encoding="utf-8") as file:
         file.write(text)
         file.flush()
         os.fsync(file.fileno())
@@ -77,7 +89,7 @@ class Store:
         # Nine digits keep nanoseconds, and halve the file.
         stored = json.loads(_text(block), parse_float=lambda text: float(f"{float(text):.9g}"))
         block = msgspec.convert(stored, type(block))
-        with (self.folder / BLOCKS_FILE).open("a", encoding="utf-8") as file:
+        with writing_in(self.folder), (self.folder / BLOCKS_FILE).open("a", encoding="utf-8") as file:
             file.write(json.dumps(stored | {"crc32": checksum(stored)}, separators=(",", ":")) + "\n")
             file.flush()
             os.fsync(file.fileno())

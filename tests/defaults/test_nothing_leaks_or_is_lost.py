@@ -59,6 +59,25 @@ def test_a_resume_refuses_the_log_of_another_run(serve, fake, tmp_path):
     assert "is not this run's log" in done.err
 
 
+@pytest.mark.parametrize("full", ["results/run/.run.json.part", "reports/run/README.md"])
+def test_a_full_disk_is_reported_with_its_folder(serve, fake, tmp_path, full):
+    (path := tmp_path / full).parent.mkdir(parents=True)
+    path.symlink_to("/dev/full")
+    done = serve(fake(), fake(), pairs=1, report=True)
+    assert done.status == 1
+    assert f"{path.parent} can't be written (No space left on device)" in done.err
+
+
+def test_a_condition_that_only_one_run_recorded_is_a_difference(tmp_path):
+    first, second = (shutil.copytree(RELEASED_RUN, tmp_path / name) for name in "ab")
+    header = json.loads((second / "run.json").read_text())
+    header["conditions"]["environment"]["OMP_NUM_THREADS"] = "7"
+    (second / "run.json").write_text(json.dumps(header))
+    assert main(["report", str(first), str(second), "--out", str(tmp_path)]) == 0
+    rows = (tmp_path / "reports/a-vs-b/tables/differences.csv").read_text().splitlines()
+    assert rows[1:] == ["environment.OMP_NUM_THREADS,not set,7"]
+
+
 def test_report_removes_only_what_it_wrote(tmp_path):
     tables = tmp_path / "reports/run/tables"
     shutil.copytree(RELEASED_RUN, tmp_path / "run")

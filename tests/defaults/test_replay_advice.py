@@ -89,6 +89,19 @@ def test_measured_costs_keep_their_caveats_and_their_build(found, log, tmp_path,
     assert [(choice["release"], choice["verdict"]) for choice in choices] == [("llama-server b9222", verdict)]
 
 
+def test_prompts_padded_with_filler_get_no_advice(found, replay, log):
+    file = log([logged(f"Copy this. {'the ' * 300}{answer}", whole(answer)) for _, answer in exchanges()])
+    assert best(found(file, *TEXT))[0] == "unresolved"
+    assert "--speculative-config" not in replay(file, *TEXT)[1]
+
+
+def test_the_spread_of_a_peers_runs_costs_reaches_the_interval(found, log):
+    """Every request gains alike, so the interval is the costs' own."""
+    costs = Path(__file__).parents[1] / "release/c63779a/peers"
+    (rule,) = found(log(ids(copied=0.9)), "--rule", "decoder/lookup:k=3", "--costs", costs)["rules"]
+    assert rule["speedup"]["high"] > 1.01 * rule["speedup"]["low"]
+
+
 def test_a_small_estimate_with_a_wide_interval_is_unresolved(found, log):
     records = ids(9)
     records[0]["token_ids"] = records[0]["prompt_token_ids"][5:25] + records[0]["token_ids"][:5]

@@ -6,8 +6,8 @@ from statistics import median
 
 import numpy as np
 
-from bench.costs import StepCosts, Width
-from bench.experiments.peers.spec import Agreement, Peers, PeersBlock, step_name, step_width
+from bench.costs import StepCosts, Width, widths_of
+from bench.experiments.peers.spec import Agreement, Peers, PeersBlock, step_width
 from bench.render import words
 from bench.runs.resampler import Resampler
 from bench.runs.run import Run, grouped, once
@@ -52,20 +52,26 @@ def fastest(family: Sequence[Standing]) -> Standing:
 
 def _cost_curve(run: Run, blocks: list[PeersBlock]) -> StepCosts:
     """Each width is set against the single step of its own round, since the machine's speed drifts."""
-    first, single = blocks[0], step_name(1)
-    step_seconds = median(block.arms[single].each for block in blocks)
-    ratios = {
-        name: median(block.arms[name].each / block.arms[single].each for block in blocks if name in block.arms)
-        for name in first.arms
+    first = blocks[0]
+    rounds = {
+        ("", number): {step_width(name): lap.each for name, lap in block.arms.items()}
+        for number, block in enumerate(blocks)
     }
+
+    def at_the_median(width: Width) -> Width:
+        """A median shrugs off a round that stalled. The interval, which is the mean's, is stretched to hold it."""
+        times = median(seconds[width.tokens] / seconds[1] for seconds in rounds.values() if width.tokens in seconds)
+        ends = min(times, width.estimate.low), max(times, width.estimate.high)
+        return Width.of(width.tokens, Estimate(times, *ends), width.rounds)
+
     facts = run.conditions.models[first.model]
     precision = first.precision or f"{facts.dtype} on {facts.backend}"
     return StepCosts(
         engine=first.engine,
         model=f"{words.short(first.model)}, {precision}",
         load=1,
-        step_seconds=step_seconds,
-        widths=tuple(Width(step_width(name), ratio, len(blocks)) for name, ratio in ratios.items()),
+        step_seconds=median(seconds[1] for seconds in rounds.values()),
+        widths=tuple(map(at_the_median, widths_of(rounds, first.engine))),
         build=f"llama-cpp-python {run.conditions.software.llama_cpp_python}" if first.engine == "llama.cpp" else None,
     )
 

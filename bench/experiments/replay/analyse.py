@@ -24,8 +24,8 @@ _LENGTH_EDGES = (1, 64, 256, 1024)
 class Replayed:
     """One log's counts, as arrays with an entry for each request."""
 
-    def __init__(self, name: str, study: Replay, blocks: Sequence[Requests]) -> None:
-        self.name, self.study, self._blocks = name, study, blocks
+    def __init__(self, name: str, study: Replay, blocks: Sequence[Requests], is_realistic: bool = True) -> None:
+        self.name, self.study, self._blocks, self.is_realistic = name, study, blocks, is_realistic
         self.tokens = np.concatenate([block.tokens for block in blocks])
         numbers = np.concatenate([block.prompt_numbers for block in blocks])
         self.is_repeat: Mask = numbers <= np.maximum.accumulate(np.append(-1, numbers[:-1]))
@@ -175,7 +175,7 @@ def breakdown(log: Replayed) -> list[tuple[str, str, Part]]:
 @once
 def logs(run: Run) -> list[Replayed]:
     return [
-        Replayed(name, study, blocks)
+        Replayed(name, study, blocks, run.is_realistic(name))
         for study in run.measured(Replay)
         for name, blocks in grouped(run.blocks_of(study), lambda block: block.set).items()
     ]

@@ -69,6 +69,8 @@ class Choice:
 
     def _doubts(self) -> Iterator[str]:
         log = self.part.log
+        if not log.is_realistic:
+            yield f"{log.name} looks synthetic, so no advice is drawn from it. Replay a log of real traffic."
         if wrong := miscount(log):
             yield wrong
         if not self.part.requests:

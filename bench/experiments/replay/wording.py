@@ -52,7 +52,11 @@ def _by_cost(number: int, choice: Choice) -> Table:
 def answers(found: Sequence[Choice]) -> list[Element]:
     if not any(choice.line for choice in found):
         return [_answer(choice) for choice in _joined(found)]
-    tables = [_by_cost(number, choice) for number, choice in enumerate(found, 1) if choice.part.requests]
+    tables = [
+        _by_cost(number, choice)
+        for number, choice in enumerate(found, 1)
+        if choice.part.requests and choice.part.log.is_realistic
+    ]
     return [Point("No verdict.", " ".join(found[0].advice.reasons)), *tables]
 
 
