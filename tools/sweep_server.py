@@ -16,6 +16,7 @@ from dataclasses import replace
 from itertools import count
 
 import numpy as np
+from bench.tune.words import Disguise
 
 from bench.commands.servers import read_workloads
 from bench.commands.tune import TuneOptions
@@ -30,7 +31,6 @@ from bench.stats.bootstrap import Estimate, show_estimate
 from bench.tune.analyse import race_of
 from bench.tune.rig import Rig, name_of, steady_turn
 from bench.tune.spec import Tuning
-from bench.tune.words import Disguise
 
 _VISITS = 8  # at each load in a round
 _TIMEOUT_SECONDS = 120

@@ -6,14 +6,13 @@ decoder-bench check-sampler http://127.0.0.1:8081/v1 --prompts requests.jsonl
 decoder-bench check-sampler http://127.0.0.1:8081/v1 --against http://127.0.0.1:8080/v1 --temperature 0.8 --min-p 0.05
 
 It needs no weights. A right sampler fails less than once in 2,000 runs, and a right server less than once in 100.
-It exits 2 if a server can't be tested.
+It exits 3 if a server can't be tested with the settings that were asked for.
 """
 
 import random
 import shlex
 import sys
 import time
-from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,20 +27,19 @@ from bench.commands.options import Filtering
 from bench.commands.reading import PromptReading
 from bench.commands.servers import MOST_STREAMS, Connecting, connect_to, read_workloads
 from bench.engines.local import samplers
-from bench.engines.records import Question
-from bench.engines.serving.client import Unusable
 from bench.engines.settings import ORDERS
-from bench.experiments.server.workload import Workload
 from bench.printable import note, printable
 from bench.render import terminal
 from bench.render.as_json import print_json
+from bench.runs.deadline import Deadline
 from bench.sampler_check import checks as catalogue
 from bench.sampler_check import report
 from bench.sampler_check.verdict import examine, prepared, risk_a_row
 
-_USUAL_SETS, _USUAL_TEMPERATURE, _TOKENS = ("edit", "chat"), 0.8, 96
+_USUAL_SETS = ("edit", "chat")
 _JUDGING_SECONDS = 8  # with the answer in hand when the time ends
-_STATUSES = {"right": 0, "wrong": 1, "untested": 2}
+_LEAST_MINUTES = 0.5  # for a slow server's first answer
+_STATUSES = {"right": 0, "wrong": 1, "untested": 3}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,31 +72,27 @@ class CheckSamplerOptions(OfAServer, OfASampler, Filtering):
     json: bool = flag(False, "print the verdict as JSON, and nothing else")
 
 
-def _questions(options: CheckSamplerOptions, workloads: Sequence[Workload]) -> list[Question]:
-    given = options.settings().get("temperature")
-    questions = [
-        own.question(entry, _USUAL_TEMPERATURE if given is None and not entry.has_settings else given, _TOKENS, 0)
-        for own in workloads
-        for entry in own.entries
-    ]
-    return random.sample(questions, len(questions))
-
-
 def _check_server(options: CheckSamplerOptions) -> int:
     from bench.sampler_check.served import words
-    from bench.sampler_check.served.verdict import check_server
+    from bench.sampler_check.served.verdict import ANSWER_TOKENS, check_server
 
     started, urls = time.monotonic(), [options.sampler, *filter(None, [options.against])]
     addresses = options.addresses(urls)
     workloads = [*read_workloads(options, options.prompts or _USUAL_SETS, options).values()]
-    endpoint, *against = connect_to(options, addresses, workloads)
-    note(f"Writing and scoring answers for {options.minutes:g} minutes")
+    endpoint, *others = connect_to(
+        options, addresses, workloads, Deadline.of(max(options.minutes, _LEAST_MINUTES), started)
+    )
+    against, witness = next(iter(others), None), endpoint.engine.witness
+    if against and not (witness.scores_others and against.server.engine == endpoint.server.engine):
+        raise ValueError("--against must be a llama-server, a vLLM or an SGLang, like the one that is checked")
+    least = f", or up to {_LEAST_MINUTES:g} for the first" * (options.minutes < _LEAST_MINUTES)
+    note(f"Writing and scoring answers for {options.minutes:g} minutes{least}")
+    temperature = options.settings().get("temperature")
+    questions = [one for workload in workloads for one in workload.for_a_check(temperature, witness.usual_temperature)]
+    random.shuffle(questions)
     seconds = 60 * options.minutes - (time.monotonic() - started) - _JUDGING_SECONDS
-    try:
-        questions = _questions(options, workloads)
-        check, openings = check_server(endpoint, next(iter(against), None), questions, options.concurrency, seconds)
-    except Unusable as error:  # status 1 would say that it is wrong
-        raise ValueError(str(error)) from None
+    most_tokens = options.max_new_tokens or ANSWER_TOKENS
+    check, openings = check_server(endpoint, against, questions, options.concurrency, seconds, most_tokens=most_tokens)
     if options.json:
         print_json({"server": endpoint.server.name, "summary": str(words.headline(check))} | to_builtins(check))
     else:

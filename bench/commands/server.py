@@ -32,6 +32,7 @@ from bench.experiments.server.turns import Site
 from bench.experiments.server.workload import Workload
 from bench.printable import note
 from bench.runs.conditions import conditions_here
+from bench.runs.deadline import Deadline
 from bench.runs.lifecycle import complete
 from bench.runs.records import Study
 from bench.runs.run import Run
@@ -70,7 +71,7 @@ def _check(options: ServerOptions) -> None:
 
 
 def _connect(options: ServerOptions, addresses: Sequence[Address], workloads: Sequence[Workload]) -> list[Endpoint]:
-    endpoints = connect_to(options, addresses, workloads)
+    endpoints = connect_to(options, addresses, workloads, Deadline.of(options.minutes, options.started))
     for own in endpoints[1:]:
         own.is_candidate = True
     _label([own.server for own in endpoints], options.label)
@@ -122,6 +123,12 @@ def server(options: ServerOptions) -> Run:
     measuring.report(options, run)
     for line in (line for log in logs.values() for line in log.summary()):
         note(line)
+    if options.minutes and not run.blocks:
+        least = studies[0].least_pairs * options.minutes
+        raise ValueError(
+            f"not one pair of turns ended within --minutes {options.minutes:g}, so the least is over {least:g} "
+            "minutes. Give it more, or lower --concurrency or --max-new-tokens"
+        )
     if not cells(run):
         raise ValueError("no request was answered well enough to time: the warnings say why")
     return run

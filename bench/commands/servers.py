@@ -16,6 +16,7 @@ from bench.experiments.server.workload import Overrides, Workload, workload_of
 from bench.printable import note
 from bench.prompts.catalogue import is_named, set_names
 from bench.prompts.encoded import read_source
+from bench.runs.deadline import Deadline, OutOfTime
 
 MOST_STREAMS = 512  # each is an open file, and 1,024 is a common limit
 MOST_REQUESTS = 5000  # a larger log is sampled
@@ -52,15 +53,21 @@ def read_workloads(
     }
 
 
-def connect_to(options: Connecting, addresses: Sequence[Address], workloads: Sequence[Workload]) -> list[Endpoint]:
+def connect_to(
+    options: Connecting, addresses: Sequence[Address], workloads: Sequence[Workload], deadline: Deadline
+) -> list[Endpoint]:
     endpoints: dict[str, Endpoint] = {}
     for place, address in enumerate(addresses):
         name = f"{address.shown} ({place + 1})" if address.shown in endpoints else address.shown
         model = options.model[place % len(options.model)] if options.model else None
         try:
-            own = connect(Client(address, options.timeout), name, model, any(own.facts.chat for own in workloads))
+            own = connect(
+                Client(address, options.timeout, deadline), name, model, any(own.facts.chat for own in workloads)
+            )
         except Unusable as error:
             raise ValueError(str(error)) from None
+        except OutOfTime:
+            raise ValueError(f"--minutes ran out before {name} had answered one short request") from None
         endpoints[name] = own
         note(f"{name}: {own.server.model} on {own.engine.label}, drafter {own.server.drafter or 'not known'}")
         given = switched_on({**workloads[0].overrides.settings})

@@ -5,39 +5,46 @@
 
 It starts your command on loopback, once at a time, so stop any server that holds the GPU. It replays the log under
 every n-gram drafter, times the best on other requests, and checks the winner's sampling.
+Behind a shell's -c or in a container, write {port} where the server's port goes.
 """
 
+import hashlib
+import json
 import os
+import re
 import shlex
+import shutil
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from bench.commands import measuring
 from bench.commands.flags import argument, flag, number, numbers
-from bench.commands.locations import command_line
+from bench.commands.locations import command_line, model_digest
 from bench.commands.options import Filtering, Saving, switched_on
 from bench.commands.reading import PromptReading
 from bench.commands.servers import MOST_STREAMS, read_workloads, timeout_flag
-from bench.engines.launching import Flags, split_off
+from bench.engines.launching import Flags
 from bench.engines.serving.address import addresses_of
+from bench.engines.serving.command import check_launchable, self_contained, without_speculation, words_in
 from bench.experiments.server.workload import Workload
 from bench.printable import note
 from bench.render import words
 from bench.report.primer import findings
 from bench.runs.conditions import conditions_here
+from bench.runs.deadline import Deadline
 from bench.runs.lifecycle import complete
 from bench.runs.run import Run
 from bench.runs.store import open_store
 from bench.studies import STUDIES
 from bench.tune import section
+from bench.tune.redaction import Redactor
 from bench.tune.rig import Rig
 from bench.tune.spec import Tuning
 from bench.tune.stages import Stages
-from bench.tune.words import Disguise
 
 _USUAL_MINUTES, _USUAL_LOADS = 10, (1, 4)
 
@@ -54,10 +61,11 @@ class TuneOptions(Saving, Filtering, PromptReading):
         (), "requests at once (default: the log's own, or 1,4)", "N", type=numbers(int, 1, MOST_STREAMS)
     )
     minutes: float | None = flag(
-        None, "time to spend (default: 10, and any slow launches)", "M", type=number(float, 0, True, 10**6)
+        None, "the limit (default: about 10, and any slow launches)", "M", type=number(float, 0, True, 10**6)
     )
     draft_model: str | None = flag(None, "a smaller model, as your server names one", "MODEL", "model")
     try_: tuple[str, ...] = flag((), "another candidate's flags, in quotes", "FLAGS")
+    model: str | None = flag(None, "the name that requests ask for (default: the first that it lists)", "NAME", "model")
     api_key_env: tuple[str, ...] = flag((), "the variable that holds its key, if the command doesn't", "NAME")
     timeout: float = timeout_flag()
 
@@ -92,28 +100,49 @@ def _stopped_by_signals() -> Iterator[None]:
             signal.signal(own, handler)
 
 
+def _identity(typed: Sequence[str], salt: str) -> str:
+    """Hidden values count too. The hash is a slow one, so that it can't be used to guess them."""
+    return hashlib.scrypt(json.dumps(typed).encode(), salt=salt.encode(), n=2**14, r=8, p=1, dklen=8).hex()
+
+
+def _file_digests(typed: Sequence[str]) -> Iterator[str]:
+    """Of each program, file and model folder that is named, with its whole path."""
+    for word in typed:
+        for piece in filter(None, {word, word.partition("=")[2], *re.split(r"""[\s=:,"']""", word)}):
+            path = os.path.expanduser(shutil.which(piece) or piece)
+            if os.path.isfile(path) or os.path.isfile(os.path.join(path, "config.json")):
+                yield model_digest(path)
+
+
 def tune(options: TuneOptions) -> Run:
-    begun, tries = time.monotonic(), _tries(options)
-    if not options.command:
-        raise ValueError("give the command that starts your server after --, as in: tune LOG -- llama-server -m FILE")
+    begun, tries, redactor = time.monotonic(), _tries(options), Redactor()
+    check_launchable(options.command or ["env"])
+    command = self_contained(options.command, os.environ)
     (address,) = addresses_of(["http://127.0.0.1"], options.api_key_env or [""], os.environ)
     ((name, workload),) = read_workloads(options, [options.log], options).items()
-    models = [options.draft_model] if options.draft_model else []
-    disguise = Disguise([*options.command, *(word for own in tries for word in own), *models])
     study = Tuning(
         seconds=60 * (options.minutes or _USUAL_MINUTES),
         sets=(name,),
         sampling=switched_on(options.settings()),  # type: ignore[arg-type]
-        draft_model=next(iter(disguise.stored(models)), None),
-        command=disguise.stored(options.command),
-        tries=tuple(map(disguise.stored, tries)),
+        command=redactor.command(command),
+        tries=tuple(map(redactor.flags, tries)),
+        draft_model=options.draft_model and redactor.model(options.draft_model),
         concurrency=_loads(options, workload),
     )
-    plain, own_flags = split_off(options.command)
-    rig = Rig(plain, disguise, next(iter(address.secrets), ""), options.timeout, workload.facts.chat)
-    typed = command_line(replace(options, try_=tuple(map(shlex.join, study.tries))))
+    plain, own_flags = without_speculation(command)
+    own_flags, model = redactor.flags(own_flags), options.model and redactor.model(options.model)
+    stored = replace(options, try_=tuple(map(shlex.join, study.tries)), draft_model=study.draft_model, model=model)
+    typed = [
+        *words_in(command),
+        *(word for flags in tries for word in flags),
+        options.draft_model or "",
+        options.model or "",
+    ]
+    key, deadline = next(iter(address.secrets), ""), Deadline.of(options.minutes, begun)
+    rig = Rig(plain, redactor.originals, workload, key, options.model, options.timeout, deadline)
     with _stopped_by_signals(), open_store(options.folder, options.overwrite, STUDIES) as store:
-        stages = Stages(store, study, rig, disguise.stored(own_flags), workload, bool(options.minutes), begun)
+        study.identity = _identity(typed, store.started)
+        stages = Stages(store, study, rig, own_flags, lambda: set(_file_digests(typed)), begun)
         loads = words.listed([*map(str, study.concurrency)])
         note(
             f"The plan, for {study.seconds / 60:g} minutes at concurrency {loads}: "
@@ -121,7 +150,7 @@ def tune(options: TuneOptions) -> Run:
             "the winner's sampling. One server runs at a time."
         )
         conditions = conditions_here({}, {name: workload.facts})
-        run = complete(store, [*typed, "--", *study.command], [study], conditions, ready=stages)
-    run.locations = disguise.locations
+        run = complete(store, [*command_line(stored), "--", *study.command], [study], conditions, ready=stages)
+    run.locations = redactor.originals
     measuring.report(options, run, lambda run: section.for_terminal(run, findings(run).cautions))
     return run

@@ -42,6 +42,7 @@ class Engine:
     witness: type[Witness] = Witness
     launching: Launching = Launching()
     can_skip_cache = False
+    salts_its_cache = False  # requests share it only if they have one salt
     counts_its_work = False
     is_slowed_by_a_seed = False
     pads_its_drafts = False  # so that every step of its n-gram drafter has one width
@@ -84,6 +85,16 @@ class Engine:
 
     def accepted(self, ask: Ask) -> int | None:
         """The drafted tokens that it has accepted since it started, where a response may not say."""
+        return None
+
+    def accepted_by_position(self, ask: Ask) -> list[int]:
+        """The same, for each position in a draft."""
+        return []
+
+    def sampling_defaults(
+        self, ask: Ask, listed: Mapping[str, Any], output: str, chat: bool
+    ) -> Mapping[str, Any] | None:
+        """For the settings that a request leaves out, or None. `output` is what it printed, if we started it."""
         return None
 
     def tokenise_again(self, ask: Ask, question: Question, answer: Streamed) -> tuple[list[int], list[int]] | None:

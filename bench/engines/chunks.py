@@ -50,6 +50,7 @@ class UsageDetails(Struct):
 class Usage(Struct):
     completion_tokens: Count | None = None
     prompt_tokens: Count | None = None
+    total_tokens: Count | None = None
     prompt_tokens_details: UsageDetails | None = None
     completion_tokens_details: UsageDetails | None = None
 

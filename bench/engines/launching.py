@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 Flags = tuple[str, ...]
+LONGEST_MODEL_DRAFT = 8
 
 # llama-server's, vLLM's and SGLang's together, since a script may hide which it starts.
 _SPECULATION = re.compile(
@@ -32,6 +33,7 @@ class Launching:
     counting: Flags = ()  # make a server that drafts give its counts. They are no part of any advice
     timing: Flags = ()  # with which its steps can be timed by their width
     timed_length = 0  # of every draft then, where they are padded to one
+    switching_off: Flags = ()  # overrule a drafter that a configuration file sets
     shortens_by_load = False
 
     def draft_model(self, model: str) -> Flags | None:
@@ -40,6 +42,14 @@ class Launching:
     def drafts_by_a_model(self, flags: Flags) -> bool:
         """Or by heads. Then `with_lengths` can set the draft's length."""
         return False
+
+    def longest_draft(self, flags: Flags) -> int:
+        """To start it with, when the best length is looked for."""
+        return LONGEST_MODEL_DRAFT
+
+    def accepted_lengths(self, output: str) -> list[int]:
+        """Where a server that wouldn't start has said which draft lengths it takes."""
+        return []
 
     def with_lengths(self, flags: Flags, lengths: Mapping[int, int]) -> Flags:
         """`lengths` has one for each load. They differ only if `shortens_by_load`."""

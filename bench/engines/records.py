@@ -48,6 +48,7 @@ class Server(Record, kw_only=True):
     model_size: str | None = None
     version: str | None = None
     drafter: str | None = None  # "none" where it is known to have none
+    drafts: bool | None = None  # vLLM shows that it does, without naming its drafter
     configuration: str | None = None  # a hash of the speculation settings that it shows
     remembers: bool | None = None  # whether it drafts from earlier requests
     slots: Size | None = None
@@ -110,6 +111,7 @@ class Question:
     extra: Mapping[str, Any] = field(default_factory=dict)  # sent as they are
     is_exercise: bool = False  # only its steps matter, so it may use the prompt cache and run past an end token
     follows: bool = False  # the last request of its conversation, whose prompt cache it may use
+    primer: Mapping[str, Any] | None = None  # content that puts into the cache what earlier requests would have left
     salt: str = ""  # of that cache, for one turn of one arm
 
     @property

@@ -3,23 +3,52 @@
 The defaults are those of a server that gives only OpenAI's logprobs.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from bench.engines.records import Question, Server
-from bench.engines.settings import SETTINGS
+from bench.engines.records import Question, Server, Streamed
+from bench.engines.settings import ORDERS, SETTINGS
 from bench.engines.structure import at
 
 Call = tuple[str, Any]
 Token = int | str
 Logprobs = dict[Token, float]  # of the likeliest few tokens at one position
-PENALTIES = tuple(name for name in SETTINGS if name.endswith("penalty"))
+PENALTIES, FILTERS = tuple(name for name in SETTINGS if name.endswith("penalty")), ("top_k", "top_p", "min_p")
 MOST_LOGPROBS = 20  # OpenAI's limit, and vLLM's by default
+_FROM_A_MODEL = ("temperature", *FILTERS, "repetition_penalty")  # what its generation config may set
+# Fields that change what is drawn, by rules that we don't have. Each with the value that turns it off, if that isn't 0.
+_OTHER_SAMPLERS: dict[str, Any] = {
+    **dict.fromkeys(("logit_bias", "bad_words", "allowed_token_ids", "min_tokens", "ignore_eos", "use_beam_search")),
+    **dict.fromkeys(("dry_multiplier", "xtc_probability", "mirostat", "dynatemp_range", "custom_logit_processor")),
+    "typical_p": 1,
+    "top_n_sigma": -1,
+    "adaptive_target": -1,
+}
 
 
 class NoLogprobs(ValueError):
     """The server can't be the judge."""
+
+
+class Untestable(Exception):
+    """A request's settings can't be judged on this server. It holds a sentence that says why."""
+
+
+class RequestFailed(Exception):
+    """One did, and the next may not."""
+
+    def __init__(self, answer: Streamed) -> None:
+        self.answer = answer
+
+
+def switched_on(settings: Mapping[str, Any], names: Iterable[str]) -> list[str]:
+    return [name for name in names if settings[name] != SETTINGS[name]]
+
+
+def require_known_samplers(fields: Mapping[str, Any]) -> None:
+    if used := [name for name, off in _OTHER_SAMPLERS.items() if fields.get(name) and fields[name] != off]:
+        raise Untestable(f"Requests with {used[0]} can't be tested, as we have no rule for it.")
 
 
 @dataclass(frozen=True)
@@ -40,27 +69,52 @@ class Scores:
 @dataclass
 class Witness:
     server: Server
-    defaults: Mapping[str, Any]
+    defaults: Callable[[bool], Mapping[str, Any] | None]  # the server's own, for chat or not
+    chat: bool
     call: Callable[[Question], Call]  # as `server` would send it
-    fetch: Callable[[Sequence[Call]], list[Any]]  # one after another
-    limits: dict[str, None] = field(default_factory=dict)  # what couldn't be tested, in words
+    fetch: Callable[[Sequence[Call]], list[Any]]  # one after another. Raises `RequestFailed`
+    limits: dict[str, None] = field(default_factory=dict)  # on how sharp the test was, in words
 
+    usual_temperature = 1.0  # to test at, where the user gives none
     scores_others = False  # whether it can score an answer that it is given
     can_round_otherwise = False  # whether `score` has a second way, for a control
+    measures_top_p_first = False  # on the whole distribution, before top-k cuts it
 
-    def _without(self, settings: Mapping[str, Any], off: Mapping[str, Any], why: str) -> dict[str, Any]:
-        if any(settings[name] != value for name, value in off.items()):
-            self.limits[why] = None
-        return {**settings, **off}
+    def _applied(self, question: Question) -> dict[str, Any]:
+        """What the request sets, and the server's own defaults for the rest."""
+        ignored = {*self.server.cannot_set} - {*self.server.refuses, *ORDERS}
+        sent = {name: value for name, value in question.settings.items() if name not in ignored}
+        defaults = self.defaults("messages" in question.content)
+        deciding = ("repetition_penalty",) if sent.get("temperature") == 0 else _FROM_A_MODEL
+        if defaults is None and (unknown := [name for name in deciding if name not in (*sent, *self.server.refuses)]):
+            flags = ", ".join(f"--{name.replace('_', '-')}" for name in unknown)
+            remedy = "" if ignored else f" If you know them, give {flags}."
+            raise Untestable(f"The server's defaults for {', '.join(unknown)} can't be learned.{remedy}")
+        known = {name: value for name in ("temperature", *SETTINGS) if (value := at(defaults, name)) is not None}
+        settings = {**SETTINGS, "temperature": 1.0, **known, **sent}
+        settings.pop("seed", None)
+        return settings | {"top_k": max(0, settings["top_k"])}
+
+    def require_plain_logprobs(self, settings: Mapping[str, Any]) -> None:
+        self.limits["It can't be asked for one token after given ones, so it was judged by its own logprobs."] = None
+        if settings["temperature"] not in (0, 1) or switched_on(settings, PENALTIES):
+            raise Untestable(
+                "Only temperatures 0 and 1, with no penalty, can be tested on this server: servers differ on whether "
+                "their logprobs include the others."
+            )
+
+    def require_testable(self, settings: Mapping[str, Any]) -> None:
+        self.require_plain_logprobs(settings)
+        if settings["temperature"] and len(switched_on(settings, FILTERS)) > 1:
+            raise Untestable("Several filters at once can't be tested on this server, as their order isn't known.")
+        if ignored := switched_on(settings, set(self.server.cannot_set) - set(ORDERS)):
+            raise Untestable(f"The server takes no {ignored[0]}.")
 
     def settled(self, question: Question) -> Question:
-        """With every setting named, and none that can't be judged."""
-        self.limits["It can't be asked for one token after given ones, so it was judged by its own logprobs."] = None
-        fixed = {name: own for name, own in self.defaults.items() if name in self.server.cannot_set}
-        settings = SETTINGS | {"temperature": 1.0} | dict(question.settings) | fixed
-        plain = {name: SETTINGS[name] for name in PENALTIES} | {"temperature": float(settings["temperature"] > 0)}
-        why = "Temperatures other than 0 and 1, and penalties: servers differ on whether logprobs include them."
-        return replace(question, settings=self._without(settings, plain, why), extra={})
+        """What to judge its answer by: every setting, as the server should apply it. Raises `Untestable`."""
+        require_known_samplers(question.extra)
+        self.require_testable(settings := self._applied(question))
+        return replace(question, settings=settings, extra={})
 
     def whole(self, question: Question) -> Call:
         path, body = self.call(question)

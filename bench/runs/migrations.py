@@ -147,8 +147,19 @@ def _from_2(stored: dict[str, Any]) -> dict[str, Any]:
     return {"out_of_time": []} | stored | {"conditions": conditions, "studies": [*map(_study_from_2, old.studies)]}
 
 
+def _study_from_3(study: _Object) -> _Object:
+    if "servers" in study:
+        servers = msgspec.convert(study["servers"], list[_Object])
+        return study | {"servers": [{"drafts": None} | server for server in servers]}
+    return {"identity": ""} | study if study.get("kind") == "tune" else study
+
+
+def _from_3(stored: dict[str, Any]) -> dict[str, Any]:
+    return stored | {"studies": [*map(_study_from_3, msgspec.convert(stored, _Header).studies)]}
+
+
 def header(stored: dict[str, Any], version: int) -> dict[str, Any]:
-    for step in (_from_1, _from_2)[version - 1 :]:
+    for step in (_from_1, _from_2, _from_3)[version - 1 :]:
         stored = step(stored)
     return stored
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from bench.runs.deadline import OutOfTime
 from bench.runs.foreign_load import LoadGuard
 from bench.runs.progress import Bars
 from bench.runs.records import Block, Study
@@ -21,7 +22,7 @@ _LOAD_WARNING = (
     "Warning: other processes are using these cores, which slows overlapped arms most. "
     "Stop them, or press Ctrl-C and resume later. Blocks that stay disturbed are flagged."
 )
-_GRACE = 1.2  # how far past its share of a limit a study may go, to finish a round or to reach its least pairs
+_GRACE = 1.1  # how far past its share of a limit a study may go, to finish a round or to reach its least pairs
 
 
 class Task(NamedTuple):
@@ -142,7 +143,10 @@ def run_studies(
             if has_results and sum(tally.spent for tally in tallies) > _GRACE * (limit_seconds or math.inf):
                 break
             tally = min(wanting, key=lambda tally: tally.spent / max(tally.planned, 0.1))
-            rounds.add(tally, list(tasks(tally.study, tally.rounds)), stage, tallies)
+            try:
+                rounds.add(tally, list(tasks(tally.study, tally.rounds)), stage, tallies)
+            except OutOfTime:
+                break
             while not tally.wants_more and tally.stretches < tally.study.most_stretches() and is_open(store.run):
                 tally.stretches += 1
         out_of_time += [own.study.name for own in stage if own.study.sets and own.rounds < own.least_rounds]

@@ -108,7 +108,8 @@ def decide(
         return Advice("off", [*harms])
     if doubts or not gains:
         return Advice("unresolved", [*doubts, *flattery] or ["Nothing was measured."])
-    if clear := [gain for gain in losses if gain.against(1, len(every)) == "loses"]:
+    # The other measures are of the same requests, so it is the conditions that give chance its tries.
+    if clear := [gain for gain in losses if gain.against(1, len(gains)) == "loses"]:
         return Advice("off", [f"It is slower: {clear[0]}.", *(() if flattery else won)])
     best = max(gains, key=lambda gain: gain.speedup.high)
     if best.speedup.high < WORTH_HAVING:

@@ -1,22 +1,25 @@
 """From a tuning run's stages to its choice. The rounds are read as a `server` run, with a launch for each pair."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from msgspec.structs import replace
 
-from bench.engines.launching import Flags, split_off
+from bench.engines.launching import Flags
 from bench.engines.records import Server
+from bench.engines.serving.command import without_speculation
 from bench.experiments.server.advice import advice_on
 from bench.experiments.server.race import RaceCell, tried_cells
 from bench.experiments.server.spec import Race
-from bench.render.words import USUAL_TEMPERATURE
+from bench.render import words
 from bench.runs.plan import WHOLE_ANSWER
 from bench.runs.run import Run, once
 from bench.sampler_check.served.verdict import SamplingCheck
 from bench.stats.verdict import Advice
-from bench.tune.rig import name_of
+from bench.tune.redaction import restored
+from bench.tune.rig import command_for, name_of
 from bench.tune.search import score, untimed_advice
 from bench.tune.spec import Candidate, Launch, Search, Stage, Tuning
 
@@ -30,7 +33,7 @@ def race_of(study: Tuning, servers: Sequence[Server]) -> Race:
         seconds=0,
         sets=study.sets,
         as_logged=study.sets,
-        temperatures=(USUAL_TEMPERATURE,),
+        temperatures=(words.USUAL_TEMPERATURE,),
         sampling=study.sampling,
         max_new_tokens=WHOLE_ANSWER,
         concurrency=study.concurrency,
@@ -46,7 +49,19 @@ class Outcome:
     cells: Sequence[RaceCell]  # that have something to time
     check: SamplingCheck | None
     failure: str | None
-    advice: Advice
+    before_proof: Advice  # as if sampling that wasn't found wrong were right
+
+    @property
+    def is_faster(self) -> bool:
+        return self.before_proof.verdict == "on"
+
+    @property
+    def advice(self) -> Advice:
+        """Only a check that passed allows "on"."""
+        if not self.is_faster or (self.check and self.check.verdict == "right"):
+            return self.before_proof
+        why = " ".join(self.check.reasons) if self.check else "It has not been checked yet. Resume the run."
+        return Advice("unresolved", [f"Its sampling is unproven. {why}", *self.before_proof.reasons])
 
     @property
     def score(self) -> float:
@@ -62,6 +77,20 @@ class Tuned:
         self.rounds = [stage for stage in self.stages if stage.races]
 
     @property
+    def baseline(self) -> Server | None:
+        return next((launch.server for launch in reversed(self.stages[0].launches) if not launch.flags), None)
+
+    @cached_property
+    def baseline_drafts(self) -> bool:
+        """By what the server says. A configuration file or a script can set a drafter that no flag shows."""
+        turns = [race.arms[name_of(())] for stage in self.rounds for race in stage.races]
+        is_named = self.baseline and (self.baseline.drafts or self.baseline.drafter not in (None, "none"))
+        return bool(is_named or any(reply.drafted for turn in turns for reply in turn.replies))
+
+    def title_of(self, flags: Flags) -> str:
+        return "your own setting" if self.baseline_drafts and not flags else name_of(flags)
+
+    @property
     def passes(self) -> float:
         """How often each prompt that was timed came round."""
         by_race = [{kind.visit for kind in race.kinds} - {None} for stage in self.rounds for race in stage.races]
@@ -74,6 +103,7 @@ class Tuned:
         }
         servers = {own.server.name: own.server for own in self.launches if own.server}
         kept = [own for name, own in servers.items() if name in arms or name == name_of(())]
+        kept[:1] = [replace(baseline, label=self.title_of(())) for baseline in kept[:1]]
         races = [
             replace(
                 race,
@@ -87,52 +117,105 @@ class Tuned:
             kept = [replace(own, remembers=False) for own in kept]  # each launch starts with no memory
         return Run(replace(self._run.header, studies=[race_of(self.study, kept)]), races)
 
-    def _advice(self, candidate: Candidate, raced: Run, harms: list[str]) -> Advice:
-        (race,) = raced.planned(Race)
-        if server := next((own for own in race.candidates if own.name == name_of(candidate.flags)), None):
-            return advice_on(raced, race, server, tried_cells(raced), harms, [*_idleness(candidate, raced)])
-        return untimed_advice(candidate, self.search.answers, harms)
+    def _outcome(self, candidate: Candidate, raced: Run) -> Outcome:
+        """Only what it did under the log's own requests is held against it."""
+        # A launch that was only for the check has told its failure there.
+        launches = [launch for stage in self.stages if stage.races or not stage.checked for launch in stage.launches]
+        failed = next((launch for launch in launches if launch.flags == candidate.flags and launch.failure), None)
+        check = next((stage.check for stage in self.stages if stage.check and stage.checked == candidate.flags), None)
+        harms = [*check.reasons] if check and check.verdict == "wrong" else []
+        doubts: list[str] = []
+        if failed and failed.is_at_fault:
+            harms.append(f"It {failed.failure}")
+        elif failed:
+            doubts.append(f"It is untested: the server {failed.failure}")
+        (race,), name = raced.planned(Race), name_of(candidate.flags)
+        if server := next((server for server in race.candidates if server.name == name), None):
+            advice = advice_on(raced, race, server, tried_cells(raced), harms, [*_idleness(candidate, raced)], doubts)
+        else:
+            advice = untimed_advice(candidate, self.search.answers, harms, doubts)
+        cells = [cell for cell in tried_cells(raced) if cell.server.name == name and cell.matches]
+        return Outcome(candidate, cells, check, failed.failure if failed else None, advice)
 
     @cached_property
     def outcomes(self) -> list[Outcome]:
         """The one to serve with first, if there is one. Otherwise the fastest that was timed."""
-        raced, found = self.raced(), []
-        failures = {own.flags: own.failure for own in self.launches if own.failure}
-        checks = {stage.checked: stage.check for stage in self.stages if stage.check}
-        for candidate in self.search.candidates:
-            failure, check = failures.get(candidate.flags), checks.get(candidate.flags)
-            harms = [f"It {failure}"] if failure else check.reasons if check and check.verdict == "wrong" else []
-            cells = [own for own in tried_cells(raced) if own.server.name == name_of(candidate.flags) and own.matches]
-            found.append(Outcome(candidate, cells, check, failure, self._advice(candidate, raced, harms)))
-        # One that was dropped early has few rounds, in which it may have been lucky.
-        return sorted(found, key=lambda own: (own.advice.verdict != "on", bool(own.failure), -_pairs(own), -own.score))
+
+        def rank(outcome: Outcome) -> tuple[bool, bool, bool, int, float]:
+            is_on = outcome.advice.verdict == "on"
+            # One that was dropped early has few rounds, in which it may have been lucky.
+            return not is_on, not outcome.is_faster, bool(outcome.failure), -_pairs(outcome), -outcome.score
+
+        raced = self.raced() if self.baseline else None
+        return sorted((self._outcome(candidate, raced) for candidate in self.search.candidates if raced), key=rank)
 
     @property
     def best(self) -> Outcome | None:
         return next(iter(self.outcomes), None)
 
     @property
-    def advice(self) -> Advice:
-        if not (best := self.best):
-            return Advice("unresolved", ["No setting could be projected on this server. Give candidates with --try."])
-        if best.advice.verdict == "on" and not best.check:
-            return Advice(
-                "unresolved", ["Its sampling has not been checked yet. Resume the run.", *best.advice.reasons]
-            )
-        undecided = (
-            own
-            for own in self.outcomes
-            if own.cells and _pairs(own) == _pairs(best) and own.advice.verdict == "unresolved"
+    def deciding(self) -> Outcome | None:
+        """The best, unless that is off, and another was left open or couldn't be tried."""
+        if not (best := self.best) or best.advice.verdict != "off":
+            return best
+        left_open = (
+            outcome
+            for outcome in self.outcomes
+            if outcome.advice.verdict == "unresolved"
+            and (outcome.failure or (outcome.cells and _pairs(outcome) == _pairs(best)))
         )
-        return next(undecided, best).advice if best.advice.verdict == "off" else best.advice
+        return next(left_open, best)
 
     @property
-    def command(self) -> Flags:
-        """Where nothing is settled, nothing is changed."""
-        plain = split_off(self.study.command)[0]
-        if self.best and self.advice.verdict == "on":
-            return *plain, *self.best.candidate.flags
-        return plain if self.advice.verdict == "off" else self.study.command
+    def least_minutes(self) -> int | None:
+        """Where --minutes was too short for any interval."""
+        return next((math.floor(stage.least_seconds / 60) + 1 for stage in self.stages if stage.least_seconds), None)
+
+    @property
+    def advice(self) -> Advice:
+        outcome = self.deciding
+        if self.least_minutes and not (outcome and outcome.advice.verdict == "off" and outcome.cells):
+            least = words.counted(self.least_minutes, "minute")
+            return Advice("unresolved", [f"The time ran out. These answers and loads need at least {least}."])
+        if outcome:
+            return Advice(outcome.advice.verdict, [*outcome.advice.reasons, *_by_load(outcome)])
+        if self.baseline_drafts:
+            reason = (
+                "Your command drafts even without its speculation flags, so no setting could be projected. Move that "
+                "setting from its configuration file or script into flags, or give candidates with --try."
+            )
+            return Advice("unresolved", [reason])
+        return Advice("unresolved", ["No setting could be projected on this server. Give candidates with --try."])
+
+    def command_with(self, flags: Flags, originals: Mapping[str, str]) -> Flags:
+        plain = without_speculation(restored(self.study.command, originals))[0]
+        return command_for(plain, restored(flags, originals), self.search.switching_off)
+
+    def command(self, originals: Mapping[str, str]) -> Flags:
+        """To deploy. Where nothing is settled, nothing is changed."""
+        if not self.best or self.advice.verdict == "unresolved":
+            return restored(self.study.command, originals)
+        return self.command_with(self.best.candidate.flags if self.advice.verdict == "on" else (), originals)
+
+
+def _by_load(outcome: Outcome) -> Iterator[str]:
+    """Where a setting is off for one load's sake, and where its projection was wrong."""
+    paying, losing = (
+        [
+            f"{cell.concurrency}, with {words.times(cell.speedup)}"
+            for cell in outcome.cells
+            if cell.gain.verdict == verdict
+        ]
+        for verdict in ("pays", "loses")
+    )
+    if paying and losing:
+        places = f"pays at concurrency {words.listed(paying)}, and loses at {words.listed(losing)}"
+        yield f"It {places}. One setting must serve all of these loads."
+    projections = {projected.load: projected.estimate for projected in outcome.candidate.projected}
+    for cell in outcome.cells:
+        projected = projections.get(cell.concurrency, cell.speedup)
+        if max(projected.low, cell.speedup.low) > min(projected.high, cell.speedup.high):
+            yield f"The projection missed at concurrency {cell.concurrency}: it was {words.times(projected)}."
 
 
 def _pairs(outcome: Outcome) -> int:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import count
+from itertools import count, pairwise
 from statistics import mean
 
 import numpy as np
@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from bench.costs import StepCosts, widths_of
-from bench.engines.records import Server, Streamed, Traffic, WidthMethod
+from bench.engines.launching import LONGEST_MODEL_DRAFT
+from bench.engines.records import Reply, Reported, Server, Streamed, Traffic, WidthMethod
 from bench.engines.serving.endpoint import Endpoint
 from bench.experiments.server.analyse import forced_costs
 from bench.experiments.server.measure import exercises, time_widths
@@ -19,7 +20,6 @@ from bench.experiments.server.workload import Workload
 from bench.stats.bootstrap import Draws, Estimate
 from bench.tune.rig import steady_turn
 
-LONGEST_MODEL_DRAFT = 8
 _MODEL_WIDTHS = range(1, LONGEST_MODEL_DRAFT + 2)
 _LEAST_ROUNDS, _MOST_ROUNDS = 2, 8
 _PACE_TOKENS, _ACCEPTANCE_TOKENS = 24, 64
@@ -36,13 +36,29 @@ def _rounds(loads: Sequence[int], seconds: float) -> Iterator[tuple[int, int]]:
             yield from ((pair, load) for load in loads)
 
 
+def _with_counts(endpoint: Endpoint, traffic: Traffic) -> list[Streamed]:
+    """The sound answers. Where only the server's own counters tell of its drafts, one that stands for them all."""
+    engine, ask = endpoint.engine, endpoint.client.ask
+    endpoint.warm_up(traffic.load, traffic.questions)
+    total, by_position = engine.accepted(ask), engine.accepted_by_position(ask)
+    answers = [answer for answer in steady_turn(endpoint, traffic)[1] if not answer.reply.fault]
+    if total is None or not answers or any(answer.reply.drafted is not None for answer in answers):
+        return answers
+    accepted, tokens = (engine.accepted(ask) or total) - total, sum(answer.reply.tokens - 1 for answer in answers)
+    seconds = sum(answer.reply.seconds for answer in answers)
+    reaching = [now - before for now, before in zip(engine.accepted_by_position(ask), by_position, strict=False)]
+    histogram = [0, *(steps - longer for steps, longer in pairwise([*reaching, 0]))]
+    reply = Reply(tokens=1 + tokens, seconds=seconds, accepted=accepted, drafted=accepted if reaching else None)
+    return [Streamed(reply, reports=[(engine.name, Reported(histogram=histogram))])]
+
+
 def pace_of(endpoint: Endpoint, workload: Workload, loads: Sequence[int], seconds: float = 0) -> Pace:
     """On prompts that have been read, so that no step waits for one."""
     found: dict[int, list[float]] = {}
     for pair, load in _rounds(loads, seconds):
         questions = [workload.questions(pair * load + own, None, _PACE_TOKENS)[0] for own in range(load)]
         steady_turn(endpoint, exercises(questions, 2))
-        replies = [own for own in endpoint.turn(exercises(questions, _PACE_TOKENS))[0].replies if not own.fault]
+        replies = [answer.reply for answer in _with_counts(endpoint, exercises(questions, _PACE_TOKENS))]
         if spent := sum(own.seconds for own in replies):
             found.setdefault(load, []).append(spent / sum(own.steps for own in replies))
     return found
@@ -84,11 +100,11 @@ def step_costs(
 def long_drafts(endpoint: Endpoint, workload: Workload, load: int, seconds: float) -> list[Streamed]:
     answers, deadline = list[Streamed](), time.monotonic() + seconds
     for start in count(0, load):
-        if len(answers) >= 4 and (time.monotonic() > deadline or start >= len(workload.visits)):
+        if start >= 4 and (time.monotonic() > deadline or start >= len(workload.visits)):
             break
         visits = [workload.questions(own, None, _ACCEPTANCE_TOKENS)[:1] for own in range(start, start + load)]
-        answers += steady_turn(endpoint, Traffic(visits, load))[1]
-    return [own for own in answers if not own.reply.fault and own.reply.drafted]
+        answers += _with_counts(endpoint, Traffic(visits, load))
+    return [answer for answer in answers if answer.reply.drafted]
 
 
 def timed_lengths(
@@ -104,15 +120,17 @@ def timed_lengths(
     return {load: np.array([1, *own.by_draft()[1:] / plain[load].step_seconds]) for load, own in curves.items()}
 
 
-def lengths_on_a_line(plain: float, longest: float, costs: StepCosts | None) -> InSteps:
-    """From a step's seconds with no draft and with the longest.
+def lengths_on_a_line(
+    plain: float, longest: float, costs: StepCosts | None, length: int = LONGEST_MODEL_DRAFT
+) -> InSteps:
+    """From a step's seconds with no draft and with the longest, of that `length`.
 
     What the longest costs beyond its verifying is the drafter's own time, which is taken to grow with the length.
     """
-    lengths = np.arange(LONGEST_MODEL_DRAFT + 1)
+    lengths = np.arange(length + 1)
     curve = costs.by_draft() / costs.step_seconds if costs else np.ones(1)
     verifying = curve[np.minimum(lengths, len(curve) - 1)]
-    return np.asarray(verifying + lengths * max(0.0, longest / plain - verifying[-1]) / LONGEST_MODEL_DRAFT)
+    return np.asarray(verifying + lengths * max(0.0, longest / plain - verifying[-1]) / length)
 
 
 def by_length(answers: Sequence[Streamed], in_steps: InSteps) -> dict[int, Estimate]:

@@ -3,8 +3,8 @@
 import shlex
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
 from bench.engines import engine_named
@@ -12,11 +12,16 @@ from bench.engines.base import Engine
 from bench.engines.launching import Flags, split_off
 from bench.engines.records import Streamed, Traffic, Turn
 from bench.engines.serving.client import Client, Unusable
-from bench.engines.serving.endpoint import Endpoint, connect
-from bench.engines.serving.launcher import START_SECONDS, NotStarted, serving
+from bench.engines.serving.command import with_flags
+from bench.engines.serving.endpoint import Endpoint, connect, listed_models
+from bench.engines.serving.launcher import START_SECONDS, NotStarted, Started, last_lines, serving
+from bench.experiments.server.leaving_out import used_by, uses, with_only
+from bench.experiments.server.workload import Workload
 from bench.printable import note, printable
-from bench.tune.spec import Launch
-from bench.tune.words import Disguise
+from bench.render import words
+from bench.runs.deadline import Deadline
+from bench.tune.redaction import restored
+from bench.tune.spec import AS_CONFIGURED, Launch
 
 _SLOW_START_SECONDS = 20  # then launches are few, and long
 _SLOWER_START = 5  # a candidate may load a second model, or compile
@@ -24,6 +29,9 @@ _SLOWER_START = 5  # a candidate may load a second model, or compile
 
 class Failed(Exception):
     """A candidate did, and the rest go on."""
+
+    def __init__(self, output: str = "") -> None:
+        self.output = output
 
 
 def name_of(flags: Flags) -> str:
@@ -38,64 +46,123 @@ def steady_turn(endpoint: Endpoint, traffic: Traffic) -> tuple[Turn, list[Stream
     return turn, answers
 
 
+def command_for(plain: Flags, flags: Flags, switching_off: Flags) -> Flags:
+    """One arm's, both to launch and to deploy. `plain` is the user's command without its speculation flags."""
+    if flags == AS_CONFIGURED:
+        return plain
+    return with_flags(plain, flags if split_off(flags)[1] else (*switching_off, *flags))
+
+
 @dataclass
 class Rig:
     command: Flags  # with no speculation flags
-    disguise: Disguise
+    originals: Mapping[str, str]  # of the words that are stored as stand-ins
+    workload: Workload
     key: str
+    model: str | None
     timeout_seconds: float
-    chat: bool
+    deadline: Deadline
     engine: Engine = field(default_factory=Engine)
-    start_seconds: float | None = None  # the baseline's
+    switching_off: Flags = ()
+    baseline: Launch | None = None  # its first
     _launches: list[Launch] = field(default_factory=list)
+    _takes_counting: bool | None = None  # the flags for it, which older releases lack
+    _probed: set[Flags] = field(default_factory=set)
+
+    @property
+    def start_seconds(self) -> float:
+        return self.baseline.seconds if self.baseline else 0.0
 
     @property
     def starts_slowly(self) -> bool:
-        return (self.start_seconds or 0) > _SLOW_START_SECONDS
+        return self.start_seconds > _SLOW_START_SECONDS
 
-    def learn(self, launch: Launch) -> None:
-        """From the baseline's first."""
-        if self.start_seconds is None and launch.server:
-            self.engine, self.start_seconds = engine_named(launch.server.engine), launch.seconds
+    @property
+    def latest(self) -> Launch:
+        return self._launches[-1]
+
+    def learn(self, baseline: Launch) -> None:
+        self.baseline, self.engine = baseline, engine_named(baseline.server.engine if baseline.server else "")
 
     def take_launches(self) -> list[Launch]:
         launches, self._launches = self._launches, []
         return launches
 
-    def _fail(self, launch: Launch, how: str, last_lines: str, may_hold_text: bool) -> Exception:
-        launch.failure = (
-            f"{how}." if may_hold_text else f"{how}. Its last lines: {self.disguise.stored_text(last_lines)}"
-        )
-        note(f"With {name_of(launch.flags)}, the server {how}. Its last lines:")
-        print("\n".join(f"    {printable(line)}" for line in last_lines.splitlines()), file=sys.stderr)
-        return (
-            Failed()
-            if launch.flags
-            else ValueError(f"the command {how}, with no speculation. Its last lines are above")
-        )
+    def _fail(self, how: str, output: str, is_at_fault: bool) -> Exception:
+        """What it printed goes to the terminal alone."""
+        launch = self.latest
+        launch.failure, launch.is_at_fault = f"{how}.", is_at_fault
+        note(f"With {name_of(launch.flags)}, the server {how}.{' Its last lines:' * bool(output)}")
+        print("\n".join(f"    {printable(line)}" for line in last_lines(output).splitlines()), file=sys.stderr)
+        if launch.flags or (self.switching_off and not self.baseline):
+            return Failed(output)
+        return ValueError(f"the command {how}, without its speculation flags. Its last lines are above")
+
+    def _start(self, flags: Flags, stack: ExitStack) -> Started:
+        command = command_for(self.command, restored(flags, self.originals), self.switching_off)
+        patience = max(self.timeout_seconds, _SLOWER_START * self.start_seconds) if self.baseline else START_SECONDS
+        drafts = flags == AS_CONFIGURED or split_off(flags)[1]
+        counting = self.engine.launching.counting if drafts and self._takes_counting is not False else ()
+
+        def start(more: Sequence[str]) -> Started:
+            begun = time.monotonic()
+            started = stack.enter_context(serving(with_flags(command, more), self.key, patience, self.deadline))
+            self.latest.seconds = time.monotonic() - begun
+            self._takes_counting = bool(more) if counting else self._takes_counting
+            return started
+
+        try:
+            return start(counting)
+        except NotStarted as error:
+            if not (counting and error.has_ended and self._takes_counting is None):
+                raise
+        return start(())
+
+    def _connect(self, started: Started, flags: Flags) -> Endpoint:
+        client = Client(started.address, self.timeout_seconds, self.deadline)
+        if not self.model and len(listed := listed_models(client)) > 1:
+            self.model = listed[0]["id"]
+            note(f"It lists {len(listed)} models. Requests go to {self.model}, unless --model names another")
+        endpoint = connect(client, name_of(flags), self.model, self.workload.facts.chat)
+        self.latest.server, endpoint.output = endpoint.server, started.output()
+        return endpoint
+
+    def _refused_by(self, endpoint: Endpoint) -> Iterator[str]:
+        """Each thing that the log uses is tried once, since a rare one may be in no request that is timed."""
+        questions = [self.workload.question(entry, None, 2, 0) for entry in self.workload.entries]
+        for thing in used_by(questions):
+            if endpoint.refuses(with_only(next(one for one in questions if uses(one, thing)), thing)):
+                yield thing
+
+    def _vet(self, endpoint: Endpoint, flags: Flags) -> None:
+        """The server is asked what it does, since the flags that it was given don't settle that."""
+        asks_for_a_drafter = split_off(flags)[1] and "none" not in " ".join(flags).lower()
+        if asks_for_a_drafter and endpoint.server.drafts is False:
+            raise self._fail("says that it has no drafter, so the flags may not have reached it", "", False)
+        if is_first := not self.baseline:
+            self.learn(self.latest)
+        if is_first or flags not in self._probed:
+            self.latest.refuses = [*self._refused_by(endpoint)]
+            self._probed.add(flags)
+        if refused := [thing for thing in self.latest.refuses if self.baseline and thing not in self.baseline.refuses]:
+            raise self._fail(f"refuses the log's requests with {words.listed(refused)}", "", True)
 
     @contextmanager
-    def launched(self, flags: Flags) -> Iterator[Endpoint]:
-        """`flags` are as stored. Raises `Failed` for a candidate that won't start, crashes or hangs."""
-        self._launches.append(launch := Launch(flags=flags))
-        counting = self.engine.launching.counting if split_off(flags)[1] else ()
-        words, begun = [*self.command, *self.disguise.real(flags), *counting], time.monotonic()
-        patience = (
-            max(self.timeout_seconds, _SLOWER_START * self.start_seconds) if self.start_seconds else START_SECONDS
-        )
-        try:
-            with serving(words, self.key, patience) as started:
-                launch.seconds = time.monotonic() - begun
-                try:
-                    endpoint = connect(Client(started.address, self.timeout_seconds), name_of(flags), None, self.chat)
-                    launch.server = endpoint.server
-                    self.learn(launch)
-                    yield endpoint
-                    if endpoint.client.ask("/health") is None:
-                        raise Unusable("it no longer answers")
-                except Unusable as error:
-                    note(str(error))
-                    how = "crashed" if started.has_ended() else "hung, or kept failing"
-                    raise self._fail(launch, how, started.last_lines(), may_hold_text=True) from None
-        except NotStarted as error:
-            raise self._fail(launch, error.how, error.last_lines, may_hold_text=False) from None
+    def launched(self, flags: Flags, is_on_trial: bool = False) -> Iterator[Endpoint]:
+        """`flags` are as stored. Raises `Failed` for a candidate that won't start, crashes or hangs.
+
+        That is held against it only if it `is_on_trial`, which is under the log's own requests.
+        """
+        self._launches.append(Launch(flags=flags))
+        with ExitStack() as stack:
+            try:
+                started = self._start(flags, stack)
+            except NotStarted as error:
+                raise self._fail(error.how, error.output, is_at_fault=False) from None
+            try:
+                self._vet(endpoint := self._connect(started, flags), flags)
+                yield endpoint
+            except Unusable as error:
+                note(str(error))
+                how = "crashed" if started.has_ended() else "hung, or kept failing"
+                raise self._fail(how, started.output(), is_on_trial) from None

@@ -4,7 +4,7 @@ import json
 import shlex
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean, mean
@@ -17,12 +17,13 @@ from bench.printable import note
 from bench.prompts.files import PromptStream
 from bench.render.words import counted
 from bench.runs.run import grouped
+from bench.runs.store import writing_in
 from bench.stats.bootstrap import Estimate
 from bench.stats.verdict import WORTH_HAVING, Advice, Gain, decide
 from bench.tune import costs as timing
 from bench.tune.answers import Answers
 from bench.tune.rig import Failed, Rig
-from bench.tune.spec import Candidate, Origin, Projected, Search, Tuning
+from bench.tune.spec import AS_CONFIGURED, Candidate, Origin, Projected, Search, Tuning
 
 _ANSWERING, _TIMING_STEPS, _TIMING_A_MODEL = 0.12, 0.04, 0.06  # shares of the time
 _MOST_KEPT, _MOST_REPLAYED_TIMED = 8, 2
@@ -66,12 +67,13 @@ def _replayed(rig: Rig, answers: Answers, costs: Mapping[int, StepCosts]) -> tup
     release = build if any(build in rule.releases for rule in every) else every[0].releases[0]
     rules = [rule for rule in every if release in rule.releases]
     speedups: list[dict[int, Estimate]] = [{} for _ in rules]
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, writing_in(Path(folder)):
         (path := Path(folder, "answers.jsonl")).write_text(
             "".join(json.dumps(own) + "\n" for own in answers.in_order())
         )
         for load, own in sorted(costs.items()):
             logs, prices = [TokenLog("answers", PromptStream(path), Encoder(None))], {rig.engine.name: own}
+            rig.deadline.check()
             log = Replayed("answers", study := plan_replay(rules, prices, logs), [*replayed(logs, rules, prices)])
             for setting, found in zip(study.settings, speedups, strict=True):
                 if log.is_priced(setting) and log.sound.requests:
@@ -103,38 +105,48 @@ class _Models:
     context: int
     seconds: float
 
-    def _costs(self, endpoint: Endpoint) -> dict[int, timing.InSteps]:
+    def _costs(self, endpoint: Endpoint, longest: int) -> dict[int, timing.InSteps]:
         takes_single_steps = len(self.costs) == len(self.plain) and not endpoint.engine.pads_its_drafts
         if takes_single_steps and (
             timed := timing.timed_lengths(endpoint, self.workload, self.costs, self.context, self.seconds)
         ):
             return timed
         return {
-            load: timing.lengths_on_a_line(mean(self.plain[load]), mean(own), self.costs.get(1) if load == 1 else None)
+            load: timing.lengths_on_a_line(
+                mean(self.plain[load]), mean(own), self.costs.get(1) if load == 1 else None, longest
+            )
             for load, own in timing.pace_of(endpoint, self.workload, [*self.plain]).items()
         }
 
-    def at_best_lengths(self, flags: Flags, origin: Origin) -> Iterator[Candidate]:
+    def _speedups(self, flags: Flags, lengths: Sequence[int]) -> ByLength:
+        with self.rig.launched(self.rig.engine.launching.with_lengths(flags, {1: max(lengths)})) as endpoint:
+            costs = self._costs(endpoint, max(lengths))
+            answers = timing.long_drafts(endpoint, self.workload, max(self.plain), self.seconds)
+        by_load = {load: timing.by_length(answers, in_steps) for load, in_steps in costs.items() if answers}
+        return {load: {length: speedups[length] for length in (0, *lengths)} for load, speedups in by_load.items()}
+
+    def at_best_lengths(self, flags: Flags, origin: Origin) -> Candidate:
         launching = self.rig.engine.launching
         note(f"Finding the best length for {'your drafter' if origin == 'your command' else 'the draft model'}")
-        longest = launching.with_lengths(flags, {1: timing.LONGEST_MODEL_DRAFT})
-        with suppress(Failed):
-            with self.rig.launched(longest) as endpoint:
-                costs = self._costs(endpoint)
-                answers = timing.long_drafts(endpoint, self.workload, max(self.plain), self.seconds)
-            speedups = {load: timing.by_length(answers, own) for load, own in costs.items() if answers}
-            # With no counts there is nothing to choose by, and it is timed as it stands.
-            yield (
-                _at_best_lengths(launching, flags, origin, speedups)
-                if speedups
-                else Candidate(flags=longest, origin=origin)
-            )
+        lengths: Sequence[int] = range(1, launching.longest_draft(flags) + 1)
+        speedups: ByLength = {}
+        try:
+            speedups = self._speedups(flags, lengths)
+        except Failed as failed:
+            if accepted := launching.accepted_lengths(failed.output):
+                self.rig.latest.failure, lengths = None, accepted  # that was our length, and no failure of its own
+                with suppress(Failed):
+                    speedups = self._speedups(flags, lengths)
+        if speedups:
+            return _at_best_lengths(launching, flags, origin, speedups)
+        # With no counts there is nothing to choose by, and it is timed as it stands, unless it has failed.
+        return Candidate(flags=launching.with_lengths(flags, {1: max(lengths)}), origin=origin)
 
 
-def untimed_advice(candidate: Candidate, answers: int, harms: Sequence[str] = ()) -> Advice:
+def untimed_advice(candidate: Candidate, answers: int, harms: Sequence[str] = (), doubts: Sequence[str] = ()) -> Advice:
     """A projection can rule a setting out, but never in."""
     gains = [Gain(own.estimate, answers, where=f"at concurrency {own.load}, projected") for own in candidate.projected]
-    return decide(gains, harms=harms, flattery=["It was not timed."])
+    return decide(gains, harms=harms, doubts=doubts, flattery=["It was not timed."])
 
 
 def _mark_for_timing(candidates: Sequence[Candidate], most_replayed: int, answers: int) -> None:
@@ -149,10 +161,31 @@ def _mark_for_timing(candidates: Sequence[Candidate], most_replayed: int, answer
         own.is_timed |= own.origin != "replay"
 
 
+@contextmanager
+def _baseline(rig: Rig) -> Iterator[Endpoint]:
+    """If it still drafts without its speculation flags, that is switched off where the engine allows."""
+    note("Starting your command without its speculation flags")
+    with rig.launched(()) as endpoint:
+        if not (endpoint.server.drafts and rig.engine.launching.switching_off):
+            yield endpoint
+            return
+    note("It still drafts. Starting it again, with that switched off")
+    first, rig.baseline, rig.switching_off = rig.latest, None, rig.engine.launching.switching_off
+    with ExitStack() as stack:
+        with suppress(Failed):
+            endpoint = stack.enter_context(rig.launched(()))
+        if endpoint.server.drafts:
+            stack.close()
+            rig.baseline, rig.switching_off, rig.latest.failure = None, (), None
+            endpoint = stack.enter_context(rig.launched(()))
+        else:
+            first.flags, first.server = AS_CONFIGURED, None
+        yield endpoint
+
+
 def search(rig: Rig, study: Tuning, own_flags: Flags, workload: Workload, seconds: float) -> Search:
     """`own_flags` are the speculation flags that the user's command had."""
-    note("Starting your command with no speculation")
-    with rig.launched(()) as endpoint:
+    with _baseline(rig) as endpoint:
         baseline = endpoint.server
         note(f"It is {endpoint.engine.build(baseline)}, with {baseline.model}. Getting answers to choose on")
         (answers := Answers(endpoint, workload)).gather(study.concurrency, _ANSWERING * seconds)
@@ -164,12 +197,15 @@ def search(rig: Rig, study: Tuning, own_flags: Flags, workload: Workload, second
         elif has_a_model:
             plain = timing.pace_of(endpoint, workload, study.concurrency)
     costs: dict[int, StepCosts] = {}
-    if launching.timing:
+    failed: list[Candidate] = []
+    if launching.timing and not baseline.drafts:  # a projection is over no speculation
         note("Timing its steps by their width")
-        with suppress(Failed), rig.launched(launching.timing) as endpoint:
-            costs = timing.step_costs(
-                endpoint, baseline, plain, workload, answers.usual_context(), _TIMING_STEPS * seconds
-            )
+        try:
+            with rig.launched(launching.timing) as endpoint:
+                context = answers.usual_context()
+                costs = timing.step_costs(endpoint, baseline, plain, workload, context, _TIMING_STEPS * seconds)
+        except Failed:
+            failed.append(Candidate(flags=launching.timing, origin="replay"))  # it speaks for every n-gram setting
     count = len([*answers.in_order()])
     candidates, settings = _replayed(rig, answers, costs) if count and len(costs) == len(study.concurrency) else ([], 0)
     note(f"Replayed {counted(count, 'answer')} under {counted(settings, 'setting')}")
@@ -178,19 +214,24 @@ def search(rig: Rig, study: Tuning, own_flags: Flags, workload: Workload, second
     if study.draft_model:
         if not (flags := launching.draft_model(study.draft_model)):
             raise ValueError(f"the flags for a draft model on {rig.engine.label} aren't known: give them with --try")
-        is_tunable = launching.drafts_by_a_model(flags)
-        candidates += (
-            models.at_best_lengths(flags, "draft model")
-            if is_tunable
-            else [Candidate(flags=flags, origin="draft model")]
+        is_tunable = launching.drafts_by_a_model(flags) and not baseline.drafts
+        candidates.append(
+            models.at_best_lengths(flags, "draft model") if is_tunable else Candidate(flags=flags, origin="draft model")
         )
-    if launching.drafts_by_a_model(own_flags):
-        candidates += models.at_best_lengths(own_flags, "your command")
-    candidates += [Candidate(flags=own_flags, origin="your command")] if own_flags else []
+    if launching.drafts_by_a_model(own_flags) and not baseline.drafts:
+        candidates.append(models.at_best_lengths(own_flags, "your command"))
+    if own_flags or rig.switching_off:
+        candidates.append(Candidate(flags=own_flags or AS_CONFIGURED, origin="your command"))
     candidates += [Candidate(flags=flags, origin="--try") for flags in study.tries]
     _mark_for_timing(candidates, 1 if rig.starts_slowly else _MOST_REPLAYED_TIMED, count)
-    same = grouped(candidates, lambda own: own.flags).values()
+    same = grouped([*candidates, *failed], lambda own: own.flags).values()
     for copies in same:
         copies[0].is_timed, copies[0].origin = any(own.is_timed for own in copies), copies[-1].origin
     kept = [own[0] for rank, own in enumerate(same) if rank < _MOST_KEPT or own[0].is_timed]
-    return Search(answers=count, settings=settings, candidates=kept, visit_seconds=answers.visit_seconds)
+    return Search(
+        answers=count,
+        settings=settings,
+        candidates=kept,
+        visit_seconds=answers.visit_seconds,
+        switching_off=rig.switching_off,
+    )

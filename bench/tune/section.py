@@ -1,6 +1,5 @@
 """The page that a lead reads: the verdict, the command, the gain, the sampling check, and what else was tried."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import to_builtins
 
 from bench.engines import engine_named
+from bench.engines.serving.command import PORT, shell_line
 from bench.experiments.server import tables
 from bench.experiments.server.cautions import cautions
 from bench.experiments.server.spec import Race
@@ -17,8 +17,8 @@ from bench.runs.run import Run
 from bench.sampler_check.served import words as check_words
 from bench.stats.bootstrap import Estimate
 from bench.tune.analyse import Outcome, Tuned, tuned
+from bench.tune.redaction import FOLDER, HIDDEN, restored
 from bench.tune.rig import name_of
-from bench.tune.words import with_folders
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,24 +36,43 @@ def _projections(outcome: Outcome) -> dict[int, Estimate]:
     return {own.load: own.estimate for own in outcome.candidate.projected}
 
 
-def _verdict(found: Tuned, locations: Mapping[str, str]) -> list[Element]:
-    advice, best, command = found.advice, found.best, with_folders(found.command, locations)
-    if best and advice.verdict == "on":
+def _to_paste(command: Sequence[str]) -> list[Element]:
+    remarks = {
+        HIDDEN: f"This page doesn't hold the values marked {HIDDEN}: take them from your own command.",
+        FOLDER: "Put your own folder in place of each '…'.",
+        PORT: f"Put your port in place of {PORT}.",
+    }
+    line = shell_line(command)
+    return [Code(line), *(remark for mark, remark in remarks.items() if mark in line)]
+
+
+def _verdict(found: Tuned, originals: Mapping[str, str]) -> list[Element]:
+    advice, best = found.advice, found.deciding
+    if best and best.is_faster:
         gains = words.listed(
-            [f"{words.times(own.speedup)} as fast with {own.concurrency} at once" for own in best.cells]
+            [f"{words.times(cell.speedup)} as fast with {cell.concurrency} at once" for cell in best.cells]
         )
-        hidden = ["Put your key where it says HIDDEN."] * any("_HIDDEN" in word for word in command)
-        hidden += ["Put your own folder in place of each '…'."] * any("…/" in word for word in command)
-        return [Point("Turn it on.", f"Tokens come {gains}. Serve with:"), Code(shlex.join(command)), *hidden]
-    of_best = f"The best was {name_of(best.candidate.flags)}. " if best else ""
+        gain = f"Tokens come {gains}{', against your own setting' * found.baseline_drafts}."
+        pasted = _to_paste(found.command_with(best.candidate.flags, originals))
+        if advice.verdict == "on":
+            return [Point("Turn it on.", f"{gain} Serve with:"), *pasted]
+        action = "Keep your command as it is until that is tested. The faster one is:"
+        return [Point("Unresolved.", f"{gain} {advice.reasons[0]} {action}"), *pasted]
+    if not best or (found.least_minutes and advice.verdict != "off"):
+        return [Point("Unresolved.", advice.reasons[0])]
+    lead = "With" if best.failure else "The best was"
+    reasons = " ".join([advice.reasons[0], *advice.reasons[len(best.advice.reasons) :]])
+    text = f"{lead} {name_of(best.candidate.flags)}{':' if best.failure else '.'} {reasons}"
     if advice.verdict == "off":
-        return [Point("Leave it off.", of_best + advice.reasons[0])]
+        has_changed = (command := found.command(originals)) != restored(found.study.command, originals)
+        lead = "Keep your own setting." if found.baseline_drafts else "Leave it off."
+        return [Point(lead, text + " Serve with:" * has_changed), *(_to_paste(command) if has_changed else ())]
     remedy = "A longer log" if found.passes >= _MANY_PASSES else "More --minutes, or a longer log,"
-    action = f"Keep your command as it is for now. {remedy} would narrow that."
-    return [Point("Unresolved.", f"{of_best}{advice.reasons[0]} {action if best else ''}".strip())]
+    action = "Keep your command as it is for now." + f" {remedy} would narrow that." * (not best.failure)
+    return [Point("Unresolved.", f"{text} {action}")]
 
 
-def _gains(best: Outcome) -> Table:
+def _gains(found: Tuned, best: Outcome) -> Table:
     names = [
         _LOAD,
         Column("projected", "Projected", words.TIMES),
@@ -69,7 +88,7 @@ def _gains(best: Outcome) -> Table:
         ]
         for own in best.cells
     ]
-    return Table("tune-gains", "The gain over no speculation", names, rows)
+    return Table("tune-gains", f"The gain over {found.title_of(())}", names, rows)
 
 
 def _plot(best: Outcome) -> Plot:
@@ -106,13 +125,13 @@ def _tried(found: Tuned) -> Table:
 
 
 def _launches(found: Tuned) -> Table:
-    rows = [[name_of(own.flags), own.seconds, own.failure] for own in found.launches]
+    rows = [[found.title_of(own.flags), own.seconds, own.failure] for own in found.launches]
     names = [Column("flags", "Flags"), Column("start_seconds", "Start, s", "{:.1f}"), Column("failure", "Failure")]
     return Table("tune-launches", "Every launch, in order", names, rows, shown=False)
 
 
 def _holds_for(found: Tuned) -> Point:
-    server, study = found.launches[0].server, found.study
+    server, study = found.baseline, found.study
     served = f"{server.model} on {engine_named(server.engine).build(server)}" if server else "this server"
     timed = sum(len(race.kinds) for stage in found.rounds for race in stage.races)
     loads, answers = words.listed([*map(str, study.concurrency)]), words.counted(found.search.answers, "answer")
@@ -135,9 +154,9 @@ def _cautions(found: Tuned) -> list[Point]:
     return points
 
 
-def _candidate_as_data(outcome: Outcome, locations: Mapping[str, str]) -> dict[str, Any]:
+def _candidate_as_data(outcome: Outcome, originals: Mapping[str, str]) -> dict[str, Any]:
     return {
-        "flags": with_folders(outcome.candidate.flags, locations),
+        "flags": restored(outcome.candidate.flags, originals),
         "origin": outcome.candidate.origin,
         "verdict": outcome.advice.verdict,
         "reasons": outcome.advice.reasons,
@@ -147,19 +166,19 @@ def _candidate_as_data(outcome: Outcome, locations: Mapping[str, str]) -> dict[s
     }
 
 
-def _evidence(best: Outcome | None) -> list[Element]:
-    if not (best and best.cells):
+def _evidence(found: Tuned) -> list[Element]:
+    if not ((best := found.best) and best.cells):
         return []
     kinds = tables.by_kind(1, best.cells)
-    found: list[Element] = [_gains(best), replace(kinds, title="By kind of request, from timing alone")]
-    return found + ([check_words.headline(best.check), *check_words.details(best.check)] if best.check else [])
+    shown: list[Element] = [_gains(found, best), replace(kinds, title="By kind of request, from timing alone")]
+    return shown + ([check_words.headline(best.check), *check_words.details(best.check)] if best.check else [])
 
 
 def for_terminal(run: Run, warnings: Sequence[Point]) -> list[Element]:
     """It ends with what to do."""
     if not (found := tuned(run)):
         return []
-    elements = [_tried(found), *_evidence(found.best), *warnings, _holds_for(found)]
+    elements = [_tried(found), *_evidence(found), *warnings, _holds_for(found)]
     return [*elements, Heading("Verdict"), *_verdict(found, run.locations)]
 
 
@@ -167,15 +186,20 @@ def findings(run: Run) -> Findings:
     if not (found := tuned(run)):
         return Findings()
     best = found.best
+    is_unproven = best and best.is_faster and best.advice.verdict != "on"
     return Findings(
-        verdict=[*_verdict(found, run.locations), *([_plot(best)] if best and best.cells else ()), *_evidence(best)],
+        verdict=[*_verdict(found, run.locations), *([_plot(best)] if best and best.cells else ()), *_evidence(found)],
         holds_for=[_holds_for(found)],
         details=[Heading("What else was tried"), _tried(found), _METHOD, _launches(found)],
         cautions=_cautions(found),
         data={
             "verdict": found.advice.verdict,
             "reasons": found.advice.reasons,
-            "command": with_folders(found.command, run.locations),
+            "command": found.command(run.locations),
+            "unproven_command": found.command_with(best.candidate.flags, run.locations)
+            if best and is_unproven
+            else None,
+            "baseline_drafts": found.baseline_drafts,
             "cells": [tables.cell_as_data(cell, compared=True) for cell in (best.cells if best else ())],
             "candidates": [_candidate_as_data(own, run.locations) for own in found.outcomes],
             "sampling_check": to_builtins(best.check) if best else None,

@@ -1,4 +1,4 @@
-"""What a tuning run stores. A command's words are stored with no folder and no key."""
+"""What a tuning run stores. A command's words are stored as the `Redactor` leaves them."""
 
 from typing import Annotated, Literal
 
@@ -11,6 +11,7 @@ from bench.sampler_check.served.verdict import SamplingCheck
 from bench.stats.bootstrap import Estimate
 
 Origin = Literal["replay", "draft model", "your command", "--try"]
+AS_CONFIGURED: Flags = ("(as configured)",)  # stands for the flags of a drafter that a configuration file sets
 
 
 class Launch(Record, kw_only=True):
@@ -18,6 +19,8 @@ class Launch(Record, kw_only=True):
     seconds: Amount = 0.0  # until it was healthy
     server: Server | None = None
     failure: str | None = None  # follows "It"
+    is_at_fault: bool = True  # for that failure. Otherwise our own flags or requests may be, and it is untested
+    refuses: list[str] = []  # of the things that the log's requests use
 
 
 class Projected(Record):
@@ -49,6 +52,8 @@ class Search(Record, kw_only=True):
     settings: Count  # that were replayed
     candidates: list[Candidate]
     visit_seconds: list[Amount]  # of the baseline's time for one visit, at each load
+    switching_off: Flags = ()  # what the baseline needs, where a configuration file sets a drafter
+    files: list[str] = []  # a hash of each that the command names, but for those that the server writes
 
 
 class Stage(Block, kw_only=True):
@@ -59,6 +64,7 @@ class Stage(Block, kw_only=True):
     races: list[RaceBlock] = []
     checked: Flags = ()
     check: SamplingCheck | None = None
+    least_seconds: Amount | None = None  # that a verdict would have needed, where --minutes gave less
 
 
 class Tuning(Study[Stage], kw_only=True, tag="tune"):
@@ -69,4 +75,5 @@ class Tuning(Study[Stage], kw_only=True, tag="tune"):
     sets: Annotated[tuple[str, ...], NOT_EMPTY]
     command: Annotated[Flags, NOT_EMPTY]  # as it was given
     tries: tuple[Flags, ...]
+    identity: str = ""  # a hash of the command and the candidates, with all that is hidden of them
     concurrency: Annotated[tuple[Size, ...], NOT_EMPTY]

@@ -3,17 +3,18 @@
 import math
 import random
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from bench.engines.launching import Flags
-from bench.engines.records import Server, Streamed, Turn
+from bench.engines.records import Streamed, Turn
+from bench.engines.serving.client import Unusable
 from bench.engines.serving.endpoint import Endpoint
 from bench.experiments.server.turns import plans_of_a_launch
-from bench.experiments.server.workload import Workload
 from bench.printable import note
 from bench.render import words
+from bench.runs.deadline import Deadline, OutOfTime
 from bench.runs.progress import minutes
 from bench.runs.store import Store
 from bench.sampler_check.served.verdict import SamplingCheck, check_server
@@ -27,6 +28,7 @@ from bench.tune.spec import Stage, Tuning
 _MOST_SLOW_LAUNCHES = 8
 _CHECKING, _SPARE = 0.06, 0.03  # shares of the time
 _CHECKED_TOKENS = 64
+_SLOW_CHECK = 4  # times its share, which a check may take if it can't tell before
 
 
 @dataclass
@@ -35,13 +37,13 @@ class Stages:
     study: Tuning
     rig: Rig
     own_flags: Flags
-    workload: Workload
-    is_limited: bool  # by --minutes. Otherwise slow launches add to the time
+    files: Callable[[], set[str]]  # a hash of each that the command names
     begun: float
 
     def __post_init__(self) -> None:
-        self._choosing, self._timing = halves(self.workload)
+        self._choosing, self._timing = halves(self.rig.workload)
         self._earlier = self._marked = 0.0
+        self._needed = 0.0  # for the rounds that an interval takes, once their pace is known
 
     @property
     def _tuned(self) -> Tuned:
@@ -52,9 +54,16 @@ class Stages:
         return self._earlier + time.monotonic() - self.begun
 
     @property
+    def _is_limited(self) -> bool:
+        """By --minutes. Otherwise slow launches add to the time."""
+        return math.isfinite(self.rig.deadline.at)
+
+    @property
     def _left(self) -> float:
         """For the rounds."""
-        waiting = _MOST_SLOW_LAUNCHES * (self.rig.start_seconds or 0) * (self.rig.starts_slowly and not self.is_limited)
+        if self._is_limited:
+            return self.rig.deadline.seconds_left - self.rig.start_seconds - (_CHECKING + _SPARE) * self.study.seconds
+        waiting = _MOST_SLOW_LAUNCHES * self.rig.start_seconds * self.rig.starts_slowly
         return self.study.seconds * (1 - _CHECKING - _SPARE) + waiting - self._spent
 
     def _stage(self, name: str, number: int = 0) -> Stage:
@@ -69,7 +78,7 @@ class Stages:
         tuned = self._tuned
         return Budget(
             seconds=self._left + self._spent - tuned.stages[0].wall_seconds,
-            start_seconds=self.rig.start_seconds or 0,
+            start_seconds=self.rig.start_seconds,
             visit_seconds=dict(zip(self.study.concurrency, tuned.search.visit_seconds, strict=True)),
         )
 
@@ -79,23 +88,24 @@ class Stages:
 
     def _check(self, endpoint: Endpoint) -> SamplingCheck:
         note("Checking its sampling")
-        questions = [self.workload.question(entry, None, _CHECKED_TOKENS, 0) for entry in self.workload.entries]
+        questions = self.rig.workload.for_a_check(None, endpoint.engine.witness.usual_temperature)
         random.shuffle(questions)
-        return check_server(endpoint, None, questions, 1, _CHECKING * self.study.seconds)[0]
+        seconds = _CHECKING * self.study.seconds
+        return check_server(endpoint, None, questions, 1, seconds, (_SLOW_CHECK - 1) * seconds, _CHECKED_TOKENS)[0]
 
     def _round(self, running: Sequence[Flags], visits: Visits, number: int, checks: bool) -> Stage:
         """The order turns round each time, so that a drift falls on every arm alike."""
         plans = plans_of_a_launch(self.study.sets[0], self._timing, visits, number)
         arms, check = [(), *sorted(running)][:: -1 if number % 2 else 1], None
         taken: dict[str, list[tuple[Turn, list[Streamed]]]] = {}
-        baseline: Server | None = self._tuned.launches[0].server
-        race = race_of(self.study, [baseline] if baseline else [])
+        race = race_of(self.study, [baseline] if (baseline := self._tuned.baseline) else [])
         for flags in arms:
-            with suppress(Failed):
-                with self.rig.launched(flags) as endpoint:
-                    turns = [steady_turn(endpoint, plan.traffic(race, self._timing)) for plan in plans]
-                    check = self._check(endpoint) if checks and flags == running[0] else check
+            with suppress(Failed), self.rig.launched(flags, is_on_trial=True) as endpoint:
+                turns = [steady_turn(endpoint, plan.traffic(race, self._timing)) for plan in plans]
+                if endpoint.client.ask("/health") is None:
+                    raise Unusable("it no longer answers")
                 taken[name_of(flags)] = turns
+                check = self._check(endpoint) if checks and flags == running[0] else check
         stage = self._stage("round", number)
         stage.races = [
             plan.block(race, self._timing, {name: turns[index] for name, turns in taken.items()})
@@ -111,15 +121,18 @@ class Stages:
         visits = budget.visits(1 + len(timed), len(self._timing.visits), most)
         if timed:
             loads = words.listed([f"{count} at concurrency {load}" for load, count in visits.items()])
-            note(f"Timing {words.counted(len(timed), 'candidate')} against no speculation. Each launch gets {loads}")
+            note(f"Timing {words.counted(len(timed), 'candidate')} against the baseline. Each launch gets {loads}")
         while running := [
             own.candidate.flags for own in still_running(timed, self._tuned.outcomes, self._tuned.rounds)
         ]:
             done = self._tuned.rounds
             a_launch = done[-1].wall_seconds / len(done[-1].launches) if done else budget.launch_seconds(visits)
             seconds = a_launch * (1 + len(running))
-            fits = seconds <= self._left or (len(done) < LEAST_ROUNDS and not self.is_limited) or not done
-            if not fits or len(done) >= (most or math.inf):
+            if (lacking := LEAST_ROUNDS - len(done)) > 0:
+                self._needed = self._spent + lacking * seconds + self.rig.start_seconds
+                if seconds > self.rig.deadline.seconds_left:
+                    raise OutOfTime
+            elif seconds > self._left or len(done) >= (most or math.inf):
                 return
             left = minutes(max(seconds, self._left))
             note(f"{minutes(self._spent)} done, about {left} of timing left: round {len(done) + 1}")
@@ -128,21 +141,54 @@ class Stages:
             checks = bool(most) and is_last and not any(own.check for own in done)
             yield self._round(running, visits, len(done), checks)
 
-    def __iter__(self) -> Iterator[Stage]:
-        """Store each before asking for the next."""
-        if stored := self.store.run.blocks_of(self.study):
-            self._earlier = self._marked = sum(stage.wall_seconds for stage in stored)
-            self.rig.learn(stored[0].launches[0])
-        else:
-            found = search(self.rig, self.study, self.own_flags, self._choosing, self.study.seconds)
-            stage = self._stage("search")
-            stage.search = found
-            yield stage
-        yield from self._rounds()
-        while (best := self._tuned.best) and best.advice.verdict == "on" and not best.check:
-            check = None
-            with suppress(Failed), self.rig.launched(best.candidate.flags) as endpoint:
-                check = self._check(endpoint)
+    def _resume(self) -> None:
+        if not {*(tuned := self._tuned).search.files} <= self.files():
+            raise ValueError(
+                "a file that the command names is not the one that the run began with: put that back, or start "
+                "again with --overwrite"
+            )
+        self._earlier = self._marked = sum(stage.wall_seconds for stage in tuned.stages)
+        self.rig.deadline, self.rig.switching_off = (
+            Deadline(self.rig.deadline.at - self._earlier),
+            tuned.search.switching_off,
+        )
+        self.rig.learn([launch for launch in tuned.stages[0].launches if not launch.flags][-1])
+
+    def _search(self) -> Stage:
+        before, found = self.files(), search(self.rig, self.study, self.own_flags, self._choosing, self.study.seconds)
+        found.files = sorted(before & self.files())
+        stage = self._stage("search")
+        stage.search = found
+        return stage
+
+    def _checks(self) -> Iterator[Stage]:
+        while (best := self._tuned.best) and best.is_faster and not best.check:
+            try:
+                with self.rig.launched(best.candidate.flags) as endpoint:
+                    check = self._check(endpoint)
+            except (Failed, OutOfTime):
+                cause = f"it {self.rig.latest.failure}" if self.rig.latest.failure else "--minutes ran out."
+                check = SamplingCheck(verdict="untested", reasons=[f"When it was started for the check, {cause}"])
             stage = self._stage("check", len(self._tuned.stages))
             stage.check, stage.checked = check, best.candidate.flags
             yield stage
+
+    def _out_of_time(self) -> Stage:
+        stage = self._stage("out of time")
+        # Where the search itself was cut, each round still needs two launches like its own.
+        needed = self._needed or self._spent * (1 + 2 * LEAST_ROUNDS / max(1, len(stage.launches)))
+        if not self.store.run.blocks or len(self._tuned.rounds) < LEAST_ROUNDS:
+            stage.least_seconds = max(needed / (1 - _CHECKING - _SPARE), self.study.seconds)
+        return stage
+
+    def __iter__(self) -> Iterator[Stage]:
+        """Store each before asking for the next."""
+        try:
+            if not self.store.run.blocks:
+                yield self._search()
+            elif self._tuned.stages[0].search:
+                self._resume()
+            yield from self._rounds() if self._tuned.stages[0].search else ()
+        except OutOfTime:
+            yield self._out_of_time()
+        yield from self._checks()

@@ -98,8 +98,9 @@ class Fake(ThreadingHTTPServer):
         words=WORDS,
         cached=None,
         port=0,
+        handler=Handler,
     ):
-        super().__init__(("127.0.0.1", port), Handler)
+        super().__init__(("127.0.0.1", port), handler)
         self.engine, self.drafter, self.script, self.models = engine, drafter, script, models
         self.words, self.cached, self.seen, self.closing = words, cached, [], threading.Event()
         self.warm_ups, self.lock = [], threading.Lock()  # those at a load get a sound answer, and no number

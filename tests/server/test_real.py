@@ -14,6 +14,7 @@ from bench.engines.records import Question, Reply
 from bench.engines.serving.address import parse_address
 from bench.engines.serving.client import Client
 from bench.engines.serving.endpoint import connect
+from bench.engines.serving.launcher import serving
 from bench.experiments.server import spec
 from bench.studies import open_run
 from tools import llama_server as launch
@@ -111,6 +112,26 @@ def test_a_server_without_drafts_has_its_steps_timed_on_a_prompt(urls):
     stepper = steps.LlamaStepper(endpoint.client.ask, "prompt", 2, 260, list(range(1000, 1020)))
     assert 1e-3 < stepper.seconds(3) < 5
     assert replace(stepper, method="drafts").seconds(3) is None
+
+
+def test_requests_share_a_system_prompt_and_no_arm_gains_from_a_repeat(serve, real, tmp_path):
+    system = {"role": "system", "content": "You answer questions about the rivers of the world, briefly. " * 6}
+    asked = (
+        f"{name}: how long is it, where does it rise, and which sea does it reach?"
+        for name in ("Nile", "Rhine", "Volga")
+    )
+    records = [{"messages": [system, {"role": "user", "content": text}], "temperature": 0} for text in asked]
+    (log := tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, records)))
+    command = [real.program, "-m", str(real.gguf), "-t", "1", "-c", "1024"]  # with its caches as they come
+    with serving(command) as cached, serving([*command, "--no-cache-prompt"]) as uncached:
+        serve(cached.address.shown, uncached.address.shown, "--prompts", log, "--max-new-tokens", 3, pairs=3)
+    unread = {}
+    for block in open_run(tmp_path / "results/run").blocks:
+        for arm, turn in block.arms.items():
+            unread.setdefault(arm, []).extend(one.prompt_tokens - one.cached_tokens for one in turn.replies)
+    # The log's first request found the cache empty. The others have about 20 tokens of their own, in 105.
+    assert [15 < count < 30 for count in sorted(unread[cached.address.shown])] == [True, True, False]
+    assert (min(unread["control"]) > 15, min(unread[uncached.address.shown]) > 90) == (True, True)
 
 
 def check(capsys, *words):

@@ -129,11 +129,11 @@ def with_logprobs(top):
 @pytest.mark.parametrize(
     ("script", "status", "said"),
     [
-        (with_logprobs({}), 2, "it gives no logprobs"),
-        (with_logprobs({"a": 0.0}), 2, "missing or all 0"),
+        (with_logprobs({}), 3, "it gives no logprobs"),
+        (with_logprobs({"a": 0.0}), 3, "missing or all 0"),
         (with_logprobs({"a": -0.001, "b": -7.0}), 0, "this says nothing of speculation"),
         (with_logprobs({"a": -0.5, "b": -1.0}), 1, "Sampling is wrong"),
-        (lambda number, _: (500, {}) if number else None, 2, "keeps failing"),
+        (lambda number, _: (500, {}) if number else None, 3, "keeps failing"),
         (lambda *_: (401, {}), 2, "answered 401"),
     ],
 )

@@ -58,6 +58,33 @@ def test_reasoning_counts_only_where_it_was_streamed():
         ) == (1, 8, 9, False)
 
 
+@pytest.mark.parametrize("size", [1000, 4096])
+@pytest.mark.parametrize("cuts_events", [True, False])
+def test_a_proxy_that_holds_the_stream_back_in_pieces_changes_no_pace(size, cuts_events):
+    """A token is written each second."""
+    reads, held = [], b""
+    for second in range(1, 61):
+        written = event(token("abc", usage={"completion_tokens": second}))
+        held += written
+        if len(held) >= size:
+            sent = size if cuts_events else len(held) - len(written)
+            reads, held = [*reads, (second, held[:sent])], held[sent:]
+    reply = read_answer([*reads, (60, held + b"".join(map(event, [finish(), usage(60), DONE])))]).reply
+    fewest, most = reply.timed_range or [reply.timed_tokens] * 2
+    assert fewest <= reply.seconds <= most <= fewest + 1
+    assert reply.seconds == reply.timed_tokens or not cuts_events
+
+
+@pytest.mark.parametrize("is_apart", [True, False])
+@pytest.mark.parametrize("told", [{"reasoning_tokens", "total"}, {"reasoning_tokens"}, {"total"}, set()], ids=str)
+def test_reasoning_is_timed_however_it_is_counted(is_apart, told):
+    last = usage(30 if is_apart else 40)
+    last["usage"] |= {"total_tokens": 49} if "total" in told else {}
+    last["usage"] |= {"completion_tokens_details": {"reasoning_tokens": 10}} if "reasoning_tokens" in told else {}
+    chunks = [{"choices": [{"delta": {"reasoning_content": "hm"}}]}] * 10 + [token("ab")] * 30
+    assert figures(*enumerate(chunks, 1), (40, finish(), last, DONE)) == (1, 39, 39, False)
+
+
 def test_a_tool_call_is_an_answer():
     parts = {"name": "dim", "arguments": '{"by"'}, {"arguments": ": 2}"}
     calls = [{"choices": [{"delta": {"tool_calls": [{"index": 0, "id": "c", "function": own}]}}]} for own in parts]

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 
 import pytest
 from server.fakes import finish, token, usage
@@ -76,7 +77,7 @@ def test_only_a_flag_overrides_them(serve, fake, mixed):
         (body["temperature"], body["top_p"], body["max_tokens"], "response_format" in body)
         for body in candidate.bodies[1:]
     }
-    assert sent == {(0.5, 1, 35, False), (0.5, 1, 30, True)}
+    assert sent == {(0.5, 1, 35, False), (0.5, 1, 35, True)}
 
 
 @pytest.mark.parametrize("engine", ["vllm", "sglang"])
@@ -169,7 +170,36 @@ def test_a_conversations_turns_share_the_cache_and_arms_never_do(serve, fake, tm
     if engine == "vllm":
         assert sent[0]["cache_salt"] == sent[1]["cache_salt"] != sent[2]["cache_salt"] == sent[3]["cache_salt"]
     else:
-        assert [body["cache_prompt"] for body in sent] == [False, True, False, True]
+        assert [body.get("cache_prompt") for body in sent] == [False, None, False, None]
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_a_shared_prefix_is_in_the_cache_and_nothing_else_is(serve, fake, tmp_path, engine):
+    system = {"role": "system", "content": "You answer questions about the rivers of the world, briefly. " * 4}
+    records = [{"messages": [system, user(f"{n}: how long is that river, and where does it rise?")]} for n in range(4)]
+    (log := tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, records)))
+    serve(baseline := fake(engine), fake(engine), "--prompts", log, pairs=8)
+    earlier, cached = {}, {}
+    for body in baseline.bodies[1:]:
+        before = earlier.setdefault(body["cache_salt"], [])
+        if body["max_tokens"] > 1:
+            found = any(system in messages for messages in before), body["messages"] in before
+            cached.setdefault(body["messages"][1]["content"][0], set()).add(found)
+        before.append(body["messages"])
+    assert cached == {"0": {(False, False)}} | {number: {(True, False)} for number in "123"}
+
+
+def test_minutes_is_a_limit_at_a_high_load(serve, fake):
+    def slow(number, body):
+        for _ in range(body["max_tokens"]):
+            time.sleep(0.03 * bool(number))
+            yield token(" a")
+        yield from (finish(), usage(body["max_tokens"]), "[DONE]")
+
+    servers, started = [fake(script=slow), fake(script=slow)], time.monotonic()
+    done = serve(*servers, "--concurrency", 32, "--minutes", 0.02, pairs=None)
+    assert time.monotonic() - started < 6  # one answer takes 8 s
+    assert (done.status, "the least is over 0.06 minutes" in done.err) == (2, True)
 
 
 FUSSY = {

@@ -24,6 +24,9 @@ with args.journal.open("a") as file:
 if args.fault == "start":
     sys.exit(f"can't read {args.journal} with {' '.join(others)}")
 
+SURE = {"token": "a", "top_logprobs": [{"token": "a", "logprob": -0.001}, {"token": "b", "logprob": -9.0}]}
+SURE_OF_ITSELF = {"choices": [{"message": {"content": "a"}, "logprobs": {"content": [SURE] * 200}}]}
+
 
 def paced(body):
     for word in random.Random(str(body["messages"])).sample(range(1000), 10):
@@ -33,12 +36,12 @@ def paced(body):
 
 
 def script(number, body):
-    if number == 2 and args.fault == "crash":
+    if number == 3 and args.fault == "crash":
         print("out of memory", flush=True)
         os._exit(9)
-    if number >= 2 and args.fault == "hang":
+    if number >= 3 and args.fault == "hang":
         return ["stall"]
-    return paced(body) if body["stream"] else (200, {})
+    return paced(body) if body["stream"] else (200, SURE_OF_ITSELF)
 
 
 Fake(script=script, port=args.port).closing.wait()

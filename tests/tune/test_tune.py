@@ -2,6 +2,7 @@
 
 import json
 import random
+import shlex
 import signal
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from bench.engines import engine_named
 from bench.engines.launching import split_off
 from bench.engines.records import Reply, Reported, Streamed, Turn
 from bench.engines.serving import client
+from bench.engines.serving.command import self_contained, with_flags, without_speculation
 from bench.experiments.server.counts import DraftCounts
 from bench.experiments.server.paired import matches
 from bench.experiments.server.race import RaceCell
@@ -30,17 +32,19 @@ from bench.experiments.server.workload import Workload
 from bench.runs.resampler import Resampler
 from bench.stats.bootstrap import Estimate
 from bench.stats.verdict import Advice
+from bench.studies import open_run
 from bench.tune import costs, search, stages
 from bench.tune.planning import Budget, still_running
+from bench.tune.redaction import Redactor, restored
 from bench.tune.spec import Candidate, Projected
-from bench.tune.words import Disguise
 from tools import llama_server
 
 KEY = "sk-test-4f9a1c77e2"
 
 
 @pytest.fixture
-def pretend(tmp_path):
+def pretend(tmp_path, monkeypatch):
+    monkeypatch.setattr(stages, "_CHECKING", 0.0002)
     (log := tmp_path / "log.txt").write_text("".join(f"Tell me about river number {n}.\n" for n in range(40)))
     journal = tmp_path / "journal.jsonl"
 
@@ -63,22 +67,20 @@ def test_failures_are_reported_and_the_rest_go_on(pretend, tmp_path, capsys, mon
         word for own in ("--fault start", "--fault crash", "--fault hang", "--spec-ms 0.5") for word in ("--try", own)
     ]
     own = [*pretend.command, "--api-key", KEY, "--port", "1", "--spec-ms", "12"]
-    assert main([*pretend.words, *tries, "--timeout", "1", "--minutes", "0.1", "--", *own]) == 0
+    assert main([*pretend.words, *tries, "--timeout", "1", "--", *own]) == 0
     out, err = capsys.readouterr()
     found = json.loads(out)
     by_flags = {" ".join(one["flags"]): one for one in found["candidates"]}
     assert found["verdict"] == "on"
-    assert found["command"] == [*pretend.command, "--api-key", "KEY_HIDDEN", "--port", "1", "--spec-ms", "0.5"]
+    assert found["command"] == [*pretend.command, "--api-key", KEY, "--port", "1", "--spec-ms", "0.5"]
     assert by_flags["--spec-ms 12"]["origin"] == "your command"
-    assert "can't read …/journal.jsonl with --api-key KEY_HIDDEN" in by_flags["--fault start"]["failure"].replace(
-        "[hidden]", "KEY_HIDDEN"
-    )
+    assert by_flags["--fault start"]["failure"] == "ended with status 1 before it was healthy."
     assert (by_flags["--fault crash"]["failure"], by_flags["--fault hang"]["failure"][:4]) == ("crashed.", "hung")
     assert "out of memory" in err
     assert found["launches"] == len(pretend.launches())
     assert all(one["words"].count("--spec-ms") <= 1 == one["words"].count("--port") for one in pretend.launches())
     written = "".join(path.read_text(errors="replace") for path in (tmp_path / "out").rglob("*") if path.is_file())
-    assert (KEY in written + out + err, str(tmp_path) in written, "river" in written) == (False, False, False)
+    assert (KEY in written, str(tmp_path) in written, "river" in written) == (False, False, False)
     assert pretend.survivors() == []
 
 
@@ -211,29 +213,33 @@ def test_speculation_flags_are_told_from_the_rest(command, flags):
     assert split_off([program, *flags.split(), *rest]) == (tuple(command.split()), tuple(flags.split()))
 
 
-def test_stored_words_hold_no_folder_or_key_and_can_be_read_back():
-    words = (
-        "env",
-        "HF_TOKEN=abc123",
-        "/a b/m.gguf",
-        "--alias",
-        "m.gguf",
-        "-md=/c/m.gguf",
-        '{"model": "/d/e"}',
-        "org/name",
-    )
-    stored = Disguise(words).stored(words)
-    assert stored == (
-        "env",
-        "HF_TOKEN=KEY_HIDDEN",
-        "…/m.gguf",
-        "--alias",
-        "m.gguf",
-        "-md=…/…/m.gguf",
-        '{"model": "…/e"}',
-        "org/name",
-    )
-    assert Disguise(words).real(stored) == words
+@pytest.mark.parametrize(
+    ("typed", "stored"),
+    [
+        ("/opt/bin/serve -m /a/m.gguf -md=/c/m.gguf -ngl -1", "…/serve -m …/m.gguf -md=…/…/m.gguf -ngl -1"),
+        ("vllm serve org/name --dtype bfloat16 --note hello", "vllm serve org/name --dtype bfloat16 --note HIDDEN_1"),
+        ("env CUDA_VISIBLE_DEVICES=0,1 A=b vllm serve /a/b", "env CUDA_VISIBLE_DEVICES=0,1 A=HIDDEN_1 vllm serve …/b"),
+        (
+            "x --model name more --api-key -abc 12 --max-tokens 12",
+            "x --model name HIDDEN_1 --api-key HIDDEN_2 HIDDEN_3 --max-tokens 12",
+        ),
+        (
+            """x -sc '{"model": "/d/e", "k": 2, "x": ["y", {"Ab": 1}]}'""",
+            """x -sc '{"model": "…/e", "k": 2, "x": ["HIDDEN_1", {"HIDDEN_": "HIDDEN_2"}]}'""",
+        ),
+    ],
+)
+def test_stored_words_hold_only_what_is_harmless_and_can_be_read_back(typed, stored):
+    redactor = Redactor()
+    assert [*redactor.command(shlex.split(typed))] == shlex.split(stored)
+    assert [*restored(shlex.split(stored), redactor.originals)] == shlex.split(typed)
+
+
+def test_a_users_values_are_read_back_from_inside_a_config_that_the_search_wrote():
+    redactor, launching = Redactor(), engine_named("vllm").launching
+    stored = redactor.flags(["--spec-model", "/a/head", "-sc.extra.key", 'a"b', "-sc.extra.n=2"])
+    config = json.loads(restored(launching.with_lengths(stored, {1: 4}), redactor.originals)[1])
+    assert config == {"model": "/a/head", "extra": {"key": 'a"b', "n": 2}, "num_speculative_tokens": 4}
 
 
 def test_each_length_follows_from_one_launch_with_long_drafts():
@@ -274,11 +280,14 @@ def test_vllm_gets_a_length_for_each_load_and_llama_server_one_for_all():
 
 
 @pytest.mark.skipif(not llama_server.found_program(), reason="there is no llama-server (make llama-server)")
-def test_a_short_run_on_a_real_llama_server(tmp_path, capsys, monkeypatch):
+def test_a_short_run_on_a_real_llama_server_whose_drafter_is_set_by_a_variable(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(stages, "LEAST_ROUNDS", 1)
+    monkeypatch.setattr(stages.Stages, "_left", property(lambda _: -1))
+    monkeypatch.setattr("bench.commands.tune._USUAL_MINUTES", 0.01)
     monkeypatch.setattr("bench.experiments.server.spec._WIDTHS", (1, 3))
     monkeypatch.setattr("bench.engines.serving.endpoint._WARM_TOKENS", 2)
     monkeypatch.setattr(costs, "_LEAST_ROUNDS", 1)
-    # Replay's ranking follows the clock, so only the user's setting is timed. It keeps its projection at any rank.
+    # Replay's ranking follows the clock, so only the user's setting is timed.
     monkeypatch.setattr(search, "_MOST_KEPT", 0)
     mark = search._mark_for_timing
     monkeypatch.setattr(search, "_mark_for_timing", lambda every, *rest: mark(every[-1:], *rest))
@@ -286,14 +295,22 @@ def test_a_short_run_on_a_real_llama_server(tmp_path, capsys, monkeypatch):
     records = [{"prompt": own * 3, "temperature": 0, "max_tokens": 10, "url": "/v1/completions"} for own in lines]
     (log := tmp_path / "log.jsonl").write_text("".join(json.dumps(own) + "\n" for own in records))
     command = [llama_server.found_program(), "-m", str(llama_server.gguf_of(SMOL)), "-t", "1", "-np", "1", "-c", "512"]
-    flags = "--spec-type ngram-simple --spec-ngram-simple-size-n 2 --spec-ngram-simple-size-m 2"
-    words = ["tune", str(log), "--concurrency", "1", "--minutes", "0.01", "--out", str(tmp_path), "--json"]
-    assert main([*words, "--", *command, *flags.split()]) == 0
+    variable, flags = "LLAMA_ARG_SPEC_TYPE=ngram-simple", "--spec-ngram-simple-size-n 2 --spec-ngram-simple-size-m 2"
+    command = ["env", variable, *command, *flags.split()]
+    assert main(["tune", str(log), "--concurrency", "1", "--out", str(tmp_path), "--json", "--", *command]) == 0
     found = json.loads(capsys.readouterr().out)
     (own,) = found["candidates"]
-    assert (own["flags"], len(own["projected"]), len(own["measured"])) == (flags.split(), 1, 1)
     assert (found["cells"][0]["accepted"] > 0, found["cells"][0]["baseline"]["drafted"]) == (True, 0)
-    assert (found["verdict"], found["command"]) == (
-        "unresolved",
-        [*command, *flags.split()],
-    )  # one round has no interval
+    assert (own["flags"], len(own["measured"])) == ([variable, *flags.split()], 1)
+    assert (found["verdict"], found["command"]) == ("unresolved", command)  # one round has no interval
+    assert open_run(next(tmp_path.glob("results/*"))).blocks[0].search.settings > 10  # replayed at its own costs
+
+
+def test_speculation_that_would_be_inherited_is_written_into_the_command():
+    given = self_contained(["A=1", "llama-server"], {"LLAMA_ARG_SPEC_TYPE": "ngram-mod", "HOME": "/h"})
+    plain, flags = without_speculation(given)
+    assert (plain, flags) == (
+        ("env", "-u", "LLAMA_ARG_SPEC_TYPE", "A=1", "llama-server"),
+        ("LLAMA_ARG_SPEC_TYPE=ngram-mod",),
+    )
+    assert with_flags(plain, flags) == given

@@ -38,7 +38,9 @@ class LlamaCpp(Engine):
 
     def fields(self, question: Question, settings: Mapping[str, Any], server: Server) -> dict[str, Any]:
         own = {name: settings[ours] for ours, name in _NAMES.items() if ours in settings}
-        own |= {"cache_prompt": question.is_exercise or question.follows, "timings_per_token": True}
+        own["timings_per_token"] = True
+        if question.is_exercise or not (question.follows or question.primer):  # or else its own flags decide
+            own["cache_prompt"] = question.is_exercise
         own |= {"ignore_eos": True} if question.runs_past_its_end else {}
         if ORDERS.keys().isdisjoint(settings) or any(name.startswith(_OWN_SAMPLERS) for name in question.extra):
             return own  # a logged request, which gets the server's order and defaults as it does in service
@@ -66,18 +68,30 @@ class LlamaCpp(Engine):
         shown = [
             own for slot in (slots if isinstance(slots, list) else ()) if isinstance(own := at(slot, "params"), dict)
         ]
-        if types := next(filter(None, (own.get("speculative.types") for own in shown)), None):
+        props = ask("/props")
+        defaults = at(props, "default_generation_settings", "params", "speculative.types")
+        # Some builds show "none" there whatever their drafter.
+        listings = [*(params.get("speculative.types") for params in shown), defaults != "none" and defaults]
+        if types := next(filter(None, listings), None):
             server.drafter = ",".join(name for name in str(types).split(",") if name != "none") or "none"
         elif at(slots, 0, "speculative") is False:
             server.drafter = "none"
         if server.drafter:
             server.remembers = any(kind in server.drafter for kind in _REMEMBERING)
         server.configuration = next(map(speculation_hash, filter(None, shown)), None)
-        if isinstance(count := at(ask("/props"), "total_slots"), int) and count > 0:
+        if isinstance(count := at(props, "total_slots"), int) and count > 0:
             server.slots = count
         parameters, size = at(listed, "meta", "n_params"), at(listed, "meta", "size")
         if isinstance(parameters, int) and isinstance(size, int):
             server.model_size = f"{parameters:,} parameters in {size:,} bytes"
+
+    def sampling_defaults(
+        self, ask: Ask, listed: Mapping[str, Any], output: str, chat: bool
+    ) -> Mapping[str, Any] | None:
+        if not isinstance(params := at(ask("/props"), "default_generation_settings", "params"), dict):
+            return None
+        found = {name: round(value, 6) if isinstance(value, float) else value for name, value in params.items()}
+        return {**self.defaults, **found, "repetition_penalty": found.get("repeat_penalty", 1.0)}
 
     def work(self, ask: Ask) -> int | None:
         if not isinstance(slots := ask("/slots"), list):

@@ -1,18 +1,31 @@
 """llama-server scores one token at a time on a cached prompt. A request for one token is never drafted."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 from bench.engines.records import Question
 from bench.engines.settings import ORDERS, SETTINGS
 from bench.engines.structure import at
-from bench.engines.witness import PENALTIES, Call, Logprobs, NoLogprobs, Scores, Token, Witness, Written, checked
+from bench.engines.witness import (
+    FILTERS,
+    PENALTIES,
+    Call,
+    Logprobs,
+    NoLogprobs,
+    Scores,
+    Token,
+    Untestable,
+    Witness,
+    Written,
+    checked,
+    require_known_samplers,
+)
 
 _LISTED, _MOST_LISTED, _PAST_TOP_K = 64, 256, 24
 _PENALTY_FIELDS = ("repeat_penalty", "presence_penalty", "frequency_penalty", "repeat_last_n")
+_LAST, _FIRST = ["penalties", *FILTERS, "temperature"], ["penalties", "temperature", *FILTERS]
 _OF_A_PROMPT = ("messages", "tools", "chat_template_kwargs", "prompt")
 # Where its own token is part of a character, it fails or gives no logprobs. Those are from before any bias.
 _SAYS_A_WORD = {"samplers": ["top_k"], "top_k": 1, "logit_bias": [[" the", 1000.0]]}
@@ -26,21 +39,23 @@ def _row(response: Any) -> Logprobs:
 
 class LlamaWitness(Witness):
     scores_others = can_round_otherwise = True
+    usual_temperature = 0.8
 
-    @cached_property
-    def _unsaid(self) -> dict[str, Any]:
-        """What a logged request gets from this server's flags."""
-        shown = at(self.fetch([("/props", None)])[0], "default_generation_settings", "params") or {}
-        own = {name: round(value, 6) for name, value in shown.items() if isinstance(value, int | float)}
-        return own | {"repetition_penalty": own.get("repeat_penalty", 1.0)}
+    def require_testable(self, settings: Mapping[str, Any]) -> None:
+        """It scores any of them."""
 
     def settled(self, question: Question) -> Question:
-        is_logged = ORDERS.keys().isdisjoint(question.settings)
-        unsaid = {name: self._unsaid[name] for name in (*SETTINGS, "temperature") if name in self._unsaid}
-        settings = {**SETTINGS, **self.defaults, **unsaid, **question.settings}
-        window = question.extra.get("repeat_last_n", self._unsaid.get("repeat_last_n") if is_logged else None)
-        extra = {} if window is None else {"repeat_last_n": window}
-        return replace(question, settings=settings | {"top_k": max(0, settings["top_k"])}, extra=extra)
+        """What a logged request leaves out comes from the server's flags, down to the samplers and their order."""
+        fields = {**(self.defaults("messages" in question.content) or {}), **self.call(question)[1]}
+        settings = dict(super().settled(question).settings)
+        if "samplers" in question.extra or "samplers" not in self.call(question)[1]:
+            require_known_samplers(fields)
+            if (order := [name for name in fields.get("samplers", _LAST) if name in _LAST]) not in (_LAST, _FIRST):
+                raise Untestable("That choice or order of samplers can't be tested.")
+            settings |= {"temperature_last": order == _LAST, "min_p_first": False}
+        else:
+            settings |= {name: bool(question.settings.get(name)) for name in ORDERS}
+        return replace(question, settings=settings, extra={"repeat_last_n": fields.get("repeat_last_n", 0)})
 
     def writing(self, question: Question) -> Call:
         """Its chat endpoint gives no ids for drafted tokens, so its own template is applied first."""

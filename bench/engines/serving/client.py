@@ -5,12 +5,13 @@ No proxy is used and no redirect is followed, so nothing goes anywhere but to th
 
 import asyncio
 import json
+import math
 import re
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import cycle, islice
 from typing import Any
 
@@ -20,6 +21,7 @@ import numpy as np
 from bench.engines.records import Fault, Streamed, Turn
 from bench.engines.serving.address import Address
 from bench.engines.serving.stream import Read, failed, message_of, read_answer
+from bench.runs.deadline import NO_DEADLINE, Deadline, OutOfTime
 
 RETRY_SECONDS = (0.5, 1.0, 2.0)
 _LONGEST_RETRY_SECONDS = 30  # whatever Retry-After says
@@ -48,6 +50,7 @@ class Calls:
     load: int = 1
     lead: Sequence[Call] = ()
     tail: Sequence[Call] = ()
+    primers: Sequence[Call | None] = ()  # untimed, each just before its visit
 
 
 @dataclass
@@ -82,17 +85,24 @@ def _writing(exchanges: Sequence[_Exchange]) -> float:
     return float(np.maximum(shared, 0).sum() / spent)
 
 
+def _most_bytes(body: Body, max_tokens: int) -> int:
+    """A reply's limit follows from what was asked. Scoring a prompt brings logprobs for each of its tokens."""
+    scored = body.get("input_ids") or (body.get("prompt") if "prompt_logprobs" in body else None) or ()
+    return _MOST_BYTES + _MOST_BYTES_A_TOKEN * (max_tokens + len(scored))
+
+
 @dataclass(frozen=True)
 class Client:
     address: Address
     timeout_seconds: float  # with no token on any stream
+    deadline: Deadline = NO_DEADLINE
 
     async def _exchange(
         self, session: aiohttp.ClientSession, own: _Exchange, progress: Callable[[], None], is_over: Callable[[], bool]
     ) -> None:
         (path, body), events, tail = own.call, 0, b""
         max_tokens = max((body or {}).get(name, 0) for name in ("max_tokens", "max_completion_tokens"))
-        room, enough_events = _MOST_BYTES + _MOST_BYTES_A_TOKEN * max_tokens, max_tokens + _SPARE_EVENTS
+        room, enough_events = _most_bytes(body or {}, max_tokens), max_tokens + _SPARE_EVENTS
         method, url, own.sent = "GET" if body is None else "POST", self.address.url(path), time.perf_counter()
         try:
             async with session.request(method, url, json=body, allow_redirects=False) as response:
@@ -128,11 +138,11 @@ class Client:
         visits = deque([_Exchange(call) for call in visit] for visit in calls.visits)
         exchanges, loop = [own for visit in visits for own in visit], asyncio.get_running_loop()
         leads, tails = iter(calls.lead), islice(cycle(calls.tail), _MOST_TAILS * calls.load)
-        unfinished = len(visits)
+        unfinished, primers = len(visits), iter(calls.primers)
 
         def progress() -> None:
-            if not deadline.expired():
-                deadline.reschedule(loop.time() + self.timeout_seconds)
+            if not stall.expired():
+                stall.reschedule(loop.time() + self.timeout_seconds)
 
         async def untimed(call: Call) -> None:
             exchanges.append(own := _Exchange(call, is_timed=False))
@@ -143,7 +153,10 @@ class Client:
             if lead := next(leads, None):
                 await untimed(lead)
             while visits:
-                for own in visits.popleft():
+                visit = visits.popleft()
+                if primer := next(primers, None):
+                    await untimed(primer)
+                for own in visit:
                     await self._exchange(session, own, progress, lambda: False)
                 unfinished -= 1
             while unfinished and (tail := next(tails, None)):
@@ -153,10 +166,13 @@ class Client:
         connector, unlimited = aiohttp.TCPConnector(limit=0, force_close=True), aiohttp.ClientTimeout()
         headers = self.address.headers | {"Accept-Encoding": "identity"}  # compression holds tokens back
         async with aiohttp.ClientSession(connector=connector, headers=headers, timeout=unlimited) as session:
+            limit = asyncio.timeout(None if math.isinf(self.deadline.at) else self.deadline.seconds_left)
             with suppress(TimeoutError):
-                async with asyncio.timeout(self.timeout_seconds) as deadline, asyncio.TaskGroup() as group:
+                async with limit, asyncio.timeout(self.timeout_seconds) as stall, asyncio.TaskGroup() as group:
                     for _ in range(calls.load):
                         group.create_task(place())
+        if limit.expired():
+            raise OutOfTime
         return exchanges
 
     def _said(self, exchange: _Exchange) -> str:
@@ -230,7 +246,7 @@ class Client:
             if not turned_away or len(retries) == len(RETRY_SECONDS):
                 break
             asked = min(max(exchange.retry_after for exchange in exchanges), _LONGEST_RETRY_SECONDS)
-            time.sleep(max(asked, RETRY_SECONDS[len(retries)]))
+            time.sleep(min(max(asked, RETRY_SECONDS[len(retries)]), self.deadline.seconds_left))
             retries.append(turned_away[0] or "server error")
         answers = [answer for exchange, answer in read if exchange.is_timed]
         if all(answer.reply.fault == "no connection" for answer in answers):
@@ -242,7 +258,8 @@ class Client:
 
     def ask(self, path: str, body: Body | None = None) -> Any:
         """The JSON or the text at a path that a server need not have, or None."""
-        client = self if body else replace(self, timeout_seconds=min(self.timeout_seconds, _LONGEST_GET_SECONDS))
+        # A page is quick to get, and is still wanted once the time has run out.
+        client = self if body else Client(self.address, min(self.timeout_seconds, _LONGEST_GET_SECONDS))
         (exchange,) = asyncio.run(client._held(Calls([[(path, body)]])))
         if body and exchange.fault == "no connection":
             raise self._unreachable(exchange)

@@ -37,6 +37,8 @@ class Endpoint:
     model: str | None  # as requests name it, which may be a path
     is_candidate: bool = False  # then its failures are a finding, for as long as it is alive
     earlier_work: int | None = None  # `work` before our first request, if it counts its work
+    listed: Mapping[str, Any] = field(default_factory=dict)  # its model's entry in /v1/models
+    output: str = field(default="", repr=False)  # what it printed as it started, if we started it
     _failed_turns: list[int] = field(default_factory=list)
     _explained: set[Fault | None] = field(default_factory=set)
     _failed_prompts: set[str] = field(default_factory=set)
@@ -66,13 +68,34 @@ class Endpoint:
             "stream_options": {"include_usage": True},
         } | self.engine.fields(question, settings, server)
 
-    def send(self, traffic: Traffic) -> tuple[Turn, list[Streamed]]:
+    def _calls(self, traffic: Traffic) -> Calls:
+        """Requests share prefixes as they would in service. Nothing else in the prompt cache is of use to them.
+
+        Under a salt, that is this turn's alone. With no salt, a primer just before a request cuts any earlier copy of
+        its prompt back to the shared part.
+        """
+        turn_salt, seen = secrets.token_hex(16), list[Mapping[str, Any]]()
+
         def calls(visit: Sequence[Question]) -> list[Call]:
-            salt = secrets.token_hex(16)
+            is_shared = visit[0].primer and visit[0].content not in seen
+            seen.append(visit[0].content)
+            salt = turn_salt if is_shared else secrets.token_hex(16)
             return [self.call(replace(question, salt=salt)) for question in visit]
 
-        lead, tail = ([calls([own])[0] for own in untimed] for untimed in (traffic.lead, traffic.tail))
-        turn, answers = self.client.turn(Calls([*map(calls, traffic.visits)], traffic.load, lead, tail))
+        def primer(question: Question) -> Call | None:
+            if not question.primer or question.is_exercise or not self.engine.can_skip_cache:
+                return None
+            return self.call(replace(question, content=question.primer, max_tokens=1, extra={}, salt=turn_salt))
+
+        visits, primers = [*map(calls, traffic.visits)], [primer(visit[0]) for visit in traffic.visits]
+        lead, tail = ([calls([question])[0] for question in untimed] for untimed in (traffic.lead, traffic.tail))
+        return Calls(visits, traffic.load, lead, tail, primers)
+
+    def send(self, traffic: Traffic) -> tuple[Turn, list[Streamed]]:
+        calls = self._calls(traffic)
+        if primers := [[primer] for primer in calls.primers if primer]:
+            self.client.turn(Calls(primers))  # so that no timed answer waits while a long prefix is first read
+        turn, answers = self.client.turn(replace(calls, primers=()) if self.engine.salts_its_cache else calls)
         for index, question in enumerate(traffic.questions if self.server.context else ()):
             if len(json.dumps(question.content, ensure_ascii=False).encode()) > _BYTES_A_TOKEN * (
                 self.server.context or 0
@@ -101,6 +124,14 @@ class Endpoint:
                 for own in islice(cycle(new or like), max(load, len(new)))
             ]
             self.send(replace(Traffic.together(questions), load=load))
+
+    def refuses(self, question: Question) -> bool:
+        """Whether it turns down that request's settings, whatever its prompt."""
+        probe = replace(question, content=_asking(_WARM_UP, question.path), max_tokens=2, primer=None, follows=False)
+        return self.answer(probe).reply.fault == "refused"
+
+    def sampling_defaults(self, chat: bool) -> Mapping[str, Any] | None:
+        return self.engine.sampling_defaults(self.client.ask, self.listed, self.output, chat)
 
     def explain(self, answer: Streamed) -> str:
         fault, detail = answer.reply.fault or "bad stream", self.client.shorten(answer.detail)
@@ -140,9 +171,15 @@ class Endpoint:
         return turn, answers
 
 
-def _listed_model(client: Client, wanted: str | None) -> Mapping[str, Any]:
+def listed_models(client: Client) -> list[Mapping[str, Any]]:
+    """With any LoRAs last."""
     listing = at(client.ask("models"), "data")
-    listed = [own for own in listing if isinstance(at(own, "id"), str)] if isinstance(listing, list) else []
+    listed = [entry for entry in listing if isinstance(at(entry, "id"), str)] if isinstance(listing, list) else []
+    return sorted(listed, key=lambda entry: bool(entry.get("parent")))
+
+
+def _listed_model(client: Client, wanted: str | None) -> Mapping[str, Any]:
+    listed = listed_models(client)
     if len(listed) > 1 and not wanted:
         names = client.shorten(", ".join(own["id"] for own in listed))
         raise ValueError(f"{client.address.shown} serves several models: choose one with --model ({names})")
@@ -191,7 +228,7 @@ def connect(client: Client, name: str, model: str | None, chat: bool) -> Endpoin
     listed, hide = _listed_model(client, model), client.address.hide
     owners = {engine.owner: engine.name for engine in ENGINES.values()}
     server = Server(name=name, engine=owners.get(str(listed.get("owned_by")), "other"), model="")
-    endpoint = Endpoint(client, server, model or listed.get("id"))
+    endpoint = Endpoint(client, server, model or listed.get("id"), listed=listed)
     before, answer = endpoint.work(), _first_answer(endpoint, chat)
     if before is not None and (endpoint.work() or 0) > before:
         endpoint.earlier_work = before
@@ -205,4 +242,6 @@ def connect(client: Client, name: str, model: str | None, chat: bool) -> Endpoin
         server.version = hide(answer.fingerprint)
     endpoint.engine.describe(server, client.ask, listed)
     server.drafter = server.drafter and hide(server.drafter)
+    if answer.reply.drafted or server.drafter:
+        server.drafts = bool(answer.reply.drafted) or server.drafter != "none"
     return endpoint

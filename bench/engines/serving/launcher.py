@@ -1,7 +1,6 @@
 """Start a server on loopback, and stop it whatever happens."""
 
 import os
-import re
 import socket
 import subprocess
 import sys
@@ -16,31 +15,32 @@ from typing import IO
 from bench.engines.launching import named, split_off
 from bench.engines.serving.address import Address, parse_address
 from bench.engines.serving.client import Client
+from bench.engines.serving.command import SPECULATION_VARIABLE, on_port, words_in
+from bench.printable import note
+from bench.runs.deadline import NO_DEADLINE, Deadline
 
 START_SECONDS = 1800
-_LAST_LINES, _LAST_BYTES = 5, 1500
-_PLACE = named("--host", "--port")
-_SECRET_FLAG = re.compile(r"--([\w-]+[-_])?(api[-_]key|hf[-_]token|password|secret|auth[-_]token)|-hft")
-_SECRET_SETTING = re.compile(r"\b[A-Z_]*(?:KEY|TOKEN|SECRET|PASSWORD)=(.+)|://[^/@]*:([^/@]+)@")
+_NEWS_SECONDS = 30
+_LAST_LINES, _LAST_CHARACTERS, _KEPT_BYTES = 5, 1500, 2**20
 _API_KEY, _KEY_VARIABLES = named("--api-key", "--api_key"), ("LLAMA_API_KEY", "VLLM_API_KEY")
-_HIDDEN_FLAGS = re.compile(r"LLAMA_ARG_(.*(SPEC_|DRAFT).*|HOST|PORT)")
+
+
+def last_lines(output: str, count: int = _LAST_LINES) -> str:
+    return "\n".join(output.strip().splitlines()[-count:])[-_LAST_CHARACTERS:]
 
 
 class NotStarted(ValueError):
-    def __init__(self, how: str, last_lines: str) -> None:
-        super().__init__(f"{how}: {last_lines}")
-        self.how, self.last_lines = how, last_lines
+    def __init__(self, how: str, output: str, has_ended: bool) -> None:
+        super().__init__(f"{how}: {last_lines(output)}")
+        self.how, self.output, self.has_ended = how, output, has_ended
 
 
-def _values(words: Sequence[str], flag: re.Pattern[str]) -> list[str]:
-    found = [word.partition("=")[2] if word.startswith("-") else word for word in split_off(words, flag)[1]]
-    return [own for value in found for own in value.split(",") if own]
-
-
-def secrets_in(words: Sequence[str]) -> list[str]:
-    """Flags' values, settings such as `env` takes, and passwords in URLs."""
-    settings = [own for word in words for groups in _SECRET_SETTING.findall(word) for own in groups if own]
-    return [*_values(words, _SECRET_FLAG), *settings]
+def _key_of(command: Sequence[str]) -> str:
+    """The first that the server takes, from its flags or else from its variables."""
+    words = words_in(command)
+    given = [word.partition("=")[2] if word.startswith("--") else word for word in split_off(words, _API_KEY)[1]]
+    variables = {**os.environ, **dict(word.split("=", 1) for word in words if "=" in word)}
+    return next(filter(None, [*given, *(variables.get(name, "") for name in _KEY_VARIABLES)]), "").partition(",")[0]
 
 
 def free_port() -> int:
@@ -60,40 +60,44 @@ class Started:
             self.process.wait(1)
         return self.process.returncode is not None
 
-    def last_lines(self) -> str:
+    def output(self) -> str:
+        """It can hold anything, such as the server's whole environment, so it is never stored."""
         size = os.fstat(self.log.fileno()).st_size
-        text = self.address.hide(
-            os.pread(self.log.fileno(), 8 * _LAST_BYTES, max(0, size - 8 * _LAST_BYTES)).decode(errors="replace")
-        )
-        return "\n".join(text.strip().splitlines()[-_LAST_LINES:])[-_LAST_BYTES:]
+        text = os.pread(self.log.fileno(), _KEPT_BYTES, max(0, size - _KEPT_BYTES)).decode(errors="replace")
+        return self.address.hide(text)
+
+    def wait_until_healthy(self, most_seconds: float, deadline: Deadline) -> None:
+        begun, next_news = time.monotonic(), _NEWS_SECONDS
+        while Client(self.address, timeout_seconds=5).ask("/health") is None:
+            if (status := self.process.poll()) is not None:
+                raise NotStarted(f"ended with status {status} before it was healthy", self.output(), has_ended=True)
+            if (waited := time.monotonic() - begun) > most_seconds:
+                raise NotStarted(f"wasn't healthy after {most_seconds:.0f} s", self.output(), has_ended=False)
+            if waited > next_news:
+                next_news += _NEWS_SECONDS
+                note(f"No answer at {self.address.shown} after {waited:.0f} s. {last_lines(self.output(), 1)}")
+            deadline.check()
+            time.sleep(0.1)
 
 
 @contextmanager
-def serving(command: Sequence[str], key: str = "", start_seconds: float = START_SECONDS) -> Iterator[Started]:
-    """`command` is run with no shell, and given our own --host and --port. Yields once it is healthy."""
-    port, keys = free_port(), [key, *_values(command, _API_KEY), *(os.environ.get(own, "") for own in _KEY_VARIABLES)]
-    address = parse_address(f"http://127.0.0.1:{port}/v1", next(filter(None, keys), ""))
-    address = replace(address, secrets=(*address.secrets, *secrets_in(command)), key_name="")
-    words = [*split_off(command, _PLACE)[0], "--host", "127.0.0.1", "--port", str(port)]
-    environment = {name: value for name, value in os.environ.items() if not _HIDDEN_FLAGS.fullmatch(name)}
-    keeper = [sys.executable, "-P", str(Path(__file__).with_name("keeper.py"))]
+def serving(
+    command: Sequence[str], key: str = "", start_seconds: float = START_SECONDS, deadline: Deadline = NO_DEADLINE
+) -> Iterator[Started]:
+    """`command` is run with no shell, on a port of ours. Yields once it is healthy."""
+    port = free_port()
+    address = replace(parse_address(f"http://127.0.0.1:{port}/v1", key or _key_of(command)), key_name="")
+    environment = {name: value for name, value in os.environ.items() if not SPECULATION_VARIABLE.fullmatch(name)}
+    words = [sys.executable, "-P", str(Path(__file__).with_name("keeper.py")), *on_port(command, port)]
     # Closing the keeper's input ends the server. Ctrl-C can't cut that short, as the keeper has left our group.
     with (
         tempfile.TemporaryFile() as log,
         subprocess.Popen(
-            [*keeper, *words], stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment, start_new_session=True
+            words, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment, start_new_session=True
         ) as process,
     ):
-        started, deadline = Started(address, process, log), time.monotonic() + start_seconds
         try:
-            while Client(address, timeout_seconds=5).ask("/health") is None:
-                if process.poll() is not None:
-                    raise NotStarted(
-                        f"ended with status {process.returncode} before it was healthy", started.last_lines()
-                    )
-                if time.monotonic() > deadline:
-                    raise NotStarted(f"wasn't healthy after {start_seconds:.0f} s", started.last_lines())
-                time.sleep(0.1)
+            (started := Started(address, process, log)).wait_until_healthy(start_seconds, deadline)
             yield started
         finally:
             process.communicate()

@@ -18,8 +18,10 @@ Read = tuple[float, bytes]  # with the seconds since the request was sent
 
 _FASTEST_TOKEN_SECONDS = 1e-4  # no engine writes one stream faster, so such tokens were waiting in a buffer
 _ESTIMATE_MARGIN = 0.5  # how far an estimate of one chunk's tokens may be off, as a share of it
+_PARSERS_CHUNKS = 4
 _TOO_LONG = re.compile(r"context[ _](length|size|window)|too long|longer than|max_model_len|maximum.*length", re.I)
 _LINE_END = re.compile(rb"\r\n|\r|\n")
+_FAULTS_BY_CODE: dict[str, Fault] = {"400": "refused", "429": "rate limit"}
 _DECODER = msgspec.json.Decoder(Chunk)
 
 
@@ -38,18 +40,21 @@ def message_of(error: Any) -> str:
 def _error(error: Any) -> Streamed:
     """SGLang says that its queue is full in a stream that began well."""
     code = str(at(error, "code"))
-    answer = failed("rate limit" if code == "429" else "server error", message_of(error))
+    answer = failed(_FAULTS_BY_CODE.get(code, "server error"), message_of(error))
     answer.is_turned_away = code in ("429", "503")
     return answer
 
 
 def _lines(reads: Sequence[Read]) -> Iterator[Read]:
-    """Each at the time of the read that completed it."""
-    rest, ended_in_cr = b"", False
+    """Each at the time of the read that began it. It was written by then, though a proxy may hold the rest back."""
+    rest, begun, ended_in_cr = b"", 0.0, False
     for seconds, data in reads:
+        begun = begun if rest else seconds
         *lines, rest = _LINE_END.split(rest + (data.removeprefix(b"\n") if ended_in_cr else data))
         ended_in_cr = data.endswith(b"\r")
-        yield from ((seconds, line) for line in lines)
+        for line in lines:
+            yield begun, line
+            begun = seconds
     if rest.strip().endswith(b"[DONE]"):
         yield reads[-1][0], b"data: [DONE]"
 
@@ -84,13 +89,16 @@ class _Opening:
 
     def tokens_among(self, tokens: int, chunks: int, characters: int) -> tuple[int, int, int]:
         """The fewest that it can have held, the likeliest number and the most, given the whole answer's totals."""
+        # A buffer that held several chunks may have been sent on because one more had come, which didn't fit.
+        overflow = round(tokens / chunks) if self.chunks > 1 else 0
         if self.tokens is not None:
-            return (max(self.tokens, self.chunks),) * 3
+            counted = max(self.tokens, self.chunks)
+            return counted, counted, counted + overflow
         most = max(self.chunks, tokens - (chunks - self.chunks))  # each later chunk held at least one
         by_text, by_chunks = tokens * self.characters / characters, tokens * self.chunks / chunks
         low, high = min(by_text, by_chunks) * (1 - _ESTIMATE_MARGIN), max(by_text, by_chunks) * (1 + _ESTIMATE_MARGIN)
         fewest, likeliest, most = (min(max(round(own), self.chunks), most) for own in (low, by_text, high))
-        return fewest, likeliest, most
+        return fewest, likeliest, most + overflow
 
 
 def read_answer(reads: Sequence[Read]) -> Streamed:
@@ -133,8 +141,25 @@ def read_answer(reads: Sequence[Read]) -> Streamed:
     return _measured(answer, tokens, opening, arrivals, last)
 
 
+def _reasoning_counted_apart(answer: Streamed, usage: Usage, tokens: int, chunks: int) -> int:
+    """OpenAI's `completion_tokens` include the reasoning. Some servers' don't, and then their counts don't add up."""
+    deltas = [choice.delta for chunk in answer.chunks for choice in chunk.choices or () if choice.delta]
+    streamed = sum(bool(delta.reasoning_content or delta.reasoning) for delta in deltas)
+    beyond = (usage.total_tokens or 0) - usage.prompt_tokens - tokens if usage.prompt_tokens else 0
+    if not (reasoning := (usage.completion_tokens_details or UsageDetails()).reasoning_tokens or 0) and not streamed:
+        return 0
+    if beyond > 0:
+        return reasoning or beyond
+    # Each chunk holds a token at least, but for a few that a parser of reasoning or of tool calls adds.
+    reasoning, visible = reasoning or streamed, chunks - streamed
+    uncounted = visible + reasoning - tokens
+    is_apart = visible <= tokens and uncounted > max(_PARSERS_CHUNKS, min(reasoning / 2, visible))
+    return reasoning if is_apart else 0
+
+
 def _measured(answer: Streamed, tokens: int, opening: _Opening, arrivals: Sequence[float], last: float) -> Streamed:
     usage = next((chunk.usage for chunk in reversed(answer.chunks) if chunk.usage), Usage())
+    tokens += _reasoning_counted_apart(answer, usage, tokens, len(arrivals))
     reports = [own for _, own in reversed(answer.reports)]
     drafted, accepted = next((own.drafts for own in reports if own.drafts), (None, None))
     if accepted and (steps := max(sum(own.histogram) for own in reports)):  # vLLM counts those past the answer's end

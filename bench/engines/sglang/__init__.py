@@ -6,8 +6,11 @@ from typing import Any
 from msgspec import Struct, json
 
 from bench.engines.base import Ask, Engine, speculation_hash
+from bench.engines.generation_config import generation_config
 from bench.engines.launching import Flags, Launching
 from bench.engines.records import Question, Reported, Server
+from bench.engines.sglang.witness import SglangWitness
+from bench.engines.structure import at
 from bench.engines.vllm import request_fields
 from bench.fields import Count
 
@@ -33,9 +36,9 @@ class _Launching(Launching):
 
 
 class Sglang(Engine):
-    launching = _Launching()
+    witness, launching = SglangWitness, _Launching()
     name, label, owner = "sglang", "SGLang", "sglang"
-    can_skip_cache = is_slowed_by_a_seed = True
+    can_skip_cache = salts_its_cache = is_slowed_by_a_seed = True
 
     def fields(self, question: Question, settings: Mapping[str, Any], server: Server) -> dict[str, Any]:
         own = request_fields(question) | {"return_spec_tokens_details": True}
@@ -54,3 +57,11 @@ class Sglang(Engine):
         if isinstance(info := ask("/server_info"), dict) and "speculative_algorithm" in info:
             server.drafter, server.configuration = str(info["speculative_algorithm"] or "none"), speculation_hash(info)
             server.remembers = server.drafter in ("NGRAM", "SUFFIX")
+
+    def sampling_defaults(
+        self, ask: Ask, listed: Mapping[str, Any], output: str, chat: bool
+    ) -> Mapping[str, Any] | None:
+        info = ask("/server_info")
+        if not chat or at(info, "sampling_defaults") == "openai":
+            return {}
+        return generation_config(at(info, "model_path"))

@@ -1,12 +1,16 @@
 """vLLM."""
 
+import ast
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, json
 
 from bench.engines.base import Ask, Engine
+from bench.engines.generation_config import generation_config
 from bench.engines.records import Question, Reported, Server, Streamed
 from bench.engines.structure import at
 from bench.engines.vllm.flags import OLD_VLLM, VLLM, VllmLaunching
@@ -39,20 +43,23 @@ def request_fields(question: Question) -> dict[str, Any]:
     return own | ({"cache_salt": question.salt} if question.salt and not question.is_exercise else {})
 
 
+def _samples(metrics: str, name: str) -> list[tuple[str, int]]:
+    """Each with its labels."""
+    found = re.findall(rf"^vllm:{name}({{.*}})? (\d+(?:\.\d+)?(?:e\+\d+)?)$", metrics, re.MULTILINE)
+    return [(labels, round(float(count))) for labels, count in found]
+
+
 def _counter(ask: Ask, *names: str) -> int | None:
     """The first of them that it has."""
     metrics = str(ask("/metrics"))
-    for name in names:
-        if counts := re.findall(rf"^vllm:{name}(?:{{.*}})? (\d+(?:\.\d+)?(?:e\+\d+)?)$", metrics, re.MULTILINE):
-            return round(sum(map(float, counts)))
-    return None
+    return next((sum(count for _, count in found) for name in names if (found := _samples(metrics, name))), None)
 
 
 class Vllm(Engine):
     name, label, owner = "vllm", "vLLM", "vllm"
     defaults, order = {"temperature": 1.0}, {"min_p_first": True}
     witness, launching = VllmWitness, VllmLaunching()
-    can_skip_cache = counts_its_work = is_slowed_by_a_seed = pads_its_drafts = True
+    can_skip_cache = salts_its_cache = counts_its_work = is_slowed_by_a_seed = pads_its_drafts = True
     how_to_count_drafts = "Start it with --per-request-spec-decode-metrics summary."
     how_to_time_steps = (
         "Start one with no drafter, and one with ngram, 8 speculative tokens and --per-request-spec-decode-metrics "
@@ -75,7 +82,9 @@ class Vllm(Engine):
     def describe(self, server: Server, ask: Ask, listed: Mapping[str, Any]) -> None:
         """It never names its drafter. Its fingerprint holds a hash of its settings."""
         server.cannot_set += ("temperature_last",)
-        if "vllm:" in (metrics := str(ask("/metrics"))) and "vllm:spec_decode" not in metrics:
+        if "vllm:spec_decode" in (metrics := str(ask("/metrics"))):
+            server.drafts = True
+        elif "vllm:" in metrics:
             server.drafter, server.remembers = "none", False
 
     def work(self, ask: Ask) -> int | None:
@@ -83,6 +92,24 @@ class Vllm(Engine):
 
     def accepted(self, ask: Ask) -> int | None:
         return _counter(ask, "spec_decode_num_accepted_tokens_total")
+
+    def accepted_by_position(self, ask: Ask) -> list[int]:
+        totals = Counter[int]()
+        for labels, count in _samples(str(ask("/metrics")), "spec_decode_num_accepted_tokens_per_pos_total"):
+            if position := re.search(r'position="(\d+)"', labels):
+                totals[int(position[1])] += count
+        return [totals[position] for position in range(len(totals))]
+
+    def sampling_defaults(
+        self, ask: Ask, listed: Mapping[str, Any], output: str, chat: bool
+    ) -> Mapping[str, Any] | None:
+        """Its API doesn't tell. Its log does, whenever the model or a flag has changed them."""
+        if said := re.search(r"[Dd]efault [\w ]*sampling param[^\n{]*({.*})", output):
+            with suppress(ValueError, SyntaxError, TypeError):
+                return dict(ast.literal_eval(said[1]))
+        if "Starting vLLM" in output and "sampling param" not in output:
+            return {}
+        return generation_config(listed.get("root"))
 
     def tokenise_again(self, ask: Ask, question: Question, answer: Streamed) -> tuple[list[int], list[int]] | None:
         if answer.token_ids or answer.reasoning or answer.tool_calls:

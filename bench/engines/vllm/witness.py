@@ -1,22 +1,36 @@
 """vLLM scores a whole answer at once, as a prompt."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from bench.engines.records import Question
-from bench.engines.settings import SETTINGS
 from bench.engines.structure import at
-from bench.engines.witness import MOST_LOGPROBS, Call, NoLogprobs, Scores, Witness, Written, checked
-
-_NO_LOGITS = "The repetition penalty was left off: it divides a logit, which vLLM's logprobs don't show."
+from bench.engines.witness import (
+    MOST_LOGPROBS,
+    Call,
+    NoLogprobs,
+    RequestFailed,
+    Scores,
+    Untestable,
+    Witness,
+    Written,
+    checked,
+)
 
 
 class VllmWitness(Witness):
     scores_others = True
+    usual_temperature = 0.8
+    _listed = MOST_LOGPROBS  # or its --max-logprobs, once it has said that
+
+    def require_testable(self, settings: Mapping[str, Any]) -> None:
+        if settings["repetition_penalty"] != 1:
+            raise Untestable("The repetition penalty can't be tested on vLLM, whose logprobs don't show the logits.")
 
     def settled(self, question: Question) -> Question:
-        settings = {**SETTINGS, **self.defaults, **question.settings, "min_p_first": True}
-        return replace(question, settings=self._without(settings, {"repetition_penalty": 1.0}, _NO_LOGITS), extra={})
+        return super().settled(replace(question, settings={**question.settings, "min_p_first": True}))
 
     def writing(self, question: Question) -> Call:
         path, body = self.whole(question)
@@ -32,9 +46,19 @@ class VllmWitness(Witness):
     def score(self, question: Question, written: Written, otherwise: bool = False) -> Scores:
         whole = Question({"prompt": [*written.prompt, *written.tokens]}, {"temperature": 0.0}, 0, 1, is_exercise=True)
         path, body = self.whole(whole)
-        (response,) = self.fetch([(path, body | {"prompt_logprobs": MOST_LOGPROBS})])
+        try:
+            (response,) = self.fetch([(path, body | {"prompt_logprobs": self._listed})])
+        except RequestFailed as failed:
+            allowed = re.search(r"max allowed\D{0,3}(\d+)", failed.answer.detail)
+            if not allowed or int(allowed[1]) >= self._listed:
+                raise
+            if (listed := int(allowed[1])) < 2:
+                raise NoLogprobs(f"its --max-logprobs is {listed}") from None
+            self._listed = listed
+            self.limits[f"Its --max-logprobs is {listed}, so only faults among so many tokens could be seen."] = None
+            return self.score(question, written)
         rows = [
-            {int(token): at(own, "logprob") for token, own in row.items() if (at(own, "rank") or 0) <= MOST_LOGPROBS}
+            {int(token): at(own, "logprob") for token, own in row.items() if (at(own, "rank") or 0) <= self._listed}
             for row in (at(response, "choices", 0, "prompt_logprobs") or [])[len(written.prompt) :]
         ]
         return Scores(checked(rows, len(written.tokens)))

@@ -67,6 +67,7 @@ def advice_on(
     tried: Sequence[RaceCell],
     harms: Sequence[str] = (),
     flattery: Sequence[str] = (),
+    doubts: Sequence[str] = (),
 ) -> Advice:
     """Synthetic prompts decide nothing."""
     sets = [name for name in study.sets if run.is_realistic(name)] or [*study.sets]
@@ -80,7 +81,7 @@ def advice_on(
         [cell.gain for cell in timed],
         others,
         harms=[*harms, *(f"It {flaw.text} {cell.where}." for cell in own for flaw in cell.flaws if flaw.is_clear)],
-        doubts=[*_doubts(study, server, own, sets)],
+        doubts=[*doubts, *_doubts(study, server, own, sets)],
         flattery=[
             *flattery,
             *_flattery(timed),

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import starmap
 
 from bench.engines import engine_named
 from bench.engines.records import REMEDIES, Reply, Server, Turn
@@ -72,7 +73,7 @@ def _faults(run: Run, server: Server) -> Iterator[Point]:
 def _drafting(run: Run, study: Race, server: Server) -> Iterator[Point]:
     counts = [reply.drafted for reply in _replies(run, study, server.name) if reply.drafted is not None]
     if server is study.baseline:
-        if study.candidates and (any(counts) or server.drafter not in (None, "none")):
+        if study.candidates and (any(counts) or server.drafts or server.drafter not in (None, "none")):
             remedy = "so speed-ups are over its own speculation. For the whole gain, start it with none."
             yield Point("The baseline drafts,", remedy)
         elif any(counts):
@@ -80,7 +81,7 @@ def _drafting(run: Run, study: Race, server: Server) -> Iterator[Point]:
             yield Point("This server drafts,", remedy)
     elif not any(counts) and (counts or server.drafter == "none"):
         yield Point(f"{server.title} never drafted,", "so no difference here is speculation's. Check its flags.")
-    elif not counts:
+    elif not counts and not server.drafts:
         remedy = engine_named(server.engine).how_to_count_drafts
         yield Point(
             f"{server.title} gives no draft counts,", f"so nothing shows that it drafts at all. {remedy}".strip()
@@ -131,15 +132,18 @@ def _memory(server: Server, own: list[RaceCell]) -> Iterator[Point]:
     yield Point("Prompts were repeated.", f"{text} Give it more prompts, or if it met them before this run, {restart}.")
 
 
+def _was_cached_unduly(kind: RequestKind, reply: Reply) -> bool:
+    """Beyond what earlier requests would have left in service."""
+    if kind.follows or kind.shares_a_prefix:
+        return 0 < reply.prompt_tokens - 1 <= reply.cached_tokens
+    return reply.cached_tokens > 0
+
+
 def _caches(run: Run, study: Race) -> Iterator[Point]:
-    hits = [
-        s.title
-        for s in study.servers
-        if any(r.cached_tokens and not k.follows for k, r in _answers(run, study, s.name))
-    ]
+    hits = [s.title for s in study.servers if any(starmap(_was_cached_unduly, _answers(run, study, s.name)))]
     effect = "That flatters its time to the first token and its throughput."
     if hits:
-        yield Point("A prompt cache was used", f"by {words.listed(hits)}. {effect} Start it with the cache off.")
+        yield Point("A prompt cache was used", f"by {words.listed(hits)}, beyond any shared prefix. {effect}")
     if unknown := [s.title for s in study.servers if not engine_named(s.engine).can_skip_cache and s.title not in hits]:
         text = (
             f"at {words.listed(unknown)}, as no request can turn it off. A prompt that comes again may be read from it."

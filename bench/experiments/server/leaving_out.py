@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import reduce
 
 from bench.engines.records import Question
 from bench.engines.settings import ORDERS, SETTINGS
@@ -34,6 +35,11 @@ def without(question: Question, thing: str) -> Question:
         return question
     kept = {name: own for name, own in question.extra.items() if not (own and name.startswith(_FIELDS[thing]))}
     return replace(question, extra=kept)
+
+
+def with_only(question: Question, thing: str) -> Question:
+    """The temperature stays, since a greedy request's filters are never looked at."""
+    return reduce(without, {*_SETTINGS, *_FIELDS} - {thing, "temperature"}, question)
 
 
 def uses(question: Question, thing: str) -> bool:

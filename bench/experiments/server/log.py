@@ -12,7 +12,7 @@ from bench.engines.serving.endpoint import Endpoint
 from bench.engines.settings import ORDERS
 from bench.experiments.server.workload import Entry
 from bench.render.words import counted
-from bench.runs.store import Store, write_atomically
+from bench.runs.store import Store, write_atomically, writing_in
 
 
 def _response(question: Question, answer: Streamed) -> dict[str, Any]:
@@ -81,7 +81,7 @@ class SavedLog:
         if all(ids):
             line |= {"prompt_token_ids": ids[0], "token_ids": ids[1], "max_tokens": question.max_tokens}
         if self._ids:
-            with self._path.open("a", encoding="utf-8") as file:
+            with writing_in(self._path.parent), self._path.open("a", encoding="utf-8") as file:
                 file.write(json.dumps(line) + "\n")
         else:
             self._path.parent.mkdir(parents=True, exist_ok=True)

@@ -46,6 +46,7 @@ class RequestKind(Record, kw_only=True, omit_defaults=True):
     temperature: Amount | None = None  # None where it was left to the server
     has_schema: bool = False
     follows: bool = False  # an earlier turn of its conversation, whose prompt cache it may use
+    shares_a_prefix: bool = False  # with an earlier request, so that part of it may come from the cache
     visit: Count | None = None  # its place in the set, where that is only a sample of what the run speaks for
 
 

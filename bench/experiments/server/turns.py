@@ -67,6 +67,7 @@ class Plan:
                 temperature=question.settings.get("temperature"),
                 has_schema=is_structured(question.extra),
                 follows=question.follows,
+                shares_a_prefix=bool(question.primer),
                 visit=visit if self.is_a_sample else None,
             )
             for entry, question, visit in requests
@@ -123,6 +124,8 @@ def tasks(site: Site, study: Race, round_: int) -> Iterator[Task]:
     plans = [plan for name in study.sets for plan in _plans(study, name, len(site.workloads[name].visits), round_)]
     if not study.is_one_pass:
         random.Random(round_).shuffle(plans)
+        if round_ == 0:  # the quick loads first, in case the time runs out
+            plans.sort(key=lambda plan: plan.load)
     for plan in plans:
         yield Task((plan.set, plan.temperature, plan.load, plan.pair), partial(_race, site, study, plan))
 

@@ -3,19 +3,20 @@
 import hashlib
 import json
 import random
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from statistics import mean
 from typing import Any
 
 from bench.engines.records import Question, Traffic
 from bench.engines.settings import SETTINGS
+from bench.experiments.server.prefixes import nearest_earlier, primer_for
 from bench.prompts import synthetic, texture
 from bench.prompts.encoded import MOST_PROMPTS, Source
 from bench.prompts.prompt import Answer, Prompt
 from bench.render.words import USUAL_TEMPERATURE
+from bench.runs.plan import WHOLE_ANSWER
 from bench.runs.records import SetFacts
 
 _ORDINARY_IDS = range(1000, 32000)  # in every common vocabulary, and clear of its special tokens
@@ -31,6 +32,11 @@ _IN_OPENAIS_WORDS = {"stop_sequences": "stop"}
 class Entry:
     content: Mapping[str, Any]  # of a request's body
     prompt: Prompt
+    nearest: Sequence[Mapping[str, Any]] = ()  # of the earlier requests' contents, those that begin most like it
+
+    @cached_property
+    def primer(self) -> Mapping[str, Any] | None:
+        return primer_for(self.content, self.nearest)
 
     @property
     def has_settings(self) -> bool:
@@ -89,16 +95,25 @@ class Workload:
         settings = {**unsaid, **prompt.sampling, **self.overrides.settings}
         settings |= {} if temperature is None else {"temperature": temperature}
         was = logged.counted_tokens or len(logged.token_ids) or len(logged.as_message().all_text()) // _LETTERS_A_TOKEN
-        limit = min(prompt.max_tokens or max(usual_tokens, was), self.overrides.max_tokens or sys.maxsize)
+        limit = self.overrides.max_tokens or prompt.max_tokens or max(usual_tokens, was)
         extra = {_IN_OPENAIS_WORDS.get(name, name): own for name, own in prompt.extra.items() if name not in _CHOICES}
         return Question(entry.content, settings, seed, limit, extra)
 
+    def for_a_check(self, temperature: float | None, usual_temperature: float) -> list[Question]:
+        """Every request, with `usual_temperature` only where the user gives no settings of their own."""
+        usual = usual_temperature if temperature is None else temperature
+        return [
+            self.question(entry, temperature if entry.has_settings else usual, WHOLE_ANSWER, 0)
+            for entry in self.entries
+        ]
+
     def questions(self, position: int, temperature: float | None, usual_tokens: int) -> list[Question]:
         seed = (position + 1) * _SEED_SPACING
-        return [
-            replace(self.question(entry, temperature, usual_tokens, (seed + turn) % _SEEDS), follows=turn > 0)
+        first, *rest = (
+            self.question(entry, temperature, usual_tokens, (seed + turn) % _SEEDS)
             for turn, entry in enumerate(self.at(position))
-        ]
+        )
+        return [replace(first, primer=self.at(position)[0].primer), *(replace(later, follows=True) for later in rest)]
 
     def traffic(
         self, timed: Sequence[int], spare: Sequence[int], load: int, temperature: float | None, usual_tokens: int
@@ -185,4 +200,6 @@ def workload_of(source: Source, chat: bool | None, overrides: Overrides = _NO_FL
         compressibility=round(mean(map(texture.compressibility, texts)), 4),
         looks_synthetic=file is None or mean(map(texture.looks_synthetic, texts)) >= 0.5,
     )
-    return Workload(_visits(distinct.values()), facts, overrides, (file and file.mix.load()) or ())
+    nearest = nearest_earlier([entry.content for entry in distinct.values()])
+    entries = [replace(entry, nearest=found) for entry, found in zip(distinct.values(), nearest, strict=True)]
+    return Workload(_visits(entries), facts, overrides, (file and file.mix.load()) or ())

@@ -2,18 +2,30 @@
 
 import json
 import secrets
-import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import chain, count, cycle, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from bench.engines.records import Question, Streamed
 from bench.engines.serving.client import Calls, Unusable
 from bench.engines.serving.endpoint import Endpoint
-from bench.engines.structure import at, is_structured
-from bench.engines.witness import Call, NoLogprobs, Witness, Written
+from bench.engines.structure import STRUCTURE_FIELDS, at, is_structured
+from bench.engines.witness import (
+    FILTERS,
+    PENALTIES,
+    Call,
+    NoLogprobs,
+    RequestFailed,
+    Untestable,
+    Witness,
+    Written,
+    switched_on,
+)
+from bench.runs.deadline import OutOfTime
 from bench.sampler_check.served.position import Position, positions_of
 from bench.sampler_check.served.structure import can_be_judged, is_valid
 
@@ -21,14 +33,9 @@ _GREEDY_EVERY, _STRUCTURE_EVERY = 6, 4  # answers
 _GREEDY_TOKENS = 48
 _MOST_FAILURES = 12  # in a row
 _SHOWN_CHARACTERS = 60
-_JUDGED_EXTRAS = ("repeat_last_n", "stop", "tool_choice", "parallel_tool_calls", "user")
-
-
-class _Failed(Exception):
-    """One request did, and the next may not."""
-
-    def __init__(self, answer: Streamed) -> None:
-        self.answer = answer
+_STRUCTURE = "a schema or a required tool call"
+# No logprob shows what a grammar allows, so such a request is sent twice: for its structure, and without it.
+_NOT_SCORED = (*STRUCTURE_FIELDS, "tool_choice", "logprobs", "top_logprobs", "n_probs")
 
 
 @dataclass
@@ -42,63 +49,97 @@ class Evidence:
     valid: list[bool] = field(default_factory=list)
     valid_against: list[bool] = field(default_factory=list)
     accepted: int | None = None  # of all the tokens that were scored, those that came from drafts
+    waiting: set[str] = field(default_factory=set)  # the kinds of request of which no answer has been judged yet
+    obstacles: dict[str, None] = field(default_factory=dict)  # to a pass, which more time wouldn't remove
     limits: list[str] = field(default_factory=list)
 
 
-def _witness(endpoint: Endpoint) -> Witness:
+class _Trial(NamedTuple):
+    sent: Question  # with the user's own settings
+    settled: Question | None  # what its tokens are judged by. None where its structure is judged
+
+    @property
+    def temperature(self) -> float:
+        return float(self.settled.settings["temperature"]) if self.settled else 0.0
+
+    @property
+    def kind(self) -> str:
+        if not self.settled:
+            return _STRUCTURE
+        used = switched_on(self.settled.settings, (*FILTERS, *PENALTIES) if self.temperature else PENALTIES)
+        return ", ".join(["a temperature" if self.temperature else "temperature 0", *used])
+
+
+def _witness(endpoint: Endpoint, chat: bool) -> Witness:
     def fetch(calls: Sequence[Call]) -> list[Any]:
         answers = endpoint.client.turn(Calls([calls]), is_streamed=False)[1] if calls else []
         if failed := next((own for own in answers if own.reply.fault), None):
-            raise _Failed(failed)
+            raise RequestFailed(failed)
         return [own.whole for own in answers]
 
-    return endpoint.engine.witness(endpoint.server, endpoint.engine.defaults, endpoint.call, fetch)
+    return endpoint.engine.witness(endpoint.server, cache(endpoint.sampling_defaults), chat, endpoint.call, fetch)
 
 
-def _schedule(questions: Sequence[Question], witness: Witness) -> Iterator[tuple[Question, bool]]:
-    """Each with whether it is for its structure. Sampled tokens get most of the time, as they need many."""
-    settled = [*map(witness.settled, questions)]
-    sampled = [own for own in settled if own.settings["temperature"] > 0] or settled
+def _schedule(trials: Sequence[_Trial], witness: Witness) -> Iterator[_Trial]:
+    """One of each kind first. Then sampled tokens get most of the time, as they need many."""
+    scored = [trial for trial in trials if trial.settled]
+    sampled = [trial for trial in scored if trial.temperature] or scored
     # A cool answer's tokens are nearly certain, and show little. So every other one is among the warmest.
-    warmest = max(own.settings["temperature"] for own in sampled)
-    warm = [own for own in reversed(sampled) if 2 * own.settings["temperature"] >= warmest]
+    warmest = max((trial.temperature for trial in sampled), default=0)
+    warm = [trial for trial in reversed(sampled) if 2 * trial.temperature >= warmest]
     hot = chain.from_iterable(zip(cycle(sampled), cycle(warm)))
-    cold = cycle([own for own in settled if own.settings["temperature"] == 0] + settled)
-    structured = cycle(own for own in questions if can_be_judged(own.extra))
-    for number in count():
-        if number % _STRUCTURE_EVERY == 0 and (own := next(structured, None)):
-            yield replace(own, seed=number), True
-        if number % _GREEDY_EVERY == 1:
-            own = next(cold)
-            own = replace(own, settings={**own.settings, "temperature": 0.0})
-        else:
-            own = next(hot)
-        # A seed that came again would repeat its draws, which the tests take to be independent.
-        settings = {name: value for name, value in own.settings.items() if name != "seed"}
-        most = own.max_tokens if settings["temperature"] else min(own.max_tokens, _GREEDY_TOKENS)
-        yield (
-            replace(own, settings=settings, max_tokens=most, seed=secrets.randbelow(2**31), salt=secrets.token_hex(16)),
-            False,
-        )
+    cold = cycle([trial for trial in scored if not trial.temperature] + scored)
+    structured = cycle(trial for trial in trials if not trial.settled)
+    yield from {trial.kind: trial for trial in trials}.values()
+    for number in count(1):
+        if number % _STRUCTURE_EVERY == 0 or not scored:
+            yield from islice(structured, 1)
+        if scored and number % _GREEDY_EVERY == 1:
+            sent = next(cold).sent
+            sent = replace(
+                sent, settings={**sent.settings, "temperature": 0.0}, max_tokens=min(sent.max_tokens, _GREEDY_TOKENS)
+            )
+            yield _Trial(sent, witness.settled(sent))
+        elif scored:
+            yield next(hot)
+
+
+def _drawn_afresh(trial: _Trial) -> _Trial:
+    """A seed that came again would repeat its draws, which the tests take to be independent."""
+    settings = {name: value for name, value in trial.sent.settings.items() if name != "seed"}
+    sent = replace(trial.sent, settings=settings, seed=secrets.randbelow(2**31), salt=secrets.token_hex(16))
+    return trial._replace(sent=sent)
 
 
 class _Gathering:
-    def __init__(self, endpoint: Endpoint, against: Endpoint | None) -> None:
-        self.endpoint, self.evidence = endpoint, Evidence()
-        self.writer = _witness(endpoint)
-        self.judge = _witness(against) if against else self.writer
-        self._has_two = against is not None
-        if against and not (self.judge.scores_others and against.server.engine == endpoint.server.engine):
-            raise NoLogprobs(
-                "--against must be a llama-server or a vLLM, and the same engine as the one that is checked"
-            )
+    def __init__(self, endpoint: Endpoint, against: Endpoint | None, chat: bool, evidence: Evidence) -> None:
+        self.endpoint, self.evidence = endpoint, evidence
+        self.writer = _witness(endpoint, chat)
+        self.judge = _witness(against, chat) if against else self.writer
+        self._has_two, self._has_counts = against is not None, False
+
+    def trials(self, questions: Sequence[Question], most_tokens: int) -> Iterator[_Trial]:
+        """A request is never changed into one that can be tested. It is left out, and then there is no pass."""
+        for question in questions:
+            if can_be_judged(question.extra):
+                yield _Trial(question, None)
+            elif is_structured(question.extra):
+                self.evidence.obstacles["Requests with a grammar, a regex or a list of choices can't be tested."] = None
+            extra = {name: value for name, value in question.extra.items() if name not in _NOT_SCORED}
+            sent = replace(question, extra=extra, max_tokens=min(question.max_tokens, most_tokens))
+            try:
+                yield _Trial(sent, self.writer.settled(sent))
+            except Untestable as reason:
+                self.evidence.obstacles[str(reason)] = None
 
     def _count_drafts(self, response: Any) -> None:
         if (reported := self.endpoint.engine.reported(json.dumps(response))) and reported.drafts:
-            self.evidence.accepted = (self.evidence.accepted or 0) + reported.drafts[1]
+            self.evidence.accepted = (self.evidence.accepted or 0) * self._has_counts + reported.drafts[1]
+            self._has_counts = True
 
     def _scored(self, question: Question, written: Written, otherwise: bool = False) -> list[Position]:
-        return positions_of(question.settings, written, self.judge.score(question, written, otherwise))
+        scores = self.judge.score(question, written, otherwise)
+        return positions_of(question.settings, written, scores, self.judge.measures_top_p_first)
 
     def _control(self, question: Question, written: Written, positions: Sequence[Position]) -> Iterator[bool]:
         if self._has_two:
@@ -130,48 +171,68 @@ class _Gathering:
         for found, responses in ((self.evidence.valid, [response]), (self.evidence.valid_against, theirs)):
             found += [valid for own in responses if (valid := is_valid(question.extra, own)) is not None]
 
-    def add(self, batch: Sequence[tuple[Question, bool]], load: int) -> Iterator[Streamed | None]:
+    def add(self, batch: Sequence[_Trial], load: int) -> Iterator[Streamed | None]:
         """Gives each request's failure, or None."""
         try:
-            calls = [self.writer.whole(own) if is_whole else self.writer.writing(own) for own, is_whole in batch]
-        except _Failed as failed:
+            calls = [self.writer.writing(sent) if settled else self.writer.whole(sent) for sent, settled in batch]
+        except RequestFailed as failed:
             yield failed.answer
             return
         answers = self.endpoint.client.turn(Calls([[call] for call in calls], load), is_streamed=False)[1]
-        for (question, is_whole), call, answer in zip(batch, calls, answers, strict=True):
+        for trial, call, answer in zip(batch, calls, answers, strict=True):
             try:
                 if answer.reply.fault:
-                    raise _Failed(answer)
-                if is_whole:
-                    self.add_structure(question, answer.whole)
+                    raise RequestFailed(answer)
+                if trial.settled:
+                    self.add_tokens(trial.settled, call, answer.whole)
                 else:
-                    self.add_tokens(question, call, answer.whole)
+                    self.add_structure(trial.sent, answer.whole)
+                if trial.settled or self.evidence.valid:
+                    self.evidence.waiting.discard(trial.kind)
                 yield None
-            except _Failed as failed:
+            except RequestFailed as failed:
                 yield failed.answer
+
+    def run(self, trials: Sequence[_Trial], load: int, is_done: Callable[[], bool]) -> None:
+        endpoint, evidence, in_a_row = self.endpoint, self.evidence, 0
+        evidence.waiting.update(trial.kind for trial in trials)
+        schedule, before = (
+            map(_drawn_afresh, _schedule(trials, self.writer)),
+            endpoint.engine.accepted(endpoint.client.ask),
+        )
+        while trials:
+            for failure in self.add(list(islice(schedule, 2 * load - 1)), load):
+                in_a_row = in_a_row + 1 if failure else 0
+                if failure:
+                    warnings.warn(f"{endpoint.server.name}: {endpoint.explain(failure)}", stacklevel=2)
+                if failure and in_a_row == _MOST_FAILURES:
+                    raise RequestFailed(failure)
+                if before is not None and not self._has_counts:
+                    evidence.accepted = (endpoint.engine.accepted(endpoint.client.ask) or before) - before
+                if not failure and is_done():
+                    return
 
 
 def gather(
-    endpoint: Endpoint, against: Endpoint | None, questions: Sequence[Question], load: int, seconds: float
+    endpoint: Endpoint,
+    against: Endpoint | None,
+    questions: Sequence[Question],
+    load: int,
+    most_tokens: int,
+    is_done: Callable[[Evidence], bool],
 ) -> Evidence:
-    gathering, deadline = _Gathering(endpoint, against), time.monotonic() + seconds
-    evidence, schedule = gathering.evidence, _schedule(questions, gathering.writer)
-    before, failures, in_a_row = endpoint.engine.accepted(endpoint.client.ask), 0, 0
-    while time.monotonic() < deadline or not (evidence.sampled or evidence.greedy):
-        for failure in gathering.add(list(islice(schedule, 2 * load - 1)), load):
-            failures, in_a_row = failures + bool(failure), in_a_row + 1 if failure else 0
-            if failure and in_a_row == _MOST_FAILURES:
-                raise Unusable(f"{endpoint.server.name} keeps failing: {endpoint.explain(failure)}")
-            if failure:
-                warnings.warn(f"{endpoint.server.name}: {endpoint.explain(failure)}", stacklevel=2)
-            if time.monotonic() > deadline and (evidence.sampled or evidence.greedy):
-                break
-    if evidence.accepted is None and before is not None:
-        evidence.accepted = (endpoint.engine.accepted(endpoint.client.ask) or before) - before
-    evidence.limits += gathering.writer.limits
-    unjudged = {name for own in questions if not is_structured(own.extra) for name in own.extra} - {*_JUDGED_EXTRAS}
-    evidence.limits += [
-        f"These fields were left out, as we have no rule for them: {', '.join(sorted(unjudged))}."
-    ] * bool(unjudged)
-    evidence.limits += [f"{failures:,} requests failed, and were left out."] * bool(failures)
+    """Whatever goes wrong here may be the doing of our own requests, so it is an obstacle, and never a fault."""
+    evidence = Evidence()
+    gathering = _Gathering(endpoint, against, "messages" in questions[0].content, evidence)
+    try:
+        with suppress(OutOfTime):
+            gathering.run([*gathering.trials(questions, most_tokens)], load, lambda: is_done(evidence))
+    except NoLogprobs as cause:
+        evidence.obstacles[f"No token could be scored: {cause}."] = None
+    except RequestFailed as failed:  # the server's own words may quote a prompt, so they are only in the warning
+        evidence.obstacles[f"The server keeps failing the check's requests: {failed.answer.reply.fault}."] = None
+    except Unusable as error:
+        warnings.warn(str(error), stacklevel=2)
+        evidence.obstacles["The server stopped answering the check's requests."] = None
+    evidence.limits += gathering.writer.limits | gathering.judge.limits
     return evidence

@@ -30,6 +30,7 @@ class Position:
     rank: int  # of the token that was written. Past the list's end if it isn't there
     copy: int | None = None  # the rank of the token that followed the longest earlier match
     is_copy: bool = False  # whether that token was written, listed or not
+    measures_top_p_first: bool = False  # on the whole distribution, before top-k cuts it
 
     @property
     def margin(self) -> float:
@@ -38,6 +39,8 @@ class Position:
 
     def _kept(self, ranked: Floats, is_generous: bool, stricter_by: float = 0.0) -> int:
         """Where the mass beyond the list can't be worked out, it is taken at its most, or at its least."""
+        if self.measures_top_p_first and self.sampling.top_k:
+            return min(self.sampling.top_k, self.without("top_k")._kept(ranked, is_generous, stricter_by))
         sampling, rules = self.sampling, Rules(Case(self.sampling, np.empty(0, np.float32), 0))
         power = 1.0 if sampling.temperature_last else 1 / sampling.temperature
         weights, rest = rules.weights(ranked, 1 / power), max(0.0, 1 - float(np.exp(self.logprobs).sum()))
@@ -77,7 +80,7 @@ class Position:
             return replace(self, sampling=replace(self.sampling, **off))
         order = np.argsort(-(raw := self.logprobs - self.penalties), kind="stable")
         rank = int(np.argsort(order)[self.rank]) if self.rank < len(order) else self.rank
-        return Position(self.sampling, raw[order], np.zeros(len(raw)), rank)
+        return replace(self, logprobs=raw[order], penalties=np.zeros(len(raw)), rank=rank, copy=None)
 
 
 def _copies(prompt: Sequence[Token], tokens: Sequence[Token]) -> Iterator[Token | None]:
@@ -101,7 +104,9 @@ def _penalised(sampling: Sampling, raw: Logprobs, history: Sequence[Token]) -> L
     return {token: own - total for token, own in zip(raw, after, strict=True) if own >= min(before.min(), after.max())}
 
 
-def positions_of(settings: Mapping[str, Any], written: Written, scores: Scores) -> list[Position]:
+def positions_of(
+    settings: Mapping[str, Any], written: Written, scores: Scores, measures_top_p_first: bool = False
+) -> list[Position]:
     sampling, found = Sampling(**settings), []
     for index, copy in enumerate(_copies(written.prompt, written.tokens)):
         if not (raw := scores.raw[index]) or (scores.penalised and not scores.penalised[index]):
@@ -112,5 +117,6 @@ def positions_of(settings: Mapping[str, Any], written: Written, scores: Scores) 
         penalties = logprobs - [raw.get(token, lowest) for token in ranks]
         rank = ranks.get(written.tokens[index], len(ranks))
         copy_rank = None if copy is None else ranks.get(copy)
-        found.append(Position(sampling, logprobs, penalties, rank, copy_rank, copy == written.tokens[index]))
+        is_copy = copy == written.tokens[index]
+        found.append(Position(sampling, logprobs, penalties, rank, copy_rank, is_copy, measures_top_p_first))
     return found

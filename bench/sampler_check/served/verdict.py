@@ -1,6 +1,7 @@
 """From the evidence to the likely fault. A right server fails under one check in 100."""
 
 import math
+import time
 from collections.abc import Iterator, Sequence
 from statistics import mean
 from typing import Literal
@@ -10,7 +11,6 @@ from scipy.stats import binom
 
 from bench.engines.records import Question, Server
 from bench.engines.serving.endpoint import Endpoint
-from bench.engines.witness import NoLogprobs
 from bench.fields import Amount, Count, Record
 from bench.sampler_check.served.gather import Evidence, gather
 from bench.sampler_check.served.position import FILTERS, Position
@@ -23,6 +23,7 @@ _EXPLAINS, _COPIES = 0.7, 0.5  # shares of the tokens that were ruled out
 # The leans that rounding may excuse: of the temperature, of a copy's log odds, and of the penalties.
 _EXCUSED = 0.02, 0.05, 0.05
 _LEAST_TOKENS, _LEAST_DRAFTED = 200, 10  # with fewer, even a server that is always greedy may pass
+ANSWER_TOKENS = 96  # many short answers show more than a few long ones
 TOO_OFTEN = "Drafts are accepted too often"
 
 
@@ -125,20 +126,26 @@ def _departures(evidence: Evidence) -> Iterator[Departure]:
             yield Departure(number, first[0], round(first[1].margin, 3))
 
 
+def _shortfalls(evidence: Evidence, server: Server) -> Iterator[str]:
+    """What more answers could make up for."""
+    has_a_drafter = server.drafts or server.drafter or evidence.accepted is not None
+    if (tokens := len(evidence.sampled) or sum(map(len, evidence.greedy))) < _LEAST_TOKENS:
+        yield f"Only {tokens} tokens were scored. Give it more --minutes."
+    elif has_a_drafter and server.drafter != "none" and (evidence.accepted or 0) < _LEAST_DRAFTED:
+        yield "It has a drafter, but hardly a token came from a draft. Give it --prompts whose answers repeat them."
+    for kind in sorted(evidence.waiting):
+        yield f"No answer was judged of the requests with {kind}."
+
+
 def judged(evidence: Evidence, server: Server) -> SamplingCheck:
+    """It passes only if no fault was found, and every kind of request was tested with its own settings."""
     tilts, sampled, greedy = _tilts(evidence.sampled), len(evidence.sampled), sum(map(len, evidence.greedy))
     faults, departures = [*_token_faults(evidence, tilts), *_structure_faults(evidence)], [*_departures(evidence)]
-    has_drafted, gaps = (evidence.accepted or 0) >= _LEAST_DRAFTED, []
-    if sampled + greedy < _LEAST_TOKENS:
-        gaps.append(f"Only {sampled + greedy} tokens were scored. Give it more --minutes.")
-    elif not has_drafted and server.drafter != "none" and (server.drafter or evidence.accepted is not None):
-        gaps.append(
-            "It has a drafter, but hardly a token came from a draft. Give it --prompts whose answers repeat them."
-        )
+    gaps = [*evidence.obstacles] or [*_shortfalls(evidence, server)]
     return SamplingCheck(
         verdict="wrong" if faults else "untested" if gaps else "right",
         reasons=faults or gaps,
-        tests_speculation=has_drafted,
+        tests_speculation=(evidence.accepted or 0) >= _LEAST_DRAFTED,
         sampled_tokens=sampled,
         greedy_tokens=greedy,
         drafted_tokens=evidence.accepted and min(evidence.accepted, sampled + greedy),
@@ -155,11 +162,19 @@ def judged(evidence: Evidence, server: Server) -> SamplingCheck:
 
 
 def check_server(
-    endpoint: Endpoint, against: Endpoint | None, questions: Sequence[Question], load: int, seconds: float
+    endpoint: Endpoint,
+    against: Endpoint | None,
+    questions: Sequence[Question],
+    load: int,
+    seconds: float,
+    spare_seconds: float = 0.0,
+    most_tokens: int = ANSWER_TOKENS,
 ) -> tuple[SamplingCheck, list[str]]:
-    """With how each greedy answer opens, which is never stored."""
-    try:
-        evidence = gather(endpoint, against, questions, load, seconds)
-    except NoLogprobs as cause:
-        return SamplingCheck(verdict="untested", reasons=[f"No token could be scored: {cause}."]), []
+    """With how each greedy answer opens, which is never stored. It takes `spare_seconds` only if it can't tell yet."""
+    begun = time.monotonic()
+
+    def is_done(evidence: Evidence) -> bool:
+        return time.monotonic() - begun > seconds + spare_seconds * any(_shortfalls(evidence, endpoint.server))
+
+    evidence = gather(endpoint, against, questions, load, most_tokens, is_done)
     return judged(evidence, endpoint.server), evidence.openings

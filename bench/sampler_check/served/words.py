@@ -56,4 +56,4 @@ def details(check: SamplingCheck, openings: Sequence[str] = ()) -> list[Element]
     if check.valid[1]:
         against = " So are {} of {} from the other server.".format(*check.valid_against) * bool(check.valid_against[1])
         found.append(Point("Structure.", "{} of {} answers are valid.".format(*check.valid) + against))
-    return [*found, *(Point("Not tested.", limit) for limit in check.limits)]
+    return [*found, *(Point("Limit.", limit) for limit in check.limits)]

@@ -1,0 +1,136 @@
+"""A server's launch command, as people write one: after variables, inside a shell's -c, or in a container."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from bench.engines.launching import Flags, named, split_off
+from bench.printable import printable
+
+PORT = "{port}"
+SPECULATION_VARIABLE = re.compile(r"LLAMA_ARG_\w*(SPEC_|DRAFT)\w*")
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_SHELLS, _CONTAINERS = ("sh", "bash", "dash", "zsh", "ksh"), ("docker", "podman", "nerdctl")
+_PLACE, _NETWORK = named("--host", "--port"), named("--network", "--net")
+_NOT_PLAIN_HTTP = re.compile(r"--(uds|api[-_]prefix|ssl[-_](key|cert)-?file)")
+_PASSES_ARGUMENTS = re.compile(r"\$\{?[@*]")
+_PORT_FLAG = re.compile(r"""--port[ =]+["']?\{port\}["']?""")
+
+
+def _program_at(command: Sequence[str]) -> int:
+    """After `env`, the variables that it unsets, and those that it sets."""
+    at = int(os.path.basename(command[0]) == "env")
+    while at < len(command) and (command[at] == "-u" or _ASSIGNMENT.match(command[at])):
+        at += 2 if command[at] == "-u" else 1
+    return at
+
+
+def _script_at(command: Sequence[str]) -> int | None:
+    """Where the text that a shell's -c runs is."""
+    shell = next((at for at, word in enumerate(command) if os.path.basename(word) in _SHELLS), len(command))
+    return next((at + 1 for at in range(shell, len(command) - 1) if re.fullmatch(r"-[a-z]*c", command[at])), None)
+
+
+def words_in(command: Sequence[str]) -> list[str]:
+    """With those inside a shell's -c."""
+    with suppress(ValueError):  # the shell will say what is wrong with it
+        if at := _script_at(command):
+            return [*command[:at], *shlex.split(command[at]), *command[at + 1 :]]
+    return [*command]
+
+
+def _drops_added_flags(command: Sequence[str]) -> str | None:
+    """What would keep a --port at the command's end from the server."""
+    programs = [os.path.basename(word) for word in command]
+    if _script_at(command):
+        return "a shell's -c"
+    container = next((name for name in programs if name in (*_CONTAINERS, "ssh")), None)
+    if container and not any(word.endswith("host") for word in split_off(command, _NETWORK)[1]):
+        return container
+    at = _program_at(command)
+    for script in command[at + 1 : at + 2] if programs[at] in _SHELLS else [command[at]]:
+        with suppress(OSError), Path(script).open(errors="replace") as file:
+            text = file.read(2**20)
+            if (programs[at] in _SHELLS or re.match(r"#!.*sh\b", text)) and not _PASSES_ARGUMENTS.search(text):
+                return f'{script}, which has no "$@"'
+    return None
+
+
+def check_launchable(command: Sequence[str]) -> None:
+    """Refuses a command whose server would never answer on our port, or would outlive us."""
+    if _program_at(command) >= len(command):
+        raise ValueError("give the command that starts your server after --, as in: tune LOG -- llama-server -m FILE")
+    words = words_in(command)
+    if flags := split_off(words, _NOT_PLAIN_HTTP)[1]:
+        raise ValueError(f"the server is reached by plain HTTP on loopback: leave out {flags[0].partition('=')[0]}")
+    is_a_container = any(os.path.basename(word) in _CONTAINERS for word in words)
+    if is_a_container and (
+        flag := next((word for word in words if re.fullmatch(r"--detach|-i?[dt][idt]*", word) and word != "-t"), None)
+    ):
+        raise ValueError(f"the container must run in the foreground, with no terminal: leave out {flag}")
+    if not any(PORT in word for word in command) and (wrapper := _drops_added_flags(command)):
+        raise ValueError(
+            f"an added --port wouldn't get through {wrapper}. Write {PORT} where the port goes, as in: "
+            f'bash -c "vllm serve MODEL --port {PORT}", or docker run --rm -p 127.0.0.1:{PORT}:8000 IMAGE ...'
+        )
+
+
+def self_contained(command: Sequence[str], environment: Mapping[str, str]) -> Flags:
+    """It needs no shell to set its variables. Any that it would inherit speculation from are written out."""
+    inherited = sorted(filter(SPECULATION_VARIABLE.fullmatch, environment))
+    has_env = os.path.basename(command[0]) == "env"
+    if not (inherited or _ASSIGNMENT.match(command[0])):
+        return tuple(command)
+    unset = [word for name in inherited for word in ("-u", name)]
+    return "env", *with_flags(
+        ("env", *unset, *command[has_env:]), [f"{name}={environment[name]}" for name in inherited]
+    )[1:]
+
+
+def _is_speculation_variable(word: str) -> bool:
+    return "=" in word and bool(SPECULATION_VARIABLE.fullmatch(word.partition("=")[0]))
+
+
+def without_speculation(command: Sequence[str]) -> tuple[Flags, Flags]:
+    """The command without its speculation variables and flags, and those."""
+    at = _program_at(command)
+    rest, flags = split_off(command[at:])
+    kept = [word for word in command[:at] if not _is_speculation_variable(word)]
+    return (*kept, *rest), (*filter(_is_speculation_variable, command[:at]), *flags)
+
+
+def with_flags(command: Sequence[str], flags: Sequence[str]) -> Flags:
+    """Each goes where the server will get it."""
+    words, variables = [*command], [*filter(_is_speculation_variable, flags)]
+    flags = [word for word in flags if word not in variables]
+    if flags and (at := _script_at(words)):
+        script = words[at].rstrip("; \n")
+        end = port.end() if (port := _PORT_FLAG.search(script)) else len(script)  # a pipe may follow the server
+        words[at] = f"{script[:end]} {shlex.join(flags)}{script[end:]}"
+    else:
+        words += flags
+    if variables and os.path.basename(words[0]) != "env":
+        words.insert(0, "env")
+    first = next((at for at in range(1, _program_at(words)) if _ASSIGNMENT.match(words[at])), _program_at(words))
+    return *words[:first], *variables, *words[first:]
+
+
+def on_port(command: Sequence[str], port: int) -> list[str]:
+    if any(PORT in word for word in command):
+        return [word.replace(PORT, str(port)) for word in command]
+    return [*split_off(command, _PLACE)[0], "--host", "127.0.0.1", "--port", str(port)]
+
+
+def shell_line(command: Sequence[str]) -> str:
+    """For pasting. A tab or a line break wouldn't survive a terminal, so its word is written as $'...'."""
+
+    def escaped(char: str) -> str:
+        is_plain = printable(char) == char and char not in "\\'"
+        return char if is_plain else "".join(f"\\{byte:03o}" for byte in os.fsencode(char))
+
+    return " ".join(
+        shlex.quote(word) if printable(word) == word else f"$'{''.join(map(escaped, word))}'" for word in command
+    )

@@ -1,0 +1,68 @@
+"""SGLang scores a whole answer at once, as a prompt. One that gives no token ids is judged by its own logprobs."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from bench.engines.records import Question
+from bench.engines.structure import at
+from bench.engines.witness import (
+    MOST_LOGPROBS,
+    PENALTIES,
+    Call,
+    Scores,
+    Untestable,
+    Witness,
+    Written,
+    checked,
+    switched_on,
+)
+
+
+def _ids(response: Any) -> Written:
+    choice, extras = at(response, "choices", 0), at(response, "sglext")
+    prompt = at(choice, "prompt_token_ids") or at(extras, "input_ids")
+    tokens = at(choice, "token_ids") or at(choice, "response_token_ids") or at(extras, "output_ids", 0)
+    return Written(prompt or (), tokens or (), response)
+
+
+class SglangWitness(Witness):
+    scores_others = measures_top_p_first = True
+    usual_temperature = 0.8
+
+    def _with_ids(self, question: Question) -> Call:
+        path, body = self.whole(question)
+        in_chat = {"return_input_ids_in_sglext": True, "return_output_ids_in_sglext": True}
+        return path, body | {"return_token_ids": True} | (in_chat if "messages" in body else {})
+
+    @cached_property
+    def _gives_ids(self) -> bool:
+        content = {"messages": [{"role": "user", "content": "Say hello."}]} if self.chat else {"prompt": "One, two,"}
+        written = _ids(self.fetch([self._with_ids(Question(content, {"temperature": 0.0}, 0, 2))])[0])
+        return bool(written.prompt and written.tokens)
+
+    def require_testable(self, settings: Mapping[str, Any]) -> None:
+        if switched_on(settings, PENALTIES):
+            raise Untestable("Requests with a penalty can't be tested on SGLang.")
+        if not self._gives_ids:
+            self.require_plain_logprobs(settings)
+
+    def writing(self, question: Question) -> Call:
+        return self._with_ids(question) if self._gives_ids else super().writing(question)
+
+    def written(self, call: Call, response: Any) -> Written:
+        return _ids(response) if self._gives_ids else super().written(call, response)
+
+    def score(self, question: Question, written: Written, otherwise: bool = False) -> Scores:
+        if not self._gives_ids:
+            return super().score(question, written)
+        body = {
+            "input_ids": [*written.prompt, *written.tokens],
+            "sampling_params": {"max_new_tokens": 1, "temperature": 1.0},
+            "return_logprob": True,
+            "top_logprobs_num": MOST_LOGPROBS,
+            "logprob_start_len": max(0, len(written.prompt) - 1),  # the first token that is listed has no score
+        }
+        rows = at(self.fetch([("/generate", body)])[0], "meta_info", "input_top_logprobs") or []
+        rows = [{at(entry, 1): at(entry, 0) for entry in row or ()} for row in rows[-len(written.tokens) :]]
+        return Scores(checked(rows, len(written.tokens)))
