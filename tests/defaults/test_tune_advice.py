@@ -4,7 +4,6 @@ import json
 import shlex
 import subprocess
 import sys
-import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -208,9 +207,8 @@ def test_no_secret_reaches_the_results_or_the_report(tune, tmp_path, monkeypatch
 
 
 def test_minutes_is_a_limit_however_long_the_answers(tune):
-    started = time.monotonic()
     done = tune("--minutes", 0.03, "--", *SERVER, "--real-ms", 20, max_tokens=400)
-    assert time.monotonic() - started < 6  # one answer takes 8 s
+    assert "Replayed" not in done.err  # the first answer, of 8 s, was dropped
     assert (done.verdict, done.reasons[:17]) == ("unresolved", "The time ran out.")
 
 

@@ -76,7 +76,7 @@ def test_a_proxy_that_holds_the_stream_back_in_pieces_changes_no_pace(size, cuts
 
 
 @pytest.mark.parametrize("is_apart", [True, False])
-@pytest.mark.parametrize("told", [{"reasoning_tokens", "total"}, {"reasoning_tokens"}, {"total"}, set()], ids=str)
+@pytest.mark.parametrize("told", ["reasoning_tokens and total", "reasoning_tokens", "total", "neither"])
 def test_reasoning_is_timed_however_it_is_counted(is_apart, told):
     last = usage(30 if is_apart else 40)
     last["usage"] |= {"total_tokens": 49} if "total" in told else {}

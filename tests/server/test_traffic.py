@@ -194,11 +194,12 @@ def test_minutes_is_a_limit_at_a_high_load(serve, fake):
         for _ in range(body["max_tokens"]):
             time.sleep(0.03 * bool(number))
             yield token(" a")
+        finished.extend([number] * (body["max_tokens"] > 32))
         yield from (finish(), usage(body["max_tokens"]), "[DONE]")
 
-    servers, started = [fake(script=slow), fake(script=slow)], time.monotonic()
+    servers, finished = [fake(script=slow), fake(script=slow)], []
     done = serve(*servers, "--concurrency", 32, "--minutes", 0.02, pairs=None)
-    assert time.monotonic() - started < 6  # one answer takes 8 s
+    assert finished == []  # the answers in hand were dropped
     assert (done.status, "the least is over 0.06 minutes" in done.err) == (2, True)
 
 

@@ -299,11 +299,12 @@ def test_a_short_run_on_a_real_llama_server_whose_drafter_is_set_by_a_variable(t
     command = ["env", variable, *command, *flags.split()]
     assert main(["tune", str(log), "--concurrency", "1", "--out", str(tmp_path), "--json", "--", *command]) == 0
     found = json.loads(capsys.readouterr().out)
-    (own,) = found["candidates"]
+    (own,), (search_stage, *_) = found["candidates"], open_run(next(tmp_path.glob("results/*"))).blocks
+    assert search_stage.launches[0].server.drafter == "none"
     assert (found["cells"][0]["accepted"] > 0, found["cells"][0]["baseline"]["drafted"]) == (True, 0)
     assert (own["flags"], len(own["measured"])) == ([variable, *flags.split()], 1)
     assert (found["verdict"], found["command"]) == ("unresolved", command)  # one round has no interval
-    assert open_run(next(tmp_path.glob("results/*"))).blocks[0].search.settings > 10  # replayed at its own costs
+    assert search_stage.search.settings > 10  # replayed at its own costs
 
 
 def test_speculation_that_would_be_inherited_is_written_into_the_command():
