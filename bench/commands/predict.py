@@ -19,14 +19,12 @@ from bench.commands.options import LONGEST_MS, Filtering, InProcess, Ladder, Len
 from bench.commands.reading import PromptReading
 from bench.costs import StepCosts
 from bench.experiments.speculation.plans import counted_only
-from bench.lab.records import AnswerBlock
 from bench.printable import note
 from bench.prompts.catalogue import is_named, set_names
 from bench.render import as_json, terminal
 from bench.report import projection
 from bench.report.predict import LENGTHS
 from bench.runs.records import Block, Study
-from bench.runs.run import Run
 from bench.studies import open_run
 
 _POSITIVE, _COST = number(float, 0, True, LONGEST_MS), number(float, 0, most=LONGEST_MS)
@@ -69,15 +67,6 @@ def _replay_logs(options: PredictOptions, model: str) -> tuple[list[Study[Any]],
     return [plan_replay(rules, {}, logs, for_predict=True)], blocks
 
 
-def _stored_curves(options: PredictOptions) -> Run | None:
-    """At the temperatures that were asked for, if they were all measured."""
-    run, wanted = open_run(options.curves or _reference_run()), {*options.temperatures}
-    if not wanted:
-        return run
-    blocks = [block for block in run.blocks if isinstance(block, AnswerBlock) and block.temperature in wanted]
-    return Run(run.header, blocks) if {block.temperature for block in blocks} == wanted else None
-
-
 def predict(options: PredictOptions) -> None:
     choices, model = options.choices(), options.one_model()
     if options.draft_step_ms is not None and options.extra_token_ms is None:
@@ -96,7 +85,10 @@ def predict(options: PredictOptions) -> None:
         option.name in InProcess.__dataclass_fields__.keys() - {"json"} for option, _ in options.given()
     )
     asks_for_new |= bool(choices.temperatures and (says_how_to_measure or options.weights))
-    if asks_for_new or not (run := _stored_curves(options)):
+    run = None if asks_for_new else open_run(options.curves or _reference_run())
+    if run and choices.temperatures:
+        run = projection.at_temperatures(run, costs, {*choices.temperatures})
+    if not run:
         options.refuse("curves", since="a model, prompts, sampling settings or other temperatures ask for new curves")
         if options.draft_step_ms is not None and not choices.draft_model:
             raise ValueError("--draft-step-ms needs --draft-model when the curves are measured")

@@ -116,7 +116,7 @@ def _file_digests(typed: Sequence[str]) -> Iterator[str]:
 
 def tune(options: TuneOptions) -> Run:
     begun, tries, redactor = time.monotonic(), _tries(options), Redactor()
-    check_launchable(options.command or ["env"])
+    check_launchable(options.command)
     command = self_contained(options.command, os.environ)
     (address,) = addresses_of(["http://127.0.0.1"], options.api_key_env or [""], os.environ)
     ((name, workload),) = read_workloads(options, [options.log], options).items()

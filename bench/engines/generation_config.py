@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+_FILE = "generation_config.json"
+
 
 def generation_config(model: Any) -> dict[str, Any] | None:
     """`model` is a folder or a hub id, as its server names it. None unless its files are on this machine."""
@@ -12,10 +14,10 @@ def generation_config(model: Any) -> dict[str, Any] | None:
     if not isinstance(model, str):
         return None
     try:
-        cached = Path(model, "config.json") if Path(model).is_dir() else try_to_load_from_cache(model, "config.json")
-        if not isinstance(cached, str | Path):
+        path = Path(model, _FILE) if Path(model).is_dir() else try_to_load_from_cache(model, _FILE)
+        if path is None:
             return None
-        path = Path(cached).with_name("generation_config.json")
-        return dict(json.loads(path.read_bytes())) if path.exists() else {}
+        # The hub's cache also remembers that a model has no such file.
+        return dict(json.loads(Path(path).read_bytes())) if isinstance(path, str | Path) and Path(path).exists() else {}
     except (OSError, ValueError, TypeError):
         return None

@@ -93,6 +93,10 @@ class Witness:
         known = {name: value for name in ("temperature", *SETTINGS) if (value := at(defaults, name)) is not None}
         settings = {**SETTINGS, "temperature": 1.0, **known, **sent}
         settings.pop("seed", None)
+        if unsent := [
+            f"{name} {settings[name]:g}" for name in _FROM_A_MODEL if name not in sent and sent.get("temperature") != 0
+        ]:
+            self.limits[f"Where requests leave them out, the server is taken to apply {', '.join(unsent)}."] = None
         return settings | {"top_k": max(0, settings["top_k"])}
 
     def require_plain_logprobs(self, settings: Mapping[str, Any]) -> None:

@@ -53,13 +53,27 @@ def _sets_with(run: Run, strategy: str) -> list[list[TextCell]]:
     return []
 
 
+def _drafters(costs: StepCosts) -> list[str]:
+    """Those whose costs were given."""
+    return [] if costs.extra_token_seconds is None else [*scored_drafters(costs.draft_step_seconds is not None)]
+
+
+def at_temperatures(run: Run, costs: StepCosts, wanted: set[float]) -> Run | None:
+    """The run's answers at those alone. None unless each strategy has curves at all of them."""
+    part = Run(
+        run.header, [block for block in run.blocks if isinstance(block, AnswerBlock) and block.temperature in wanted]
+    )
+    for strategy in ("optimistic", *_drafters(costs)):
+        if {cell.temperature for cells in _sets_with(part, strategy) for cell in cells} != wanted:
+            return None
+    return part
+
+
 def _projections(run: Run, costs: StepCosts) -> tuple[list[Projection], list[Study[Any]]]:
     """With the studies whose curves they rest on."""
     sets = _sets_with(run, "optimistic")
     found, studies = [project_optimistic(cells, costs) for cells in sets], [cells[0].study for cells in sets]
-    for strategy in (
-        scored_drafters(costs.draft_step_seconds is not None) if costs.extra_token_seconds is not None else ()
-    ):
+    for strategy in _drafters(costs):
         way = STRATEGIES[strategy]
         if not (sets := _sets_with(run, strategy)):
             remedy = "--model and --draft-model" if way.needs_draft_model else "--prompts"

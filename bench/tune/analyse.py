@@ -1,7 +1,7 @@
 """From a tuning run's stages to its choice. The rounds are read as a `server` run, with a launch for each pair."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -88,7 +88,11 @@ class Tuned:
         return bool(is_named or any(reply.drafted for turn in turns for reply in turn.replies))
 
     def title_of(self, flags: Flags) -> str:
-        return "your own setting" if self.baseline_drafts and not flags else name_of(flags)
+        return "your own setting" if self.baseline_drafts and not flags else name_of(self.as_typed(flags))
+
+    def as_typed(self, stored: Flags) -> Flags:
+        """Only the process that was given the command can tell what is hidden. A report gets a run that can't."""
+        return restored(stored, self._run.locations)
 
     @property
     def passes(self) -> float:
@@ -187,15 +191,21 @@ class Tuned:
             return Advice("unresolved", [reason])
         return Advice("unresolved", ["No setting could be projected on this server. Give candidates with --try."])
 
-    def command_with(self, flags: Flags, originals: Mapping[str, str]) -> Flags:
-        plain = without_speculation(restored(self.study.command, originals))[0]
-        return command_for(plain, restored(flags, originals), self.search.switching_off)
+    def command_with(self, flags: Flags) -> Flags:
+        plain = without_speculation(self.as_typed(self.study.command))[0]
+        return command_for(plain, self.as_typed(flags), self.search.switching_off)
 
-    def command(self, originals: Mapping[str, str]) -> Flags:
+    @property
+    def command(self) -> Flags:
         """To deploy. Where nothing is settled, nothing is changed."""
         if not self.best or self.advice.verdict == "unresolved":
-            return restored(self.study.command, originals)
-        return self.command_with(self.best.candidate.flags if self.advice.verdict == "on" else (), originals)
+            return self.as_typed(self.study.command)
+        return self.command_with(self.best.candidate.flags if self.advice.verdict == "on" else ())
+
+    @property
+    def unproven_command(self) -> Flags | None:
+        is_unproven = (best := self.best) and best.is_faster and best.advice.verdict != "on"
+        return self.command_with(best.candidate.flags) if best and is_unproven else None
 
 
 def _by_load(outcome: Outcome) -> Iterator[str]:

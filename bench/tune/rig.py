@@ -1,7 +1,6 @@
 """The user's command, started once at a time with one candidate's flags."""
 
 import shlex
-import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -12,12 +11,12 @@ from bench.engines.base import Engine
 from bench.engines.launching import Flags, split_off
 from bench.engines.records import Streamed, Traffic, Turn
 from bench.engines.serving.client import Client, Unusable
-from bench.engines.serving.command import with_flags
+from bench.engines.serving.command import closed_script_file, with_flags
 from bench.engines.serving.endpoint import Endpoint, connect, listed_models
 from bench.engines.serving.launcher import START_SECONDS, NotStarted, Started, last_lines, serving
 from bench.experiments.server.leaving_out import used_by, uses, with_only
 from bench.experiments.server.workload import Workload
-from bench.printable import note, printable
+from bench.printable import note
 from bench.render import words
 from bench.runs.deadline import Deadline
 from bench.tune.redaction import restored
@@ -93,7 +92,8 @@ class Rig:
         launch = self.latest
         launch.failure, launch.is_at_fault = f"{how}.", is_at_fault
         note(f"With {name_of(launch.flags)}, the server {how}.{' Its last lines:' * bool(output)}")
-        print("\n".join(f"    {printable(line)}" for line in last_lines(output).splitlines()), file=sys.stderr)
+        for line in last_lines(output).splitlines():
+            note(f"    {line}")
         if launch.flags or (self.switching_off and not self.baseline):
             return Failed(output)
         return ValueError(f"the command {how}, without its speculation flags. Its last lines are above")
@@ -138,14 +138,14 @@ class Rig:
         """The server is asked what it does, since the flags that it was given don't settle that."""
         asks_for_a_drafter = split_off(flags)[1] and "none" not in " ".join(flags).lower()
         if asks_for_a_drafter and endpoint.server.drafts is False:
-            raise self._fail("says that it has no drafter, so the flags may not have reached it", "", False)
+            raise self._fail("says that it has no drafter, so the flags may not have reached it", "", is_at_fault=False)
         if is_first := not self.baseline:
             self.learn(self.latest)
         if is_first or flags not in self._probed:
             self.latest.refuses = [*self._refused_by(endpoint)]
             self._probed.add(flags)
         if refused := [thing for thing in self.latest.refuses if self.baseline and thing not in self.baseline.refuses]:
-            raise self._fail(f"refuses the log's requests with {words.listed(refused)}", "", True)
+            raise self._fail(f"refuses the log's requests with {words.listed(refused)}", "", is_at_fault=True)
 
     @contextmanager
     def launched(self, flags: Flags, is_on_trial: bool = False) -> Iterator[Endpoint]:
@@ -154,6 +154,8 @@ class Rig:
         That is held against it only if it `is_on_trial`, which is under the log's own requests.
         """
         self._launches.append(Launch(flags=flags))
+        if flags not in ((), AS_CONFIGURED) and closed_script_file(self.command):
+            raise self._fail('can\'t be given flags, as its script has no "$@"', "", is_at_fault=False)
         with ExitStack() as stack:
             try:
                 started = self._start(flags, stack)

@@ -63,8 +63,9 @@ def _replayed(rig: Rig, answers: Answers, costs: Mapping[int, StepCosts]) -> tup
     from bench.experiments.replay.measure import plan_replay, replayed
 
     build, every = next(iter(costs.values())).build, rig.engine.sweep()
-    # A build that was never checked gets the newest rules. Only timing gives a verdict.
-    release = build if any(build in rule.releases for rule in every) else every[0].releases[0]
+    # A build that was never checked gets the newest rules, so there a projection rules nothing out.
+    is_checked = any(build in rule.releases for rule in every)
+    release = build if is_checked else every[0].releases[0]
     rules = [rule for rule in every if release in rule.releases]
     speedups: list[dict[int, Estimate]] = [{} for _ in rules]
     with tempfile.TemporaryDirectory() as folder, writing_in(Path(folder)):
@@ -91,7 +92,10 @@ def _replayed(rig: Rig, answers: Answers, costs: Mapping[int, StepCosts]) -> tup
         for rule, by_load in priced:
             projected = [Projected.of(*own) for own in by_load.items()]
             candidates.append(Candidate(flags=tuple(shlex.split(rule.flags)), origin="replay", projected=projected))
-    return sorted(candidates, key=_projected, reverse=True), len(priced)
+    candidates.sort(key=_projected, reverse=True)
+    for best in candidates[:1]:
+        best.is_timed = not is_checked
+    return candidates, len(priced)
 
 
 @dataclass
@@ -154,7 +158,7 @@ def _mark_for_timing(candidates: Sequence[Candidate], most_replayed: int, answer
     replayed = [own for own in candidates if own.origin == "replay"]
     for own in replayed[:most_replayed]:
         could_pay = _projected(own) > 1 and any(one.estimate.high >= WORTH_HAVING for one in own.projected)
-        own.is_timed = could_pay and _projected(own) * _NEAR >= _projected(replayed[0])
+        own.is_timed |= could_pay and _projected(own) * _NEAR >= _projected(replayed[0])
     for own in replayed[:1]:
         own.is_timed |= untimed_advice(own, answers).verdict != "off"
     for own in candidates:

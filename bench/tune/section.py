@@ -1,6 +1,6 @@
 """The page that a lead reads: the verdict, the command, the gain, the sampling check, and what else was tried."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,7 @@ from bench.runs.run import Run
 from bench.sampler_check.served import words as check_words
 from bench.stats.bootstrap import Estimate
 from bench.tune.analyse import Outcome, Tuned, tuned
-from bench.tune.redaction import FOLDER, HIDDEN, restored
+from bench.tune.redaction import FOLDER, HIDDEN
 from bench.tune.rig import name_of
 
 if TYPE_CHECKING:
@@ -46,14 +46,14 @@ def _to_paste(command: Sequence[str]) -> list[Element]:
     return [Code(line), *(remark for mark, remark in remarks.items() if mark in line)]
 
 
-def _verdict(found: Tuned, originals: Mapping[str, str]) -> list[Element]:
+def _verdict(found: Tuned) -> list[Element]:
     advice, best = found.advice, found.deciding
     if best and best.is_faster:
         gains = words.listed(
             [f"{words.times(cell.speedup)} as fast with {cell.concurrency} at once" for cell in best.cells]
         )
         gain = f"Tokens come {gains}{', against your own setting' * found.baseline_drafts}."
-        pasted = _to_paste(found.command_with(best.candidate.flags, originals))
+        pasted = _to_paste(found.command_with(best.candidate.flags))
         if advice.verdict == "on":
             return [Point("Turn it on.", f"{gain} Serve with:"), *pasted]
         action = "Keep your command as it is until that is tested. The faster one is:"
@@ -62,11 +62,11 @@ def _verdict(found: Tuned, originals: Mapping[str, str]) -> list[Element]:
         return [Point("Unresolved.", advice.reasons[0])]
     lead = "With" if best.failure else "The best was"
     reasons = " ".join([advice.reasons[0], *advice.reasons[len(best.advice.reasons) :]])
-    text = f"{lead} {name_of(best.candidate.flags)}{':' if best.failure else '.'} {reasons}"
+    text = f"{lead} {found.title_of(best.candidate.flags)}{':' if best.failure else '.'} {reasons}"
     if advice.verdict == "off":
-        has_changed = (command := found.command(originals)) != restored(found.study.command, originals)
+        has_changed = found.command != found.as_typed(found.study.command)
         lead = "Keep your own setting." if found.baseline_drafts else "Leave it off."
-        return [Point(lead, text + " Serve with:" * has_changed), *(_to_paste(command) if has_changed else ())]
+        return [Point(lead, text + " Serve with:" * has_changed), *(_to_paste(found.command) if has_changed else ())]
     remedy = "A longer log" if found.passes >= _MANY_PASSES else "More --minutes, or a longer log,"
     action = "Keep your command as it is for now." + f" {remedy} would narrow that." * (not best.failure)
     return [Point("Unresolved.", f"{text} {action}")]
@@ -113,7 +113,12 @@ def _tried(found: Tuned) -> Table:
         figures = [(getattr(_projections(own).get(load), "value", None), measured.get(load)) for load in loads]
         outcome = "failed" if own.failure else own.advice.verdict if own.cells else "not timed"
         rows.append(
-            [name_of(own.candidate.flags), own.candidate.origin, *(one for pair in figures for one in pair), outcome]
+            [
+                found.title_of(own.candidate.flags),
+                own.candidate.origin,
+                *(one for pair in figures for one in pair),
+                outcome,
+            ]
         )
     names = [Column("flags", "Flags"), Column("origin", "From")]
     for load in loads:
@@ -139,14 +144,16 @@ def _holds_for(found: Tuned) -> Point:
     timing += f", whose prompts came {found.passes:.0f} times each" * (found.passes >= _MANY_PASSES)
     text = (
         f"{served}, with the requests of {study.sets[0]} as they were logged, at concurrency {loads}. Settings were "
-        f"chosen on {answers}, and {timing}. It took {len(found.launches)} launches."
+        f"chosen on {answers}, and {timing}. It took {len(found.launches)} launch{'es' * (len(found.launches) > 1)}."
     )
     return Point("This holds for", text)
 
 
 def _cautions(found: Tuned) -> list[Point]:
     points = [
-        Point(f"With {name_of(own.flags)},", f"the server {own.failure}") for own in found.launches if own.failure
+        Point(f"With {found.title_of(own.flags)},", f"the server {own.failure}")
+        for own in found.launches
+        if own.failure
     ]
     if (best := found.best) and best.cells:
         raced = found.raced([name_of(best.candidate.flags)])
@@ -154,9 +161,9 @@ def _cautions(found: Tuned) -> list[Point]:
     return points
 
 
-def _candidate_as_data(outcome: Outcome, originals: Mapping[str, str]) -> dict[str, Any]:
+def _candidate_as_data(found: Tuned, outcome: Outcome) -> dict[str, Any]:
     return {
-        "flags": restored(outcome.candidate.flags, originals),
+        "flags": found.as_typed(outcome.candidate.flags),
         "origin": outcome.candidate.origin,
         "verdict": outcome.advice.verdict,
         "reasons": outcome.advice.reasons,
@@ -179,29 +186,26 @@ def for_terminal(run: Run, warnings: Sequence[Point]) -> list[Element]:
     if not (found := tuned(run)):
         return []
     elements = [_tried(found), *_evidence(found), *warnings, _holds_for(found)]
-    return [*elements, Heading("Verdict"), *_verdict(found, run.locations)]
+    return [*elements, Heading("Verdict"), *_verdict(found)]
 
 
 def findings(run: Run) -> Findings:
     if not (found := tuned(run)):
         return Findings()
     best = found.best
-    is_unproven = best and best.is_faster and best.advice.verdict != "on"
     return Findings(
-        verdict=[*_verdict(found, run.locations), *([_plot(best)] if best and best.cells else ()), *_evidence(found)],
+        verdict=[*_verdict(found), *([_plot(best)] if best and best.cells else ()), *_evidence(found)],
         holds_for=[_holds_for(found)],
         details=[Heading("What else was tried"), _tried(found), _METHOD, _launches(found)],
         cautions=_cautions(found),
         data={
             "verdict": found.advice.verdict,
             "reasons": found.advice.reasons,
-            "command": found.command(run.locations),
-            "unproven_command": found.command_with(best.candidate.flags, run.locations)
-            if best and is_unproven
-            else None,
+            "command": found.command,
+            "unproven_command": found.unproven_command,
             "baseline_drafts": found.baseline_drafts,
             "cells": [tables.cell_as_data(cell, compared=True) for cell in (best.cells if best else ())],
-            "candidates": [_candidate_as_data(own, run.locations) for own in found.outcomes],
+            "candidates": [_candidate_as_data(found, own) for own in found.outcomes],
             "sampling_check": to_builtins(best.check) if best else None,
             "launches": len(found.launches),
         },

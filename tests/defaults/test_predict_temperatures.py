@@ -26,6 +26,7 @@ def test_a_stored_temperature_is_answered_from_the_stored_curves(capsys):
     assert part["speedups"][0]["value"] == whole["speedups"][whole["temperatures"].index(0.7)]["value"]
 
 
-def test_any_other_says_first_that_a_model_will_answer(capsys):
-    assert main([*PREDICT, "--temperatures", "0.731"]) == 2
+@pytest.mark.parametrize("flags", [["0.731"], ["0.2", "--extra-token-ms", "1"]], ids=["for all", "for lookup"])
+def test_any_other_says_first_that_a_model_will_answer(capsys, flags):
+    assert main([*PREDICT, "--temperatures", *flags]) == 2
     assert "will be loaded to answer prompts" in capsys.readouterr().err.splitlines()[0]

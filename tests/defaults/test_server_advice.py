@@ -6,6 +6,8 @@ import json
 import pytest
 from server.fakes import finish, token, usage
 
+from bench.engines.serving import client
+
 DRAFTING = {"drafter": "ngram-simple"}
 
 
@@ -26,6 +28,12 @@ def test_a_candidate_that_is_simply_faster_is_advised(serve, paced):
 
 def test_a_twin_is_not_advised(serve, paced):
     assert advice(serve(paced(), paced(**DRAFTING), pairs=8, temperatures="0,0.7"))[0] == "off"
+
+
+def test_a_client_that_was_too_busy_gives_no_off(serve, paced, monkeypatch):
+    monkeypatch.setattr(client.time, "thread_time", client.time.perf_counter)
+    verdict, reasons = advice(serve(paced(), paced(**DRAFTING), pairs=8, temperatures="0,0.7"))
+    assert (verdict, reasons[:25]) == ("unresolved", "This program was too busy")
 
 
 def test_a_slow_first_token_outweighs_time_per_token(serve, paced):

@@ -123,6 +123,12 @@ def test_a_port_in_a_shells_script_works_and_so_do_a_candidates_flags(tune):
     assert done.data["command"] == ["bash", "-c", script.replace(" |", f" {shlex.join(EAGLE)} |")]
 
 
+def test_a_candidate_whose_flags_cant_reach_the_server_is_untested(tune, tmp_path):
+    (script := tmp_path / "serve.sh").write_text(f"exec {shlex.join(SERVER)} --port $1")
+    done = tune("--try", "--faster", "--", "sh", script, "{port}")
+    assert (done.verdict, '"$@"' in done.reasons) == ("unresolved", True)
+
+
 @pytest.mark.parametrize(
     ("command", "remedy"),
     [

@@ -16,6 +16,7 @@ _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _SHELLS, _CONTAINERS = ("sh", "bash", "dash", "zsh", "ksh"), ("docker", "podman", "nerdctl")
 _PLACE, _NETWORK = named("--host", "--port"), named("--network", "--net")
 _NOT_PLAIN_HTTP = re.compile(r"--(uds|api[-_]prefix|ssl[-_](key|cert)-?file)")
+_BACKGROUND_OR_TERMINAL = named("-d", "--detach", "-it", "-ti", "-dit", "-itd")
 _PASSES_ARGUMENTS = re.compile(r"\$\{?[@*]")
 _PORT_FLAG = re.compile(r"""--port[ =]+["']?\{port\}["']?""")
 
@@ -42,34 +43,46 @@ def words_in(command: Sequence[str]) -> list[str]:
     return [*command]
 
 
-def _drops_added_flags(command: Sequence[str]) -> str | None:
-    """What would keep a --port at the command's end from the server."""
-    programs = [os.path.basename(word) for word in command]
-    if _script_at(command):
-        return "a shell's -c"
-    container = next((name for name in programs if name in (*_CONTAINERS, "ssh")), None)
-    if container and not any(word.endswith("host") for word in split_off(command, _NETWORK)[1]):
-        return container
+def _closed_script_at(command: Sequence[str]) -> int | None:
+    """Where a -c text is that takes no flags from after it."""
+    at = _script_at(command)
+    return None if at and command[at + 1 :] and _PASSES_ARGUMENTS.search(command[at]) else at
+
+
+def closed_script_file(command: Sequence[str]) -> str | None:
+    """The shell script that is run, if it doesn't pass its arguments on."""
     at = _program_at(command)
-    for script in command[at + 1 : at + 2] if programs[at] in _SHELLS else [command[at]]:
+    is_a_shell = os.path.basename(command[at]) in _SHELLS
+    for script in command[at + 1 : at + 2] if is_a_shell else [command[at]]:
         with suppress(OSError), Path(script).open(errors="replace") as file:
             text = file.read(2**20)
-            if (programs[at] in _SHELLS or re.match(r"#!.*sh\b", text)) and not _PASSES_ARGUMENTS.search(text):
-                return f'{script}, which has no "$@"'
+            if (is_a_shell or re.match(r"#!.*sh\b", text)) and not _PASSES_ARGUMENTS.search(text):
+                return script
     return None
+
+
+def _drops_added_flags(command: Sequence[str]) -> str | None:
+    """What would keep a --port at the command's end from the server."""
+    if _closed_script_at(command):
+        return "a shell's -c"
+    if script := closed_script_file(command):
+        return f'{script}, which has no "$@"'
+    shares_our_network = any(word.endswith("host") for word in split_off(command, _NETWORK)[1])
+    return None if shares_our_network else _container(command)
+
+
+def _container(words: Sequence[str]) -> str | None:
+    return next((name for name in map(os.path.basename, words) if name in _CONTAINERS), None)
 
 
 def check_launchable(command: Sequence[str]) -> None:
     """Refuses a command whose server would never answer on our port, or would outlive us."""
-    if _program_at(command) >= len(command):
+    if not command or _program_at(command) >= len(command):
         raise ValueError("give the command that starts your server after --, as in: tune LOG -- llama-server -m FILE")
     words = words_in(command)
     if flags := split_off(words, _NOT_PLAIN_HTTP)[1]:
         raise ValueError(f"the server is reached by plain HTTP on loopback: leave out {flags[0].partition('=')[0]}")
-    is_a_container = any(os.path.basename(word) in _CONTAINERS for word in words)
-    if is_a_container and (
-        flag := next((word for word in words if re.fullmatch(r"--detach|-i?[dt][idt]*", word) and word != "-t"), None)
-    ):
+    if _container(words) and (flag := next(filter(_BACKGROUND_OR_TERMINAL.fullmatch, words), None)):
         raise ValueError(f"the container must run in the foreground, with no terminal: leave out {flag}")
     if not any(PORT in word for word in command) and (wrapper := _drops_added_flags(command)):
         raise ValueError(
@@ -81,13 +94,11 @@ def check_launchable(command: Sequence[str]) -> None:
 def self_contained(command: Sequence[str], environment: Mapping[str, str]) -> Flags:
     """It needs no shell to set its variables. Any that it would inherit speculation from are written out."""
     inherited = sorted(filter(SPECULATION_VARIABLE.fullmatch, environment))
-    has_env = os.path.basename(command[0]) == "env"
     if not (inherited or _ASSIGNMENT.match(command[0])):
         return tuple(command)
     unset = [word for name in inherited for word in ("-u", name)]
-    return "env", *with_flags(
-        ("env", *unset, *command[has_env:]), [f"{name}={environment[name]}" for name in inherited]
-    )[1:]
+    rest = command[1:] if os.path.basename(command[0]) == "env" else command
+    return with_flags(("env", *unset, *rest), [f"{name}={environment[name]}" for name in inherited])
 
 
 def _is_speculation_variable(word: str) -> bool:
@@ -106,7 +117,7 @@ def with_flags(command: Sequence[str], flags: Sequence[str]) -> Flags:
     """Each goes where the server will get it."""
     words, variables = [*command], [*filter(_is_speculation_variable, flags)]
     flags = [word for word in flags if word not in variables]
-    if flags and (at := _script_at(words)):
+    if flags and (at := _closed_script_at(words)):
         script = words[at].rstrip("; \n")
         end = port.end() if (port := _PORT_FLAG.search(script)) else len(script)  # a pipe may follow the server
         words[at] = f"{script[:end]} {shlex.join(flags)}{script[end:]}"

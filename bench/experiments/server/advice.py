@@ -13,6 +13,7 @@ from bench.runs.run import Run, grouped
 from bench.stats.bootstrap import Estimate
 from bench.stats.verdict import WORTH_HAVING, Advice, Gain, decide
 
+BUSY_CLIENT = 0.5  # of one core. Tokens come in bursts, so they wait on a client well before it is always busy
 _ONLY_SYNTHETIC = "It met only synthetic prompts, which say little of real ones. Give it yours with --prompts."
 
 
@@ -60,6 +61,11 @@ def _likely_losses(own: Sequence[RaceCell]) -> Iterator[str]:
             yield f"It may be slower: {min(cells, key=lambda cell: cell.speedup.value).gain}."
 
 
+def _kept_the_client_busy(cell: RaceCell) -> bool:
+    turns = [match.turns[0] for match in cell.matches]
+    return sum(turn.client_seconds for turn in turns) > BUSY_CLIENT * sum(turn.seconds for turn in turns)
+
+
 def advice_on(
     run: Run,
     study: Race,
@@ -77,10 +83,11 @@ def advice_on(
     for cell in timed:
         if cell.is_flattered and (fresh := [match for match in cell.matches if not is_repeat(match)]):
             others.append(cell.gain_in("on fresh prompts", per_token, fresh))
-    return decide(
+    harms = [*harms, *(f"It {flaw.text} {cell.where}." for cell in own for flaw in cell.flaws if flaw.is_clear)]
+    advice = decide(
         [cell.gain for cell in timed],
         others,
-        harms=[*harms, *(f"It {flaw.text} {cell.where}." for cell in own for flaw in cell.flaws if flaw.is_clear)],
+        harms=harms,
         doubts=[*doubts, *_doubts(study, server, own, sets)],
         flattery=[
             *flattery,
@@ -90,3 +97,7 @@ def advice_on(
         ],
         candidates=len(study.candidates),
     )
+    if advice.verdict == "off" and not harms and (busy := next(filter(_kept_the_client_busy, timed), None)):
+        reason = f"This program was too busy to keep up {busy.where}, which hides a gain. Lower --concurrency."
+        return Advice("unresolved", [reason, *advice.reasons])
+    return advice

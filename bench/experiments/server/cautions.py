@@ -7,6 +7,7 @@ from itertools import starmap
 from bench.engines import engine_named
 from bench.engines.records import REMEDIES, Reply, Server, Turn
 from bench.engines.settings import ORDERS
+from bench.experiments.server.advice import BUSY_CLIENT
 from bench.experiments.server.paired import Match, speedup_samples
 from bench.experiments.server.race import RaceCell, cells, is_repeat
 from bench.experiments.server.spec import CONTROL, PROMPTS_SENT, Race, RaceBlock, RequestKind, Turns
@@ -18,7 +19,6 @@ from bench.runs.run import Run, grouped
 from bench.stats.bootstrap import Estimate
 from bench.stats.verdict import WORTH_HAVING
 
-_BUSY_CLIENT = 0.5  # of one core. Tokens come in bursts, so they wait on a client well before it is always busy
 _CLOCKS_DIFFER = 0.1
 _FEW_AT_ONCE = 0.55  # of the concurrency. One of two at a time is below it
 _LOOPING_SHARE = 0.25
@@ -184,7 +184,7 @@ def _client(run: Run, study: Race) -> Iterator[Point]:
                 f"Here its tokens took {ratio:.2f} times as long as it says. The network, a proxy or a client that is "
                 "short of a core may be the bottleneck. Measure from an idle machine near it.",
             )
-    if (share := client_share(run, study)) > _BUSY_CLIENT:
+    if (share := client_share(run, study)) > BUSY_CLIENT:
         yield Point(
             "The client may be the bottleneck.",
             f"This program was busy for {share:.0%} of the time, so tokens may have waited for it, which hides a "

@@ -27,7 +27,7 @@ from bench.stats.verdict import Advice
 
 _AXES: tuple[Axis, ...] = ("temperature", "concurrency")
 _ACTIONS = {
-    "on": "So serve with its flags.",
+    "on": "So serve with its flags, once `check-sampler URL` has passed it.",
     "off": "So keep the baseline.",
     "unresolved": "That leaves it unresolved: keep the baseline for now.",
 }

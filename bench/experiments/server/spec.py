@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from msgspec.structs import replace
 
+from bench.engines import engine_named
 from bench.engines.filters import DEFAULTS_LABELS, FILTERS, GIVEN_SETTINGS
 from bench.engines.records import Reply, Server, Turn, WidthMethod
 from bench.experiments.server.leaving_out import used_by
@@ -212,10 +213,11 @@ def _race(request: Choices, cells: dict[str, Any], workloads: Mapping[str, Workl
     servers, logs = cells["servers"], [n for n, own in workloads.items() if any(e.has_settings for e in own.entries)]
     # One server's answers are for `replay`, where a prompt's second answer would flatter a drafter that remembers.
     is_wary = len(servers) == 1 or any(server.may_remember for server in servers[1:])
+    keeps_its_cache = not all(engine_named(server.engine).can_skip_cache for server in servers)
     race = Race(
         name="answers",
         stage="whole answers",
-        fresh_prompts=is_wary or answers_all or servers[0].may_remember,
+        fresh_prompts=is_wary or answers_all or servers[0].may_remember or keeps_its_cache,
         as_logged=() if request.temperatures else tuple(logs),
         counts_more=not (is_wary or answers_all or request.pairs),
         is_one_pass=answers_all,
