@@ -16,7 +16,6 @@ from dataclasses import replace
 from itertools import count
 
 import numpy as np
-from bench.tune.words import Disguise
 
 from bench.commands.servers import read_workloads
 from bench.commands.tune import TuneOptions
@@ -25,6 +24,7 @@ from bench.experiments.server.paired import matches, speedup_samples
 from bench.experiments.server.spec import RaceBlock
 from bench.experiments.server.turns import Plan, plans_of_a_launch
 from bench.experiments.server.workload import Workload
+from bench.runs.deadline import NO_DEADLINE
 from bench.runs.resampler import Resampler
 from bench.runs.run import grouped
 from bench.stats.bootstrap import Estimate, show_estimate
@@ -77,12 +77,11 @@ def main() -> None:
     given = parser.parse_args()
     options = TuneOptions(log=given.log)
     ((name, workload),) = read_workloads(options, [given.log], options).items()
-    disguise = Disguise([*given.command, *(word for own in given.flags for word in own)])
-    settings = tuple(map(disguise.stored, given.flags))
+    settings = tuple(map(tuple, given.flags))
     study = Tuning(
         seconds=60 * given.minutes, sets=(name,), command=given.command, tries=settings, concurrency=given.concurrency
     )
-    rig = Rig(given.command, disguise, "", _TIMEOUT_SECONDS, workload.facts.chat)
+    rig = Rig(tuple(given.command), {}, workload, "", None, _TIMEOUT_SECONDS, NO_DEADLINE)
     blocks, begun = list[RaceBlock](), time.monotonic()
     for rounds in count(1):
         blocks += _round(rig, study, workload, given.first_round + rounds - 1)

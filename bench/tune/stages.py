@@ -142,21 +142,21 @@ class Stages:
             yield self._round(running, visits, len(done), checks)
 
     def _resume(self) -> None:
-        if not {*(tuned := self._tuned).search.files} <= self.files():
+        tuned = self._tuned
+        if not self.files().issuperset(tuned.search.files):
             raise ValueError(
                 "a file that the command names is not the one that the run began with: put that back, or start "
                 "again with --overwrite"
             )
         self._earlier = self._marked = sum(stage.wall_seconds for stage in tuned.stages)
-        self.rig.deadline, self.rig.switching_off = (
-            Deadline(self.rig.deadline.at - self._earlier),
-            tuned.search.switching_off,
-        )
+        self.rig.deadline = Deadline(self.rig.deadline.at - self._earlier)
+        self.rig.switching_off = tuned.search.switching_off
         self.rig.learn([launch for launch in tuned.stages[0].launches if not launch.flags][-1])
 
     def _search(self) -> Stage:
-        before, found = self.files(), search(self.rig, self.study, self.own_flags, self._choosing, self.study.seconds)
-        found.files = sorted(before & self.files())
+        before = self.files()
+        found = search(self.rig, self.study, self.own_flags, self._choosing, self.study.seconds)
+        found.files = sorted(before & self.files())  # one that changed meanwhile is the server's own output
         stage = self._stage("search")
         stage.search = found
         return stage

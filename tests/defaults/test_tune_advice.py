@@ -81,6 +81,11 @@ def test_a_drafter_that_refuses_the_logs_settings_is_off_for_that_reason(tune):
     assert (done.verdict, done.reasons) == ("off", "It refuses the log's requests with min-p.")
 
 
+def test_on_a_build_that_was_never_checked_a_projection_rules_nothing_out(tune):
+    (best,) = tune("--", *SERVER, replays=True).data["candidates"]
+    assert best["projected"][0]["speedup"]["high"] < 1 < best["measured"][0]["speedup"]["low"]
+
+
 def test_candidates_that_wont_start_are_untested(tune):
     done = tune(*TRY_EAGLE, "--", *SERVER, "--fault", "no-drafter-starts", replays=True)
     assert (done.verdict, {one["verdict"] for one in done.data["candidates"]}) == ("unresolved", {"unresolved"})

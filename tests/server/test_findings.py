@@ -222,7 +222,7 @@ def test_one_servers_costs_become_a_curve():
 @pytest.mark.parametrize(
     ("pace", "advice"),
     [
-        (lambda question, load: 0.005, "serve with its flags."),
+        (lambda question, load: 0.005, "serve with its flags, once"),
         (lambda question, load: 0.005 * load**2, "So keep the baseline."),
         (lambda question, load: 0.02, "So keep the baseline."),
     ],
