@@ -3,7 +3,9 @@
   decoder-bench predict --step-ms 4.535 --sampler-ms 1.009
   decoder-bench predict --step-ms 20 --sampler-ms 0.1 --extra-token-ms 1 --draft-step-ms 3
 
-The curves are the reference run's, unless --curves names a run, or --model or --prompts asks for new ones.
+The curves are the reference run's, unless --curves names a run. --temperatures picks among theirs.
+Any other temperature, a model, prompts or a sampling setting asks for new curves: a model is then loaded, and answers
+for some minutes.
 Where a --prompts file is a log with answers, lookup is replayed on those.
 """
 
@@ -17,6 +19,7 @@ from bench.commands.options import LONGEST_MS, Filtering, InProcess, Ladder, Len
 from bench.commands.reading import PromptReading
 from bench.costs import StepCosts
 from bench.experiments.speculation.plans import counted_only
+from bench.printable import note
 from bench.prompts.catalogue import is_named, set_names
 from bench.render import as_json, terminal
 from bench.report import projection
@@ -76,16 +79,24 @@ def predict(options: PredictOptions) -> None:
         guess_seconds=options.overhead_ms / 1e3,
         miss_seconds=options.miss_ms and options.miss_ms / 1e3,
     )
-    if any((choices.models, choices.sets, choices.sampling, choices.temperatures, choices.draft_model)):
-        options.refuse("curves", since="a model, prompts or sampling settings ask for new curves")
+    unused = Loading, Quantising, Length, Filtering, PromptReading, "name", "overwrite", "out"
+    asks_for_new = any((choices.models, choices.sets, choices.sampling, choices.draft_model))
+    says_how_to_measure = any(
+        option.name in InProcess.__dataclass_fields__.keys() - {"json"} for option, _ in options.given()
+    )
+    asks_for_new |= bool(choices.temperatures and (says_how_to_measure or options.weights))
+    run = None if asks_for_new else open_run(options.curves or _reference_run())
+    if run and choices.temperatures:
+        run = projection.at_temperatures(run, costs, {*choices.temperatures})
+    if not run:
+        options.refuse("curves", since="a model, prompts, sampling settings or other temperatures ask for new curves")
         if options.draft_step_ms is not None and not choices.draft_model:
             raise ValueError("--draft-step-ms needs --draft-model when the curves are measured")
+        note(f"No stored curves fit, so {model} will be loaded to answer prompts. That takes minutes: see --minutes")
         replays, blocks = _replay_logs(options, choices.locations.get(model, model))
         measuring.measure(options, [counted_only("predict", choices, model, costs=costs), *replays], ready=blocks)
         return
-    unused = Loading, Quantising, Length, Filtering, PromptReading, "name", "overwrite", "out"
     options.refuse(*unused, since="the curves are stored ones, unless --model or --prompts asks for new")
-    run = open_run(options.curves or _reference_run())
     if options.json:
         as_json.print_json(projection.as_data(run, costs))
     else:
