@@ -45,7 +45,7 @@ def gguf_of(model: str, precision: str = "Q8_0") -> Path:
 
         print(f"Writing {target}", file=sys.stderr)
         WORK.mkdir(parents=True, exist_ok=True)
-        (checkpoint := open_checkpoint(model, None)).fetch_weights("cpu", None, None)
+        (checkpoint := open_checkpoint(model, None)).fetch_weights(None, None, None)
         write_gguf(checkpoint.folder, draft := target.with_suffix(".part"), precision)
         draft.replace(target)
     return target

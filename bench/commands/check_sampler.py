@@ -22,7 +22,7 @@ from msgspec import to_builtins
 from rich.console import Console
 from rich.progress import track
 
-from bench.commands.flags import Options, argument, flag, number
+from bench.commands.flags import Options, argument, device_name, flag, number
 from bench.commands.options import Filtering
 from bench.commands.reading import PromptReading
 from bench.commands.servers import MOST_STREAMS, Connecting, connect_to, read_workloads
@@ -34,7 +34,8 @@ from bench.render.as_json import print_json
 from bench.runs.deadline import Deadline
 from bench.sampler_check import checks as catalogue
 from bench.sampler_check import report
-from bench.sampler_check.verdict import examine, prepared, risk_a_row
+from bench.sampler_check.case import draws_batches
+from bench.sampler_check.verdict import Examination, examine, prepared, risk_a_row
 
 _USUAL_SETS = ("edit", "chat")
 _JUDGING_SECONDS = 8  # with the answer in hand when the time ends
@@ -59,6 +60,7 @@ class OfASampler(Options):
 
     max_vocabulary: int | None = flag(None, "leave out longer rows, for a slow sampler", "N", type=number(int, 4))
     seed: int = flag(0, "for other draws (default: 0)", "N", type=number(int, 0))
+    device: str = flag("cpu", "where the logits are, for a sampler that takes tensors", type=device_name)
     save_rows: Path | None = flag(None, "write each failed check's logits", "FILE.npz", type=Path)
 
 
@@ -100,19 +102,23 @@ def _check_server(options: CheckSamplerOptions) -> int:
     return _STATUSES[check.verdict]
 
 
+def _examine(options: CheckSamplerOptions) -> Examination:
+    sampler, chosen, console = samplers.resolve(options.sampler), catalogue.all_checks(), Console(stderr=True)
+    if draws_batches(sampler, (check.cases[0].sampling for check in chosen), options.device):
+        chosen += catalogue.batch_checks()
+    checks = prepared(chosen, options.seed, options.temperature_last, options.min_p_first)
+    shown = track(checks, "Checking", console=console, transient=True, disable=not console.is_terminal)
+    return examine(sampler, shown, risk_a_row(checks), options.max_vocabulary, options.device)
+
+
 def check_sampler(options: CheckSamplerOptions) -> int:
     if "://" in options.sampler:
         options.refuse(OfASampler, since="a server is checked")
         return _check_server(options)
     settings = [name for name in Filtering.__dataclass_fields__ if name not in ORDERS]
     options.refuse(OfAServer, *settings, since="a sampler is checked at every setting, and with no prompts")
-    checks, console = (
-        prepared(catalogue.all_checks(), options.seed, options.temperature_last, options.min_p_first),
-        Console(stderr=True),
-    )
-    shown = track(checks, "Checking", console=console, transient=True, disable=not console.is_terminal)
     with redirect_stdout(sys.stderr):  # what a sampler prints is no part of the verdict
-        verdict = examine(samplers.resolve(options.sampler), shown, risk_a_row(checks), options.max_vocabulary)
+        verdict = _examine(options)
     if not (verdict.passed or verdict.failures):
         reason = next(iter(verdict.not_checked.values()))
         raise ValueError(f"sampler {options.sampler!r} declines every setting, so nothing was checked: {reason}")
@@ -121,7 +127,8 @@ def check_sampler(options: CheckSamplerOptions) -> int:
     else:
         print("\n".join(report.lines(options.sampler, verdict)))
         if not verdict.failures:
-            print(f"\nTo time it: decoder-bench share --sampler {printable(shlex.quote(options.sampler))}")
+            words = ["--sampler", options.sampler, *["--device", options.device] * (options.device != "cpu")]
+            print(f"\nTo time it: decoder-bench share {printable(shlex.join(words))}")
     if options.save_rows:
         np.savez(options.save_rows, allow_pickle=False, **{own.check: own.case.logits for own in verdict.failures})
     return int(bool(verdict.failures))

@@ -155,7 +155,14 @@ def _study_from_3(study: _Object) -> _Object:
 
 
 def _from_3(stored: dict[str, Any]) -> dict[str, Any]:
-    return stored | {"studies": [*map(_study_from_3, msgspec.convert(stored, _Header).studies)]}
+    old = msgspec.convert(stored, _Header)
+    machine = msgspec.convert(old.conditions.get("machine"), _Object)
+    models = msgspec.convert(old.conditions.get("models"), dict[str, _Object])
+    conditions = old.conditions | {
+        "machine": {"gpus": []} | machine,
+        "models": {name: {"gpu": None, "eager": None} | facts for name, facts in models.items()},
+    }
+    return stored | {"conditions": conditions, "studies": [*map(_study_from_3, old.studies)]}
 
 
 def header(stored: dict[str, Any], version: int) -> dict[str, Any]:

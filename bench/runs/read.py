@@ -49,7 +49,7 @@ def _check_names(header: Header[Study[Any]]) -> None:
     if len(kinds) < len(header.studies):
         raise ValueError("two studies have one name")
     for study in header.studies:
-        unknown = {*study.models, study.draft_model} - {*header.conditions.models, None}
+        unknown = {*study.models, study.draft_model if study.models else None} - {*header.conditions.models, None}
         unknown |= set(study.sets) - set(header.conditions.sets)
         if study.builds_on and kinds.get(study.builds_on) != study.kind:
             unknown.add(study.builds_on)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from bench.fields import NOT_EMPTY, Amount, Count, Record, Share, Size
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 HEADER_FILE, BLOCKS_FILE, PYPERF_FILE = "run.json", "blocks.jsonl", "pyperf.json"
 
 SettingName = Literal[

@@ -108,3 +108,12 @@ def test_advise_under_transformers_graphs(command):
     status, out, err = command("advise", "--backend", "transformers", "--temperature", 0.7, "--json")
     assert status == 0, err
     assert [row["against"] for row in json.loads(out)["strategies"]] == ["plain, reference"] * 2 + ["plain, fused"] * 2
+
+
+def test_check_sampler_gives_a_users_sampler_tensors_on_the_device(capsys):
+    assert main(["check-sampler", TORCH_SAMPLER, "--device", "cuda", "--max-vocabulary", "4", "--json"]) == 0
+    assert {"min-p in a batch", "neighbouring rows", "every penalty"} <= set(
+        json.loads(capsys.readouterr().out)["passed"]
+    )
+    assert main(["check-sampler", "reference", "--device", "cuda"]) == 2
+    assert "this sampler runs on the host" in capsys.readouterr().err
