@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from decoder.models.config import cause
 from decoder.models.footprint import size_text
 
 Work = Callable[[], object]
@@ -131,19 +132,34 @@ class _EventStopwatch(Stopwatch):
 
 
 @contextmanager
-def _nothing_that_spoils_a_capture() -> Iterator[None]:
-    """A read from the card then raises before CUDA sees it, and no other graph is collected meanwhile."""
-    mode, collects = torch.cuda.get_sync_debug_mode(), gc.isenabled()
+def _no_collection() -> Iterator[None]:
+    """Freeing another graph, or pinned memory, would spoil a capture."""
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collects:
+            gc.enable()
+
+
+@contextmanager
+def _no_reading_back() -> Iterator[None]:
+    """A read from the card then raises before CUDA sees it, which leaves the capture fit to be ended."""
+    mode = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype")
-        gc.disable()
         torch.cuda.set_sync_debug_mode("error")
         try:
             yield
         finally:
             torch.cuda.set_sync_debug_mode(mode)
-            if collects:
-                gc.enable()
+
+
+def _shared_memory_bytes(place: torch.device) -> int:
+    import triton
+
+    return int(triton.runtime.driver.active.utils.get_device_properties(place.index)["max_shared_mem"])
 
 
 def _why_no_triton(place: torch.device) -> str | None:
@@ -151,7 +167,13 @@ def _why_no_triton(place: torch.device) -> str | None:
         return "its kernels are for NVIDIA's cards"
     if (capability := torch.cuda.get_device_capability(place)) < (8, 0):
         return "its kernels need compute capability 8.0 or later, and this card has {}.{}".format(*capability)
-    return None if importlib.util.find_spec("triton") else "its kernels need the triton package"
+    if not importlib.util.find_spec("triton"):
+        return "its kernels need the triton package"
+    try:
+        _shared_memory_bytes(place)
+    except Exception as error:  # it builds a module first, with whatever C compiler and headers it finds
+        return f"Triton can't start ({cause(error)[:200]})"
+    return None
 
 
 class CudaDevice(Device):
@@ -179,19 +201,29 @@ class CudaDevice(Device):
     def ahead_of_the_queue(self) -> AbstractContextManager[object]:
         return torch.cuda.stream(self._urgent)
 
+    def _captured(self, work: Work, pool: Any) -> torch.cuda.CUDAGraph:
+        self.synchronize()
+        with torch.cuda.stream(self._capturing), torch.inference_mode():
+            work()  # nothing may compile during a capture
+        self.synchronize()
+        graph = torch.cuda.CUDAGraph()
+        capturing = torch.cuda.graph(graph, pool, self._capturing, capture_error_mode="thread_local")
+        # cuBLAS's workspace must be the graph's own, since freeing any other graph of this stream frees a shared one.
+        torch._C._cuda_clearCublasWorkspaces()
+        try:
+            # A capture sets up the random generator's state, which later replays change outside inference mode.
+            with _no_collection(), torch.inference_mode(False), capturing, torch.inference_mode(), _no_reading_back():
+                work()
+        finally:
+            torch._C._cuda_clearCublasWorkspaces()
+        return graph
+
     def capture(self, works: Sequence[Work]) -> list[Work]:
         graphs: list[torch.cuda.CUDAGraph] = []
         # The outer stream is put back even if a capture fails, which torch's own context doesn't see to.
         with self.current(), torch.cuda.stream(torch.cuda.current_stream(self.place)):
             for work in works:
-                self.synchronize()
-                with torch.cuda.stream(self._capturing):
-                    work()  # nothing may compile, and no library may set up a stream's workspace, during a capture
-                graph, pool = torch.cuda.CUDAGraph(), graphs[0].pool() if graphs else None
-                capturing = torch.cuda.graph(graph, pool, self._capturing, capture_error_mode="thread_local")
-                with capturing, _nothing_that_spoils_a_capture():
-                    work()
-                graphs.append(graph)
+                graphs.append(self._captured(work, graphs[0].pool() if graphs else None))
         return [graph.replay for graph in graphs]
 
     def free_bytes(self) -> int:
@@ -199,9 +231,7 @@ class CudaDevice(Device):
         return torch.cuda.mem_get_info(self.place)[0] + unused_by_torch
 
     def shared_memory_bytes(self) -> int:
-        import triton
-
-        return int(triton.runtime.driver.active.utils.get_device_properties(self.place.index)["max_shared_mem"])
+        return _shared_memory_bytes(self.place)
 
 
 @cache

@@ -26,6 +26,8 @@ def make(sampling: decoder.Sampling):
         weights = ((logits - logits.amax(-1, keepdim=True)) / sampling.temperature).exp()
         weights = weights.where(weights >= sampling.min_p, 0)
         # A race of exponential clocks draws as `multinomial` does, and reads nothing back from the device.
-        return (weights / torch.empty_like(weights).exponential_(generator=generator_on(logits.device))).argmax(-1)
+        # On CUDA, float32 clocks are too coarse for a thin tail.
+        clocks = torch.empty_like(weights, dtype=torch.float64).exponential_(generator=generator_on(logits.device))
+        return (weights / clocks).argmax(-1)
 
     return sample

@@ -40,6 +40,7 @@ _FILTERS = {
     "top-p 0.9": {"top_p": 0.9},
     "top-k 50": {"top_k": 50},
     "top-k 50 and top-p 0.9": {"top_k": 50, "top_p": 0.9},
+    "top-k 2,000": {"top_k": 2000},
     "min-p 0.05": {"min_p": 0.05},
 }
 
@@ -191,11 +192,11 @@ def main() -> int:
             folder = Path(scratch, f"stand-in-{size}")
             return folder if folder.exists() else write_stand_in(decoder.load(options.small), SHAPES[size], folder)
 
+        if "bench" in chosen:  # before this process takes its own share of the card
+            print(*bench_figures([options.small, str(stand_in("1.5B"))]), sep="\n", flush=True)
         for size in (size for size in SHAPES if size in chosen):
             for figure in model_figures(stand_in(size), size, Amounts()):
                 print(figure, flush=True)
-        if "bench" in chosen:
-            print(*bench_figures([options.small, str(stand_in("1.5B"))]), sep="\n")
     return int(bool(status))
 
 

@@ -106,6 +106,8 @@ def warm_up(sampler: Sampler, logits: Logits, history: History) -> None:
     """Load code and buffers now, off the decoding clock."""
     if not sampler._runs_on(logits.device):
         sampler._guess(logits.to_host()[0][0], history)
+        if logits.device:  # a buffer for the copy is slow to get, the first time
+            Logits.of(logits.tensor(), logits.device).to_host()
     if spare := sampler._spare():
         first = Draw(spare, logits, 0, history)
         draw_together([first])

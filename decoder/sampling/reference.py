@@ -109,7 +109,9 @@ class DeviceReferenceSampler(ReferenceSampler, TensorSampler):
         top = scores.amax(-1, keepdim=True)
         if self._sampling.temperature > 0:
             # What `multinomial` does, but with a seed for each row.
-            clocks, generator = torch.empty_like(scores), torch.Generator(device.place)
+            # CUDA's float32 clocks never fall below 6e-8, which would thin out a long tail.
+            clocks = torch.empty_like(scores, dtype=torch.float64 if scores.is_cuda else torch.float32)
+            generator = torch.Generator(device.place)
             for clock, row in zip(clocks, rows, strict=True):
                 clock.exponential_(generator=generator.manual_seed(row.sampling.seed + row.step))
             scores = _filtered_probabilities(scores, top, self._sampling) / clocks

@@ -80,7 +80,11 @@ def test_a_stopped_run_reports_as_partial_and_resumes(command, tmp_path, monkeyp
 
 
 def test_arms_that_differ_stop_the_run(command, monkeypatch):
-    monkeypatch.setattr("decoder.strategies.verify.Drafter._choose", lambda *_: 7)
+    def always_seven(self, logits, draft):
+        self.state.emit(7)
+        yield from ()
+
+    monkeypatch.setattr("decoder.strategies.verify.Drafter._verify", always_seven)
     with pytest.raises(RuntimeError, match="must give the same tokens"):
         command("crossover", "--strategy", "lookup")
 

@@ -29,7 +29,7 @@ def test_a_stand_in_has_the_small_models_logits(small_and_grown):
 def test_every_target_is_measured(small_and_grown):
     amounts = gpu_check.Amounts(prompt_tokens=2, new_tokens=3, repeats=1, sequences=2, draw_rows=(1,), draws_a_graph=1)
     figures = list(gpu_check.model_figures(small_and_grown[1], "1.5B", amounts))
-    assert [figure.at_most for figure in figures if figure.at_most] == [1.95, 3, *[16] * 5, 4.5]
+    assert [figure.at_most for figure in figures if figure.at_most] == [1.95, 3, *[16] * 6, 4.5]
     assert all(value > 0 for figure in figures for value in figure.values)
 
 

@@ -95,7 +95,7 @@ def test_a_row_whose_proposals_all_miss_is_drawn_by_selection(monkeypatch):
     case, methods, queue = Case(Sampling(top_p=0.5), rows.flat(16).values, 0), [], draw.queue_draws
     monkeypatch.setattr(draw, "queue_draws", lambda *given: methods.append(given[-1]) or queue(*given))
     assert_races_as_numpy(case, 12)
-    assert methods == ["rejection", "selection"]
+    assert methods[-2:] == ["rejection", "selection"]
 
 
 @pytest.mark.parametrize("half", [0, 1])

@@ -16,7 +16,7 @@ from bench.render.write import csv_text
 from bench.report.primer import tables
 from bench.studies import STUDIES, open_run
 
-# The releases' timed figures are now the check beside each estimate, and their own projections are replaced by it.
+# The first two releases' timed figures are now the check beside each estimate, and their own projections are replaced by it.
 TIMED = re.compile(r"drafts|optimistic|main-rungs(-\d)?")
 REPLACED = {"gates", "crossovers", "draft-crossovers", "cost-model", "crossover-by-vocabulary"}
 CHANGED = {
@@ -28,11 +28,8 @@ CHANGED = {
 
 def test_every_kind_of_study_is_pinned():
     kinds = {study["kind"] for run in RUNS for study in json.loads((run / "run.json").read_text())["studies"]}
-    assert kinds == {kind.__struct_config__.tag for kind in STUDIES} - {
-        "steps",
-        "server-settings",
-        "tune",
-    }  # which no release has stored
+    unpinned = {"server-settings", "tune"}  # examples/results and tests/defaults hold runs of `tune`
+    assert kinds == {kind.__struct_config__.tag for kind in STUDIES} - unpinned
 
 
 def corrected(column, cell):
@@ -55,7 +52,9 @@ def test_a_released_run_opens_whole_with_the_same_figures(folder):
     assert len(run.blocks) == len((folder / "blocks.jsonl").read_text().splitlines())
     now = {table.name: figures(csv_text(table)) for table in tables(run)}
     for name, columns in json.loads((folder / "figures.json").read_text()).items():
-        if TIMED.fullmatch(name):
+        if folder.parent.name == "ccac70a":
+            assert {column: now[name][column] for column in columns} == columns, name
+        elif TIMED.fullmatch(name):
             assert rows_of(columns, "Speed-up") <= rows_of(now["timed-pairs"], "Timed alone"), name
         elif name not in REPLACED:
             for column in columns.keys() - CHANGED.get(name, ()):

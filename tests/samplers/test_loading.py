@@ -68,7 +68,7 @@ def test_a_module_is_found_in_the_working_directory(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "source", "message"),
     [
-        ("fast", "", "must be one of fused, reference"),
+        ("fast", "", "must be one of fused, fused-host, reference"),
         ("a.py", "", "FILE.py:NAME"),
         ("b.py:make", "", "there is no file b.py"),
         ("no_such_module:make", "", "No module named 'no_such_module'"),

@@ -23,12 +23,21 @@ BLOCK = 1024  # logits for one program
 CHUNK = 512  # collected logits that are ranked at a time
 ATTEMPTS = 16
 _LEAST_REJECTION_TOP_P = 0.5  # at which all the attempts miss once in 65,000 draws
+_ALIGNMENT = 16  # bytes. Triton compiles again for an address that is no multiple
+
+_can_fall_back: set[tuple[int, Device]] = set()  # by vocabulary
+
+
+def _temperatures(sampling: Sampling) -> tuple[float, float]:
+    """Only top-p weighs tokens at the filters' temperature. Without it, the draw can share the blocks' masses."""
+    filtering, drawing = temperatures(sampling)
+    return filtering if sampling.top_p < 1 else drawing, drawing
 
 
 def method_for(sampling: Sampling) -> Method:
     if sampling.temperature == 0:
         return "unfiltered"
-    filtering, drawing = temperatures(sampling)
+    filtering, drawing = _temperatures(sampling)
     if sampling.top_k or sampling.min_p or filtering != drawing or sampling.top_p < _LEAST_REJECTION_TOP_P:
         return "selection"
     return "rejection" if sampling.top_p < 1 else "unfiltered"
@@ -38,7 +47,7 @@ def packed_settings(rows: Sequence[TensorRow]) -> NDArray[np.float64]:
     """In the order of `common.FIELDS`. A draw scale of 0 is greedy."""
     fields = []
     for sampling, _, _ in rows:
-        filtering, drawing = temperatures(sampling)
+        filtering, drawing = _temperatures(sampling)
         scales = 1 / drawing if sampling.temperature else 0, 1 / filtering
         top_p = sampling.top_p - EDGE_TOLERANCE if sampling.top_p < 1 else 1
         min_p = min_p_margin(sampling), sampling.min_p_first and sampling.min_p > 0
@@ -110,7 +119,13 @@ def draw_rows(logits: Tensor, rows: Sequence[TensorRow], device: Device, stopwat
     if logits.shape[1] > common.LAST_ID.value:
         raise ValueError(f"sampler 'fused' takes at most {common.LAST_ID.value:,} logits on a GPU: use 'fused-host'")
     logits, settings = penalised(logits, rows, device).contiguous(), device.send(packed_settings(rows))
-    tokens = stopwatch.fetch(queue_draws(logits, settings, method_for(rows[0].sampling)))
+    if logits.data_ptr() % _ALIGNMENT:
+        logits = logits.clone()
+    method = method_for(rows[0].sampling)
+    if method == "rejection" and (logits.shape[1], device) not in _can_fall_back:
+        _can_fall_back.add((logits.shape[1], device))
+        queue_draws(logits[:1], settings, "selection")  # compiles it now, in a warm-up, and not when first needed
+    tokens = stopwatch.fetch(queue_draws(logits, settings, method))
     if undecided := np.flatnonzero(tokens == common.UNDECIDED.value).tolist():
         tokens[undecided] = stopwatch.fetch(queue_draws(logits[undecided], settings[undecided], "selection"))
     return list(tokens.tolist())

@@ -37,10 +37,10 @@ _UNIT = tl.constexpr(2.0**38)  # the top token's mass
 
 @triton.jit
 def _top_k_floor(highest: tl.tensor, top: tl.tensor, k: tl.tensor) -> tl.tensor:
-    """A level that k groups' peaks reach, to within an eighth of the highest such level."""
-    floor = top - 30.0
+    """A level that k groups' peaks reach, to within a quarter of the highest such level."""
+    floor = top - 60.0
     for refinement in tl.static_range(2):
-        levels = floor + tl.arange(0, _WAYS) * (2.0 / _WAYS**refinement)
+        levels = floor + tl.arange(0, _WAYS) * (4.0 / _WAYS**refinement)
         reached = tl.sum((highest[None, :] >= levels[:, None]).to(tl.int32), 1)
         floor = tl.max(tl.where(reached >= k, levels, -INF))
     return floor
