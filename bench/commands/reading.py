@@ -39,7 +39,8 @@ class PromptReading(FileLayout, Templating):
             raise ValueError("--field is empty. Give the name of the field that holds the prompt.")
         if self.template is not None and not paths_in(self.template):
             raise ValueError(r"--template names no field. Write it as '{context}\n\n{question}'.")
-        if self.template and self.field and not self.field.endswith("!"):  # 'Sheet2!' only picks a sheet
+        # 'Sheet2!' only picks a sheet, and 'items[*].q' the items that each get a prompt.
+        if self.template and self.field and not (self.field.endswith("!") or "[*]" in self.field):
             raise ValueError("--field and --template both say where the prompt is. Give one of them.")
         for_chat, paths = template_options(self.template_option), (self.answer_field, self.settings_field)
         return ReadOptions(self.field, self.split, self.template, self.answers, for_chat, *paths)

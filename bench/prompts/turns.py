@@ -1,15 +1,28 @@
-"""Every assistant turn is a request, and counts once however often later requests send it again."""
+"""Every assistant turn is a request, and counts once however often other requests send it again.
 
-from collections import OrderedDict
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import accumulate, count, groupby
-from typing import NamedTuple
+A log comes in any order, so its records wait in a temporary database on disk until all have been seen.
+"""
+
+import math
+import pickle
+import sqlite3
+import zlib
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from itertools import accumulate, chain, count, groupby, product, takewhile
+from typing import Any, NamedTuple
 
 from bench.prompts.prompt import Answer, Message, Prompt, joined
 
-_MOST_REMEMBERED = 200_000  # keys, three to a request
-_MOST_WAITING_CHARS, _LEAST_CHARS = 32_000_000, 4000  # of requests that a later one's history may answer
+_TABLES = """PRAGMA journal_mode = OFF; CREATE TABLE examples (key PRIMARY KEY, number);
+    CREATE TABLE records (number INTEGER PRIMARY KEY, arrival, rank, has_history, pickled);
+    CREATE TABLE exchanges (key, is_continued, time, rank, number);
+    CREATE TABLE answers (number INTEGER PRIMARY KEY, answer)"""
+_RECORDS = "SELECT number, pickled, answer FROM records LEFT JOIN answers USING (number)"
+_CANDIDATES = """SELECT number, rowid FROM exchanges WHERE key = ? AND is_continued IN (0, 1) AND time <= ?
+    ORDER BY is_continued, time DESC, rank DESC"""
 
 
 class Last(NamedTuple):
@@ -21,113 +34,129 @@ class Last(NamedTuple):
     continues: str | None = None
 
 
-class _Keys(NamedTuple):
-    """Ways to know an exchange again, the surest first. Clients drop old turns, and change system turns and answers."""
-
-    whole: int
-    last_two_turns: int
-    prompt: int
-
-
-class _Queued(NamedTuple):
-    prompt: Prompt
-    chars: int = _LEAST_CHARS
-    waits_as: int | None = None  # the key of its prompt, if it has no answer yet
-
-
-def _gist(turn: Message) -> tuple[object, ...]:
+def _gist(turn: Message) -> int:
     """What stays the same when a client sends a turn back."""
-    return turn.role, turn.content.strip(), *(call.name for call in turn.tool_calls)
+    return hash((turn.role, turn.content.strip(), turn.tool_calls and tuple(call.name for call in turn.tool_calls)))
 
 
-def _answers_in(turns: Sequence[Message]) -> list[tuple[int, Message]]:
-    """Each with where it starts. A greeting that no one asked for is none."""
-    found, place, is_asked = [], 0, False
-    for role, group in groupby(turns, lambda turn: turn.role):
-        own = [*group]
-        found += [(place, own[0] if len(own) == 1 else joined(own))] if role == "assistant" and is_asked else []
-        place, is_asked = place + len(own), is_asked or role in ("user", "tool")
-    return found
+def _prefixes(turns: Iterable[Message], tools: object) -> list[int]:
+    return [*accumulate(map(_gist, turns), lambda *pair: hash(pair), initial=hash(repr(tools)))]
 
 
-def _earlier_request(last: Prompt, start: int, said: Message) -> Prompt:
-    turns = last.messages[:start]
-    text = next(turn.content for role in ("user", "tool") for turn in reversed(turns) if turn.role == role)
-    started = turns[-1].time if said.time else None
-    return replace(last, text=text, messages=turns, answer=Answer.of(said), started=started, ended=said.time)
+def _keys(prefix: int, asked: Message, said: Message | None, session: str | None) -> list[int]:
+    """Ways to know an exchange again, the surest first: all of it, its last two turns, and its prompt alone.
+
+    Clients drop old turns, and change system turns and answers. Each key is tried within its session first.
+    """
+    keys = [hash((prefix, _gist(said))), hash((_gist(asked), _gist(said))), prefix] if said else [prefix]
+    return [hash((key, session)) for key in keys] + keys if session else keys
 
 
-class RequestQueue:
-    """Takes each record's last request, and gives all requests in their order."""
+def _answers_in(turns: tuple[Message, ...], since: int = 0) -> Iterator[tuple[int, Message]]:
+    """The latest first, each with where it starts. A greeting that no one asked for is none."""
+    start = len(turns)
+    asked = next((place for place, turn in enumerate(turns) if turn.role in ("user", "tool")), start)
+    for role, group in groupby(reversed(turns[max(asked, since) :]), lambda turn: turn.role):
+        start -= len(run := [*group])
+        if role == "assistant":
+            yield start, joined(run[::-1])
 
-    def __init__(self) -> None:
-        self._conversations: OrderedDict[object, str | None] = OrderedDict()  # None for a prompt's shared examples
-        self._queue: OrderedDict[int, _Queued] = OrderedDict()
-        self._waiting: dict[int, list[int]] = {}
-        self._numbers, self._names, self._chars = count(), count(1), 0
 
-    def _remember(self, keys: Sequence[object], conversation: str | None) -> None:
-        for key in keys:
-            self._conversations[key] = conversation
-            self._conversations.move_to_end(key)
-        while len(self._conversations) > _MOST_REMEMBERED:
-            self._conversations.popitem(last=False)
+class _Log:
+    """Records by their numbers in the file. What is decided of them depends only on what they hold."""
 
-    def _enqueue(self, queued: _Queued) -> None:
-        self._queue[number := next(self._numbers)] = queued
-        self._chars += queued.chars
-        if queued.waits_as is not None:
-            self._waiting.setdefault(queued.waits_as, []).append(number)
+    def __init__(self, database: sqlite3.Connection, records: Iterable[Last]) -> None:
+        self._run, arrival = database.execute, 0.0
+        self._parents = array("i")  # the record that each continues, or -1
+        self._unlogged = array("i")  # the turn from which its history holds answers that no record is for
+        for number, (prompt, is_transcript, response_id, continues) in enumerate(records):
+            pickled = pickle.dumps((vars(prompt), is_transcript, response_id, continues))
+            time, turns, said = prompt.started or prompt.ended or 0, prompt.messages, prompt.answer
+            rank = f"{time:020.6f} {len(turns):07} {not said} {prompt.text[:20]} {zlib.crc32(pickled)}"
+            arrival = time or arrival  # one with no time keeps its place
+            has_history = bool(continues) or "assistant" in [turn.role for turn in turns]
+            self._run("INSERT INTO records VALUES (?, ?, ?, ?, ?)", (number, arrival, rank, has_history, pickled))
+            prefix = _prefixes(turns, prompt.tools)[-1]
+            keys = _keys(prefix, turns[-1], said and said.as_message(), prompt.conversation) if turns else []
+            for key in (keys[::3] if is_transcript else keys) + [hash(response_id)] * bool(response_id):
+                self._run("INSERT INTO exchanges VALUES (?, 0, ?, ?, ?)", (key, time, rank, number))
+            self._parents.append(-1)
+            self._unlogged.append(len(turns))
 
-    def _answer(self, key: int, said: Message) -> str | None:
-        """Returns the conversation of the request that waited."""
-        asked = self._queue[number := self._stop_waiting(key)]
-        self._queue[number] = _Queued(replace(asked.prompt, answer=Answer.of(said)), asked.chars)
-        return asked.prompt.conversation
+    def _lineage(self, number: int) -> Iterator[int]:
+        while number >= 0:
+            yield number
+            number = self._parents[number]
 
-    def _stop_waiting(self, key: int) -> int:
-        number = self._waiting[key].pop(0)
-        if not self._waiting[key]:
-            del self._waiting[key]
-        return number
+    def _continue(self, number: int, keys: list[int], started: float | None) -> bool:
+        """Seeks a record's parent: among equals, the latest before it that nothing continues yet."""
+        for key, latest in product(keys, [started, math.inf] if started else [math.inf]):
+            for parent, row in self._run(_CANDIDATES, (key, latest)):
+                if number not in self._lineage(parent):
+                    self._parents[number] = parent
+                    return bool(self._run("UPDATE exchanges SET is_continued = 1 WHERE rowid = ?", [row]))
+        return False
 
-    def add(self, last: Last) -> None:
-        prompt, turns = last.prompt, last.prompt.messages
-        chars = _LEAST_CHARS + len(prompt.text) + sum(len(turn.content) for turn in turns)
-        if not (turns or last.response_id or last.continues):
-            return self._enqueue(_Queued(prompt, chars))
-        tools = hash(repr(prompt.tools))
-        before = [*accumulate(map(_gist, turns), lambda key, gist: hash((key, gist)), initial=tools)]
+    def link(self) -> None:
+        """The latest first, so that a record's descendants are known before it seeks its parent."""
+        self._run("CREATE INDEX by_key ON exchanges (key, is_continued, time DESC, rank DESC)")
+        for (number,) in self._run("SELECT number FROM records WHERE has_history ORDER BY rank DESC"):
+            prompt, is_transcript, _, continues = self._load(number)
+            turns, prefixes, examples = prompt["messages"], _prefixes(prompt["messages"], prompt["tools"]), []
+            self._continue(number, [hash(continues)], prompt["started"])
+            for start, said in _answers_in(turns):
+                keys = _keys(prefixes[start], turns[start - 1], said, prompt["conversation"])
+                if self._continue(number, keys, prompt["started"]):
+                    self._run("REPLACE INTO answers VALUES (?, ?)", (self._parents[number], pickle.dumps(said)))
+                    break
+                if not prompt["token_ids"]:  # which are exact, and the history has none
+                    self._unlogged[number], examples = start, examples or [keys[-3]]
+            if examples and not is_transcript:  # where several prompts have them, the earliest keeps them
+                self._run("REPLACE INTO examples VALUES (?, ?)", (*examples, number))
 
-        def keys(start: int, said: Message) -> _Keys:
-            asked = _gist(turns[start - 1]) if start else prompt.text
-            return _Keys(hash((before[start], _gist(said))), hash((asked, _gist(said))), before[start])
+    def _load(self, number: int) -> Any:
+        """A `Last`, with the prompt as its fields, and with any answer that only a later history holds."""
+        _, pickled, said = self._run(f"{_RECORDS} WHERE number = ?", [number]).fetchone()
+        last = pickle.loads(pickled)
+        last[0]["answer"] = last[0]["answer"] or (said and Answer.of(pickle.loads(said)))
+        return last
 
-        history, new, known = _answers_in(turns), list[tuple[int, Message]](), self._conversations.get(last.continues)
-        for start, said in reversed(history):
-            if seen := [key for key in keys(start, said) if key in self._conversations]:
-                is_awaited = before[start] in self._waiting
-                known = self._answer(before[start], said) if is_awaited else known or self._conversations[seen[0]]
-                break
-            new.append((start, said))
-        prompt = replace(prompt, conversation=prompt.conversation or known or f"#{next(self._names)}")
-        # Token ids are exact, and the history has none.
-        for start, said in reversed([] if prompt.token_ids else new):
-            self._enqueue(_Queued(_earlier_request(prompt, start, said)))
-        if new and not last.is_transcript:
-            self._remember([keys(*new[0]).whole], None)
-        own = keys(len(turns), prompt.answer.as_message()) if prompt.answer else (before[-1],)
-        links = [last.response_id] if last.response_id else []
-        self._remember([*(own[:1] if last.is_transcript else own if turns else ()), *links], prompt.conversation)
-        return self._enqueue(_Queued(prompt, chars, before[-1] if turns and not prompt.answer else None))
+    def _earlier_requests(self, number: int, prompt: dict[str, Any]) -> Iterator[Prompt]:
+        prefixes = _prefixes(prompt["messages"], prompt["tools"])
+        for start, said in _answers_in(prompt["messages"], self._unlogged[number]):
+            key, turns = hash((prefixes[start], _gist(said))), prompt["messages"][:start]
+            if self._run("SELECT 1 FROM examples WHERE key = ? AND number != ?", (key, number)).fetchone():
+                return
+            text = next(turn.content for role in ("user", "tool") for turn in reversed(turns) if turn.role == role)
+            times = {"started": turns[-1].time if said.time else None, "ended": said.time}
+            yield Prompt(**prompt | times | {"text": text, "messages": turns, "answer": Answer.of(said)})
 
-    def ready(self, is_the_end: bool = False) -> Iterator[Prompt]:
-        while self._queue:
-            number, (prompt, chars, key) = next(iter(self._queue.items()))
-            if key is not None:
-                if self._chars <= _MOST_WAITING_CHARS and not is_the_end:
-                    return
-                self._stop_waiting(key)
-            del self._queue[number]
-            self._chars -= chars
+    def requests(self, skipped: Counter[str]) -> Iterator[Prompt]:
+        """By time, or else as in the file, but never before the request that they continue."""
+        names: list[str | None] = [None] * len(self._parents)  # of the conversations of those that have gone out
+        unnamed = count(1)
+        for (newest,) in self._run("SELECT number FROM records ORDER BY arrival, number"):
+            for number in [*takewhile(lambda number: names[number] is None, self._lineage(newest))][::-1]:
+                (prompt, is_transcript, *links), parent = self._load(number), self._parents[number]
+                name, turns = prompt["conversation"], prompt["messages"]
+                # Some gateways make up an id for each request, so a shared history counts for more.
+                name = names[parent] if parent >= 0 and not (name and is_transcript) else name
+                names[number] = name = name or (f"#{next(unnamed)}" if turns or any(links) else "")
+                prompt["conversation"] = name or None
+                if self._unlogged[number] < len(turns):
+                    yield from [*self._earlier_requests(number, prompt)][::-1]
+                if prompt["text"].strip() or prompt["answer"] or prompt["token_ids"] or turns[-1].role == "tool":
+                    yield Prompt(**prompt)
+                else:
+                    skipped["empty prompt"] += 1
+
+
+def requests_in(records: Iterable[Last], skipped: Counter[str]) -> Iterator[Prompt]:
+    """Plain prompts pass straight through, until a record has turns, links or a time."""
+    for first in (records := iter(records)):
+        if not ((prompt := first.prompt).messages or any(first[2:]) or prompt.started or prompt.ended):
             yield prompt
+            continue
+        with closing(sqlite3.connect("", check_same_thread=False)) as database:
+            (log := _Log(database.executescript(_TABLES).connection, chain([first], records))).link()
+            yield from log.requests(skipped)

@@ -20,7 +20,7 @@ GOOD = '{"prompt": "a"}\n'
         ("a.csv", "id,prompt\n1,\n", r"no prompts were found \(skipped empty prompt: 1\)"),
         ("a.txt", random.Random(0).randbytes(2000), r"a.txt.*binary"),
         ("a.txt", "a\nb\0c", r"line 2: there is a NUL"),
-        ("a.txt", "é\né\n".encode() + b"\xff b", r"line 3: .*Save the file as UTF-8"),
+        ("a.txt", "“Café”\n".encode() * 50 + b"\xff b", r"line 51: .*Save the file as UTF-8"),
         ("a.pdf", "%PDF-1.7", r"a PDF"),
         ("a.gz", gzip.compress(b"prompt\n" * 99, mtime=0)[:-9], r"a.gz: the gzip data is damaged"),
         ("a.jsonl", GOOD + '\n{"prompt": "b\n' + GOOD, r"a.jsonl, line 3: this is not valid JSON"),

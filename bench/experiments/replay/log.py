@@ -94,11 +94,12 @@ class TokenLog:
         self.name, self.progress, self._stream, self._encoder, self._most = name, Progress(), stream, encoder, most
         self._origin: Literal["model-written", "file"] = "model-written" if is_shipped else "file"
         self._answerer: Answerer | None = None
-        self.answers, self._texts = 0, list[str]()
+        self.answers, self._synthetic, self._texts = 0, 0, list[str]()
         for prompt in stream:
             self.answers += _has_answer(prompt)
-            if len(self._texts) < _JUDGED and (text := prompt.whole_text()[:10_000]):
-                self._texts.append(text)
+            if len(self._texts) < _JUDGED and (text := prompt.whole_text()):
+                self._texts.append(text[:10_000])
+                self._synthetic += texture.looks_synthetic(text)
         self.requests, self._skipped, self._notes = stream.total, Counter(stream.skipped), [*stream.notes]
 
     def answer_with(self, answerer: Answerer, model: str) -> None:
@@ -172,7 +173,7 @@ class TokenLog:
             median_tokens=0,
             distinct_word_ratio=float(average(texture.distinct_word_ratio)),
             compressibility=float(average(texture.compressibility)),
-            looks_synthetic=average(texture.looks_synthetic) >= 0.5,
+            looks_synthetic=self._synthetic >= max(len(self._texts), 1) / 2,
         )
 
     @property

@@ -1,8 +1,8 @@
 """Turns as each API writes them, as our messages."""
 
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from bench.prompts.files.fields import Fields, loads, parsed, plain, plain_names, quoted
@@ -13,114 +13,136 @@ from bench.prompts.prompt import Message, ToolCall, joined
 
 _NAMES = {
     "user": "user human prompter",
-    "assistant": "assistant gpt chatgpt bing bard bot model ai function_call",
+    "assistant": "assistant gpt chatgpt bing bard gemini claude copilot bot chatbot model ai agent function_call",
     "system": "system developer",
-    "tool": "tool function observation ipython",
+    "tool": "tool function observation ipython tool_result tool_response tool_output",
 }
 ROLES = {name: role for role, names in _NAMES.items() for name in plain_names(names)}
 _NOT_TEXT = "has a part that is not text"
-_CONTENT = ("content", "value", "text", "parts")
+CONTENT = ("content", "value", "text", "parts", "message")
 _TEXTS = plain_names("text input_text output_text refusal summary_text reasoning_text")
 _THOUGHTS = plain_names("thinking reasoning reasoning_content")
-_CALLS = plain_names("tool_use tool_call function_call custom_tool_call")
+_CALLS = plain_names("tool_use tool_call function_call custom_tool_call function")
 _RESULTS = plain_names("tool_result tool_call_response function_call_output function_response custom_tool_call_output")
+_ITEMS = (_THOUGHTS | _CALLS | _RESULTS) - {"function"}  # parts that the Responses API writes as turns
+_KINDS = _TEXTS | _CALLS
+_SERVERS_PART = re.compile("call|search|tooluse|toolresult|redacted|step|cachepoint")  # which no model writes as text
 
 
 def speaker(turn: object) -> str:
-    return plain(Fields(turn).get("role", "from", "speaker", kind=str) or "")
+    """Its role's name. A `type` or a `source` may mean something else, so it counts only where it is a known one."""
+    if name := (fields := Fields(turn)).get("role", "from", "speaker", "sender", kind=str):
+        return plain(name)
+    source = fields.get("source", kind=str) if fields.has("message", "content") else None
+    hints = fields.get("type", kind=str), source, "tool" if fields.has("tool_call_id") else None
+    return next((plain(hint) for hint in hints if hint and plain(hint) in ROLES), "")
+
+
+def kind_of(part: object) -> str:
+    return plain(Fields(part).get("type", kind=str) or "").replace("-", "")
 
 
 def role_of(turn: object) -> str | None:
-    """None for what is no turn. The Responses API's items have a type and no role."""
-    fields, name = Fields(turn), speaker(turn)
-    kind = plain(fields.get("type", kind=str) or "")
-    if not name and kind in _THOUGHTS | _CALLS | _RESULTS:
+    """None for what is no turn, or has an unknown role. The Responses API's items have a type and no role."""
+    if not (fields := Fields(turn)).has("role") and (kind := kind_of(turn)) in _ITEMS:
         return "tool" if kind in _RESULTS else "assistant"
-    return ROLES.get(name or kind) if fields.has(*_CONTENT, "tool_calls") else None
+    return ROLES.get(speaker(turn)) if fields.has(*CONTENT, "tool_calls") else None
 
 
-def is_conversation(value: object) -> bool:
-    """By its shape. An agent's may close with a turn of its own kind."""
-    if not (isinstance(value, list) and value and role_of(value[0])):
-        return False
-    roles = [role_of(turn) for turn in value]
-    return "user" in roles and None not in roles[:-1]
+def is_conversation(value: Any) -> bool:
+    """By its shape: a user's turn among others that have some role, known or not."""
+    has_roles = isinstance(value, list) and all(speaker(turn) or kind_of(turn) for turn in value[:2])
+    return has_roles and any(role_of(turn) == "user" for turn in value)
 
 
-def conversation(turns: Sequence[object]) -> list[Message]:
-    messages: list[Message] = []
-    for message in (message for turn in turns for message in _turn(turn)):
+def are_parts(value: Any) -> bool:
+    """Whether it is a turn's content, and not JSON that a model wrote."""
+    parts = [(kind_of(part), Fields(part)) for part in value] if isinstance(value, list) else []
+    return bool(parts) and all(kind in _ITEMS or (kind in _KINDS and part.get(kind, "text")) for kind, part in parts)
+
+
+def conversation(turns: Iterable[object]) -> list[Message]:
+    messages, is_fused = list[Message](), False
+    for message in (message for turn in turns for message in messages_of(turn)):
         # The Responses API writes the reasoning, the text and each call of one turn as separate items.
-        last = messages[-1] if messages else Message("", "")
-        if last.role == message.role == "assistant" and (not last.content or last.tool_calls or message.tool_calls):
-            message = joined([messages.pop(), message])
+        if message.role == "assistant" and messages and (last := messages[-1]).role == "assistant":
+            is_fused |= bool(last.tool_calls and message.content)
+            if not last.content or last.tool_calls or message.tool_calls:
+                message = joined([messages.pop(), message])
         messages.append(message)
+    if is_fused and not any(message.role == "tool" for message in messages):
+        raise Skip("the result of a tool's call is missing")
     return messages
 
 
-def _turn(turn: object) -> list[Message]:
+def messages_of(turn: object) -> list[Message]:
+    """One, but for the results of tools that it holds."""
     if not isinstance(turn, dict):
         raise BadInput("a turn is not an object with a 'role' and 'content'. Mend or remove the record.")
     if len(turn) == 2 and isinstance(turn.get("content"), str) and turn.get("role") in tuple(_NAMES):
-        return [Message(turn["role"], turn.pop("content"))]  # most are, and a log sends each again and again
-    fields = Fields(turn)
-    name, kind = speaker(turn), plain(fields.get("type", kind=str) or "")
-    if not name and (kind == "reasoning" or "call" in kind):
+        return with_parts(turn.pop("role"), turn.pop("content"))  # most are, and a log sends each again and again
+    fields, name = Fields(turn), speaker(turn)
+    kind = "" if "role" in turn else kind_of(turn)
+    if kind in _ITEMS or (not name and "call" in kind):
         return with_parts("assistant", [turn])
-    if (role := ROLES.get(name) if name else ROLES.get(kind, "user")) is None:
-        raise BadInput(f"the role {quoted(name)} is unknown. Rename it to system, user, assistant or tool.")
-    if role == "user" and not fields.has(*_CONTENT):
-        raise Skip(_NOT_TEXT) if kind and not name else BadInput("a user turn has no 'content'. Mend or remove it.")
-    content = fields.take(*_CONTENT, "refusal") or fields.get(*_CONTENT)
+    if not (role := ROLES.get(name or ("user" if kind in _TEXTS or len(turn) == 1 else ""))):
+        problem = f"the role {quoted(name or kind)} is unknown" if name or kind else "a turn has no 'role'"
+        remedy = BadInput(f"{problem}. Give it one of system, user, assistant or tool.")
+        raise Skip(_NOT_TEXT) if kind and not (name or fields.has(*CONTENT)) else remedy
+    if role == "user" and not fields.has(*CONTENT):
+        raise BadInput("a user turn has no 'content'. Mend or remove it.")
+    content = fields.take(*CONTENT, "refusal") or fields.get(*CONTENT)
     calls = fields.take("tool_calls", "function_call", kind=list | dict)
+    calls = calls or Fields(fields.get("additional_kwargs")).take("tool_calls", "function_call", kind=list | dict)
     if name == plain("function_call") and isinstance(content, str):
         calls, content = loads(content), None
     if role == "tool" and not isinstance(content, str | list | None):
-        content = as_text(fields.take(*_CONTENT, kind=object))
-    *results, own = with_parts(role, content)
-    if own.role == role:
-        calls = own.tool_calls + tuple(_call(call) for call in (calls if isinstance(calls, list) else [calls]) if call)
-        reasoning = fields.take("reasoning_content", "reasoning", "thinking") if role == "assistant" else None
-        call_id, author = own.tool_call_id or fields.take("tool_call_id"), fields.take("name")
-        own = Message(role, own.content, calls, call_id, author, reasoning or own.reasoning)
-    return [*results, replace(own, time=time_of(fields.get(*STARTS))) if fields.has(*STARTS) else own]
+        content = as_text(fields.take(*CONTENT, kind=object))
+    calls = [call for call in (calls if isinstance(calls, list) else [calls]) if call]
+    # Some agents keep what a call gave beside the call.
+    gave = [Fields(holder).take("result", "results", kind=str | list) for holder in (*calls, turn.get("observation"))]
+    *results, said = with_parts(role, content)
+    reasoning = fields.take("reasoning_content", "reasoning", "thinking") if role == "assistant" else None
+    names, time = (said.tool_call_id or fields.take("tool_call_id"), fields.take("name")), fields.get(*STARTS)
+    calls, time = said.tool_calls + tuple(map(_call, calls)), time and time_of(time)
+    said = Message(said.role, said.content, calls, *names, reasoning or said.reasoning, time)
+    return [*results, said, *(result for content in gave if content for result in with_parts("tool", content))]
 
 
 def _typed(part: object) -> tuple[str, Any]:
     """Bedrock and Gemini give a part no type, and keep it under its type's name."""
     fields = Fields(part := {"text": part} if isinstance(part, str) else part)
-    for name in fields.places.keys() & (_THOUGHTS | _CALLS | _RESULTS | {"cachepoint"}):
+    for name in fields.places.keys() & (_ITEMS | {"cachepoint"}):
         if not fields.has("type") and (inner := fields.get(name, kind=dict)):
             return name, Fields(inner).get("reasoning_text", kind=dict) or inner
-    return plain(fields.get("type", kind=str) or "text"), part
+    return "thinking" if fields.get("thought") is True else kind_of(part) or "text", part
 
 
 def with_parts(role: str, content: object) -> list[Message]:
-    """A turn, after any results of tools among its parts."""
-    if isinstance(content, str | None):
-        return [Message(role, content or "")]
-    if not isinstance(content, list):
+    """A turn, after any results of tools among its parts. Tracers write an assistant's parts as JSON text."""
+    if isinstance(content, str) and not (content[:1] == "[" and role == "assistant" and are_parts(parsed(content))):
+        return [Message(role, content)]
+    if not isinstance(content := [] if content is None else parsed(content), list):
         raise BadInput("a turn's content is neither text nor a list of parts. Mend or remove the record.")
     texts, thoughts, calls, results = [], [], [], []
     for place, (kind, part) in enumerate(map(_typed, content)):
-        fields = Fields(part)
-        if kind in _TEXTS and fields.has("text", "refusal", "content", "json"):
-            texts.append(as_text(fields.take("text", "refusal", "content", "json", kind=object)))
+        fields = Fields(Fields(part).get("text"), part)  # text may be an object itself
+        text = fields.take("text", "value", "refusal", "content") or as_text(fields.take("json", kind=object))
+        if kind in _TEXTS and (text or any(holder[key] == "" for holder, key in fields.places.values())):
+            texts.append(text)
         elif kind in _THOUGHTS:
-            thoughts.append(text_of(fields.take("thinking", "text", "content", "summary", kind=str | list)))
+            thoughts.append(text or text_of(fields.take("thinking", "content", "summary", kind=str | list)))
         elif kind in _CALLS:
             calls.append(_call(part))
         elif kind in _RESULTS:
-            text = text_of(fields.take("content", "output", kind=str | list))
+            text = text or text_of(fields.take("content", "output", kind=str | list))
             text = text or as_text(fields.take("response", "result", "output", kind=object))
-            results.append(Message("tool", text, tool_call_id=fields.take("tool_use_id", "call_id", "id")))
-        elif role == "assistant" or kind == "cachepoint":
-            continue  # such as a search that the server made itself
-        else:
+            results.append(Message("tool", text, (), fields.take("tool_use_id", "call_id", "tool_call_id", "id")))
+        elif not (kind == "cachepoint" or (role == "assistant" and _SERVERS_PART.search(kind))):
             raise Skip(_NOT_TEXT)  # without its image, it is a prompt that nobody sent
         content[place] = None
-    own = Message(role, "\n".join(texts), tuple(calls), reasoning="\n".join(thoughts))
-    return results if results and not texts else [*results, own]
+    turn = Message(role, "\n".join(texts), tuple(calls), reasoning="\n".join(thoughts))
+    return results if results and not texts else [*results, turn]
 
 
 def text_of(content: object) -> str:
@@ -130,19 +152,19 @@ def text_of(content: object) -> str:
 def _call(call: object) -> ToolCall:
     outer = Fields(call := parsed(call))
     fields = Fields(outer.get("function", "custom", kind=dict), call)
-    if not (name := fields.take("name")):
+    if not (name := fields.take("name", "function_name", "tool_name")):
         raise BadInput("a tool call has no 'name'. Mend or remove the record.")
     given = fields.take("arguments", "input", "args", kind=object) or {}
     arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False, default=str)
-    return ToolCall(name, arguments, outer.take("call_id", "tool_use_id", "id"))
+    return ToolCall(name, arguments, outer.take("call_id", "tool_use_id", "tool_call_id", "id"))
 
 
-def tools_of(entries: Sequence[object]) -> Iterator[dict[str, Any]]:
+def tools_of(entries: Iterable[object]) -> Iterator[dict[str, Any]]:
     """Those that a server has built in, such as web search, have no definition to pass on."""
     for entry in entries:
         function = Fields(entry).get("function", "tool_spec", kind=dict) or entry
         if isinstance(function, dict) and isinstance(function.get("name"), str):
-            own = {key: value for key, value in function.items() if key not in ("type", "cache_control")}
-            if schema := own.pop("input_schema", None) or Fields(own.pop("inputSchema", None)).get("json"):
-                own["parameters"] = schema
-            yield {"type": "function", "function": own}
+            kept = {key: value for key, value in function.items() if key not in ("type", "cache_control")}
+            schema = kept.pop("input_schema", None) or Fields(kept.pop("inputSchema", None)).get("json")
+            schema = parsed(schema or kept.get("parameters"))
+            yield {"type": "function", "function": kept | ({"parameters": schema} if schema else {})}

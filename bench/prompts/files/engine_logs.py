@@ -14,8 +14,7 @@ from bench.prompts.prompt import ToolCall
 
 _REMEDY = (
     "This is a program's log. For vLLM, set VLLM_LOGGING_LEVEL=DEBUG and give --enable-log-requests "
-    "--enable-log-outputs. For SGLang, give --log-requests --log-requests-level 3 --log-requests-format json. "
-    "To take each line as a prompt, give --split line."
+    "--enable-log-outputs. For SGLang, give --log-requests --log-requests-level 3 --log-requests-format json."
 )
 _LOG_LINE = re.compile(
     r"[\[(]?(\d{4}[-/])?\d\d[-/]\d\d[ T]\d\d:\d\d:\d\d"
@@ -35,10 +34,13 @@ _LEAST_CUT = 32  # a short text, such as a number, may well have a token for eac
 _MOST_OPEN = 10_000  # requests that wait for their end
 
 
+def has_requests(head: str) -> bool:
+    return any(_VLLM.match(line) or _SGLANG.search(line, 0, 300) for line in head.split("\n", 200)[:200])
+
+
 def is_program_log(head: str) -> bool:
-    lines = [line for line in head.split("\n")[:200] if line.strip()]
-    has_requests = any(_VLLM.match(line) or _SGLANG.search(line, 0, 300) for line in lines)
-    return has_requests or 2 * sum(bool(_LOG_LINE.match(line)) for line in lines) > len(lines)
+    lines = [line for line in head.split("\n", 200)[:200] if line.strip()]
+    return 2 * sum(bool(_LOG_LINE.match(line)) for line in lines) > len(lines)
 
 
 def _vllm_values(text: str) -> dict[str, Any]:
@@ -50,15 +52,29 @@ def _vllm_values(text: str) -> dict[str, Any]:
     return values
 
 
+def _body_of(name: object, prompt: object, bodies: deque[tuple[object, Any]]) -> dict[str, Any] | None:
+    """A request's body may be logged under no id or another. It is then known by its last turn, in the prompt."""
+
+    def is_in_prompt(body: Any) -> bool:
+        texts = [text for place in places(body, "messages[*].content") for text in strings_in(place.value)]
+        return bool(texts) and texts[-1].strip() in str(prompt or "")
+
+    by_name = (entry for entry in bodies if name and entry[0] == name)
+    if entry := next(by_name, None) or next((entry for entry in bodies if is_in_prompt(entry[1])), None):
+        bodies.remove(entry)
+    return entry[1] if entry and isinstance(entry[1], dict) else None
+
+
 def _vllm_record(seen: dict[str, Any], time: str) -> dict[str, Any]:
     """It writes calls as `[tool_calls: name(arguments), ...]` in place of the text."""
     text, _, called = str(seen["output"] or "").partition("[tool_calls: ")
-    calls = [ToolCall(*own).as_dict() for own in re.findall(r"([\w.-]+)\((\{.*?\})\)(?=, |\]$)", called, re.DOTALL)]
-    ids = seen.get("output_token_ids") or seen.get("streamed")
+    calls = [ToolCall(*call).as_dict() for call in re.findall(r"([\w.-]+)\((\{.*?\})\)(?=, |\]$)", called, re.DOTALL)]
+    # Tokens that a parser of calls or reasoning holds back are in no delta, so the deltas' ids may be only a part.
+    ids = seen.get("output_token_ids") or (seen["delta_ids"] if seen["delta_text"] == seen["output"] else None)
     reason = None if seen["finish_reason"] == "streaming_complete" else seen["finish_reason"]
-    settings = {name: seen[name] for name in _VLLM_SETTINGS.split() if name in seen}
+    applied = {name: seen[name] for name in _VLLM_SETTINGS.split() if seen.get(name) is not None}
     return {
-        "request": seen.get("body") or {"prompt": seen.get("prompt"), **settings},
+        "request": (seen["body"] or {"prompt": seen.get("prompt")}) | applied,
         "response": {"content": text, "tool_calls": calls, "token_ids": ids, "finish_reason": reason},
         "prompt_token_ids": seen.get("prompt_token_ids"),
         "endpoint": "/completions",
@@ -67,22 +83,14 @@ def _vllm_record(seen: dict[str, Any], time: str) -> dict[str, Any]:
     }
 
 
-def _sglang_record(event: dict[str, Any], bodies: deque[Any]) -> dict[str, Any]:
-    """An OpenAI request is logged with no id, so it is known by its turns being in the rendered prompt."""
-
-    def is_in_prompt(body: Any) -> bool:
-        texts = [own for place in places(body, "messages[*].content") for own in strings_in(place.value)]
-        return bool(texts) and str(texts[-1]).strip() in prompt
-
+def _sglang_record(event: dict[str, Any], bodies: deque[tuple[object, Any]]) -> dict[str, Any]:
     given, out = Fields(event.get("obj")), Fields(event.get("out"))
     prompt, facts = given.get("text", kind=str) or "", Fields(out.get("meta_info"))
-    if (body := next(filter(is_in_prompt, bodies), None)) is not None:
-        bodies.remove(body)
     settings = Fields(given.get("sampling_params"))
     used = {name: settings.get(name) for name in ("max_new_tokens", *_VLLM_SETTINGS.split(), "stop", "json_schema")}
     reason = Fields(facts.get("finish_reason")).get("type")
     return {
-        "request": body or {"prompt": prompt, **used},
+        "request": _body_of(None, prompt, bodies) or {"prompt": prompt, **used},
         "response": {"content": out.get("text"), "token_ids": out.get("output_ids"), "finish_reason": reason},
         "prompt_token_ids": given.get("input_ids"),
         "endpoint": "/completions",
@@ -105,8 +113,8 @@ def _fault(record: dict[str, Any]) -> str | None:
 def engine_records(lines: Iterable[str], year: int, reading: Reading) -> Iterator[Located]:
     """In the order in which they ended. vLLM's times have no year."""
     begun: dict[str, dict[str, Any]] = {}
-    bodies: deque[Any] = deque(maxlen=_MOST_OPEN // 10)
-    reading.container, reading.remedy = "text log", _REMEDY
+    bodies = deque[tuple[object, Any]](maxlen=_MOST_OPEN // 10)
+    reading.container = "text log"
     for number, line in enumerate(lines, start=1):
         where, record = f"line {number}", None
         if found := _SGLANG.search(line, 0, 300):
@@ -116,14 +124,17 @@ def engine_records(lines: Iterable[str], year: int, reading: Reading) -> Iterato
             elif event["event"] == "request.finished":
                 record = _sglang_record(event, bodies)
             elif event["event"] == "request.received.openai":
-                bodies.append(event.get("obj"))
-        elif found := _VLLM.match(line):
-            reading.tool, time, rest = "vLLM", f"{year}-{found['time']}", found["rest"]
-            key = own if (own := found["id"]) in begun else own.removesuffix("-0")
-            seen = begun.setdefault(key, {"started": time, "streamed": []})
-            values = {"body": loads(rest, where)} if rest.startswith("{") else _vllm_values(rest)
-            if found["delta"]:
-                seen["streamed"] += values.get("output_token_ids") or []
+                bodies.append((None, event.get("obj")))
+        elif (found := _VLLM.match(line)) and found["rest"].startswith("{"):
+            bodies.append((found["id"], loads(found["rest"], where)))
+        elif found:
+            reading.tool, time, values = "vLLM", f"{year}-{found['time']}", _vllm_values(found["rest"])
+            if (key := found["id"] if found["id"] in begun else found["id"].removesuffix("-0")) not in begun:
+                body = _body_of(key, values.get("prompt"), bodies)
+                begun[key] = {"started": time, "body": body, "delta_ids": [], "delta_text": ""}
+            if (seen := begun[key]) and found["delta"]:
+                seen["delta_ids"] += values.get("output_token_ids") or []
+                seen["delta_text"] += str(values.get("output") or "")
             elif "output" not in values:
                 seen.update(values)
             elif "finish_reason" in values:
@@ -138,4 +149,5 @@ def engine_records(lines: Iterable[str], year: int, reading: Reading) -> Iterato
             reading.skipped[fault] += 1
         elif record:
             yield where, record
-    reading.skipped.update("the log has no answer to it" for _ in begun)
+    reading.skipped.update("the log has no answer to it" for _ in (*begun, *(name for name, _ in bodies if name)))
+    reading.remedy = _REMEDY + ("" if reading.tool else " To take each line as a prompt, give --split line.")

@@ -5,7 +5,6 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 from functools import lru_cache
-from itertools import accumulate
 from typing import Any
 
 from bench.prompts.files.reading import MAX_DEPTH, TOO_DEEP, BadInput
@@ -13,8 +12,8 @@ from bench.prompts.files.reading import MAX_DEPTH, TOO_DEEP, BadInput
 TEXT_FIELDS = ("prompt", "text", "question", "instruction", "input", "content")
 LIST_FIELDS = ("messages", "conversations", "conversation", "turns")
 PROMPT_FIELDS = frozenset(TEXT_FIELDS + LIST_FIELDS)
-_MOST_LISTED = 20
-_BRACKETS = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|([\[\]{}])')  # those outside strings
+_OTHER_PROMPTS, _MOST_LISTED = "request request_body proxy_server_request prompt_token_ids", 20
+_EMPTY: tuple[object, ...] = (None, "", [], {})
 _JSON_TEXT = re.compile(r'\s*[\[{]\s*[\[{"\d]')
 
 
@@ -24,15 +23,17 @@ def plain(name: str) -> str:
     return re.sub(r"[\s\ufeff\u200b]|(?<=\w)_", "", name).casefold()
 
 
-def plain_names(names: str) -> frozenset[str]:
-    return frozenset(map(plain, names.split()))
+@lru_cache(maxsize=1024)
+def plain_names(names: str | tuple[str, ...]) -> frozenset[str]:
+    return frozenset(map(plain, names.split() if isinstance(names, str) else names))
 
 
 def is_broken(text: str) -> bool:
     """JSON can spell half an emoji, which no tokenizer accepts."""
-    return not text.isascii() and bool(re.search(r"[\ud800-\udfff]", text))
+    return not text.isascii() and text.encode(errors="ignore").decode() != text
 
 
+@lru_cache(maxsize=1024)
 def root(path: str) -> str:
     return plain(re.split(r"[.\[]", path)[0])
 
@@ -40,7 +41,7 @@ def root(path: str) -> str:
 def is_prompt_name(name: str, field: str | None) -> bool:
     if field:
         return plain(name) in (plain(field), root(field))
-    return plain(name) in PROMPT_FIELDS | plain_names("request request_body proxy_server_request prompt_token_ids")
+    return plain(name) in PROMPT_FIELDS or plain(name) in plain_names(_OTHER_PROMPTS)
 
 
 def parsed(value: Any) -> Any:
@@ -58,46 +59,53 @@ class Fields:
     """
 
     def __init__(self, *objects: object) -> None:
-        self.places = {plain(key): (own, key) for own in reversed(objects) if isinstance(own, dict) for key in own}
+        self.places: dict[str, tuple[dict[str, Any], str]] = {}
+        for holder in objects[::-1]:
+            for key in holder if isinstance(holder, dict) else ():
+                self.places[plain(key)] = holder, key  # type: ignore[assignment]
 
     def has(self, *names: str) -> bool:
-        return any(plain(name) in self.places for name in names)
+        return not self.places.keys().isdisjoint(plain_names(names))
 
     def get(self, *names: str, kind: Any = object, take: bool = False) -> Any:
         """The first value of this type under these names. Where no text is wanted, text may be JSON."""
-        for name in map(plain, names):
-            if name in self.places:
-                own, key = self.places[name]
-                if kind in (list, dict) and isinstance(own[key], str) and _JSON_TEXT.match(own[key]):
-                    own[key] = loads(own[key]) if name in LIST_FIELDS else parsed(own[key])
-                if (value := own[key]) not in (None, "", [], {}) and isinstance(value, kind):
-                    own[key] = None if take else value
-                    return value
+        if plain_names(names).isdisjoint(self.places):
+            return None
+        for name in filter(self.places.__contains__, map(plain, names)):
+            holder, key = self.places[name]
+            if kind in (list, dict) and isinstance(holder[key], str) and _JSON_TEXT.match(holder[key]):
+                holder[key] = loads(holder[key]) if name in LIST_FIELDS else parsed(holder[key])
+            if isinstance(value := holder[key], kind) and value not in _EMPTY:
+                holder[key] = None if take else value
+                return value
         return None
 
     def take(self, *names: str, kind: Any = str) -> Any:
         return self.get(*names, kind=kind, take=True)
 
 
-def check_depth(text: str, where: str) -> None:
-    if text.count("[") + text.count("{") > MAX_DEPTH:
-        steps = (1 if bracket in "[{" else -1 for bracket in _BRACKETS.findall(text) if bracket)
-        if any(depth > MAX_DEPTH for depth in accumulate(steps)):
+def check_depth(value: Any, text: str, where: str) -> None:
+    level, depth = [value] if text.count("[") + text.count("{") > MAX_DEPTH else [], 0
+    while level := level and [item for item in level if isinstance(item, (dict, list))]:
+        if (depth := depth + 1) > MAX_DEPTH:
             raise BadInput(TOO_DEEP, where)
+        level = [item for holder in level for item in (holder.values() if isinstance(holder, dict) else holder)]
 
 
 def loads(text: str, where: str = "") -> Any:
     """Python's parser also takes NaN and half of a surrogate pair, which Python programs write."""
-    check_depth(text, where)
     try:
-        return json.loads(text)
-    except ValueError as error:
-        raise invalid_json(re.sub(r"line 1 | \(char.*|: value has.*", "", str(error)), where) from None
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise invalid_json(error, where) from None
+    check_depth(value, text, where)
+    return value
 
 
-def invalid_json(problem: str, where: str) -> BadInput:
-    remedy = "Mend or remove the record, and any comment or code fence."
-    return BadInput(f"this is not valid JSON ({problem.rstrip('.')}). {remedy}", where)
+def invalid_json(error: object, where: str) -> BadInput:
+    problem = re.sub(r"line \d+ | \(char.*|Exceeds.*", "", str(error)) or "too many digits"
+    message = f"this is not valid JSON ({problem}). Mend or remove the record, and any comment or code fence."
+    return BadInput(TOO_DEEP if isinstance(error, RecursionError) else message, where)
 
 
 def quoted(name: object) -> str:
@@ -110,6 +118,7 @@ def listed(names: Collection[object]) -> str:
     return shown if len(names) <= _MOST_LISTED else f"{shown} and {len(names) - _MOST_LISTED} more"
 
 
-def missing(names: Collection[str], field: str | None, noun: str = "field") -> BadInput:
+def missing(names: Collection[str], field: str | None, noun: str = "field", problem: str = "") -> BadInput:
     wanted = quoted(field) if field else ", ".join(TEXT_FIELDS) + ", messages, conversations or turns"
-    return BadInput(f"no {noun} is named {wanted}. Found: {listed(names)}. Pick with --field or --template.")
+    remedy = f"Found: {listed(names)}. Pick with --field or --template." if names else "Mend or remove the record."
+    return BadInput(f"{problem or f'no {noun} is named {wanted}'}. {remedy}")

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
-from bench.prompts.files.engine_logs import engine_records, is_program_log
+from bench.prompts.files.conversations import ROLES
+from bench.prompts.files.engine_logs import engine_records, has_requests, is_program_log
 from bench.prompts.files.fields import is_prompt_name
 from bench.prompts.files.json_files import json_records
 from bench.prompts.files.reading import BadInput, Located, Reading, Split
@@ -21,9 +22,9 @@ _FOREIGN: dict[bytes | tuple[bytes, ...], str] = {
 }
 _OF_RECORDS = re.compile(r"\.(json|jsonl|ndjson|har|csv|tsv|parquet)(\.gz)?$", re.IGNORECASE)
 _BESIDE_RECORDS = re.compile(r"licen[cs]e|readme", re.IGNORECASE)
-_SPEAKER = re.compile(
-    r"^(?=[#*>]|\w+(?: said)?:)[#*> ]*(user|human|you|assistant|ai|chatgpt|claude)(?: said)?\**(?::|\s*$)", re.I | re.M
-)
+_SPEAKER = re.compile(r"^(?=[#*>_\[]|[\w ]+:)[#*>_\[ ]*(?:github )?([a-z]+)(?: said)?[*_\]]*(?::|\s*$)", re.I | re.M)
+_SPEAKERS = ROLES | {"you": "user", "me": "user", "q": "user", "a": "assistant", "cursor": "assistant"}
+_MARKUP = re.compile(r"^(?:(# )|(#{2,6} )|(> )|(```)|(\*\*|_\*)|([⏺●] ))", re.MULTILINE)
 # Narrow on purpose: a prompt may well begin with "[INST]" or "{name}".
 _JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*"[^"\n]*"\s*:|\s*\[\s*"(?:[^"\\\n]|\\.)*+"\s*,')
 
@@ -76,18 +77,29 @@ def open_records(path: Path, field: str | None, split: Split | None, reading: Re
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in (".xlsx", ".xls", ".parquet"):
         raise BadInput(f"the name ends in {suffix}, but the file holds text. Rename it to match its content.")
-    # Excel saves "Unicode text" as a tab-separated .txt.
-    cells = re.split(r"[\t,;]" if field else r"\t", head.lstrip().partition("\n")[0])
+    # Excel saves "Unicode text" as a tab-separated .txt. In a sentence, a space follows a comma.
+    first_line = head.lstrip().partition("\n")[0]
+    cells = re.split(r"[\t,;]" if field or " " not in first_line else r"\t", first_line)
     is_table = len(cells) > 1 and any(is_prompt_name(cell.strip('"'), field) for cell in cells)
-    if not split and is_program_log(head):
-        return engine_records(text_lines(path, reading), datetime.fromtimestamp(path.stat().st_mtime).year, reading)
-    if suffix in (".json", ".jsonl", ".ndjson") or (not split and _JSON_START.match(head)):
-        return json_records(path, field, reading)
-    if suffix in (".csv", ".tsv", ".tab") or (not split and is_table):
+    is_json = suffix in (".json", ".jsonl", ".ndjson") or (not split and _JSON_START.match(head))
+    if not is_json and (suffix in (".csv", ".tsv", ".tab") or (not split and is_table)):
         return delimited_records(text_lines(path, reading), head, field, reading)
+    if not split and (has_requests(head) or (not is_json and is_program_log(head))):
+        return engine_records(text_lines(path, reading), datetime.fromtimestamp(path.stat().st_mtime).year, reading)
+    if is_json:
+        return json_records(path, field, reading)
     if suffix in (".yaml", ".yml", ".toml", ".ini", ".xml", ".html") and not split:
-        raise BadInput(f"{suffix} files are not parsed. Save the prompts as JSON, or read it as text with --split.")
-    if not split and len({name.casefold() in ("user", "human", "you") for name in _SPEAKER.findall(head)}) > 1:
-        raise BadInput("this is a chat transcript. Save it as JSON turns, or take it as text with --split.")
+        raise BadInput(
+            f"{suffix} files are not parsed. Save the prompts as JSON, or read it as text with --split line."
+        )
+    if not split and _is_document(head, suffix):
+        remedy = "Save it as JSON turns. To take each line as a prompt, give --split line"
+        raise BadInput(f"this is a chat transcript or a document, not a list of prompts. {remedy}.")
     reading.container = f"text, one prompt a {split or 'line'}"
     return text_records(path, split or "line", reading)
+
+
+def _is_document(head: str, suffix: str) -> bool:
+    """Both sides speak in it, or it has Markdown's structure. A list of prompts may have one sort of mark."""
+    marks = len({found.lastindex for found in _MARKUP.finditer(head)}) + (suffix in (".md", ".markdown", ".mdx"))
+    return marks > 1 or {"user", "assistant"} <= {_SPEAKERS.get(name.casefold()) for name in _SPEAKER.findall(head)}

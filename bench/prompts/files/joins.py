@@ -5,32 +5,31 @@ They come in any order, so they wait in a temporary database on disk.
 
 import json
 import sqlite3
-from collections.abc import Generator, Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import chain, groupby, islice
 from operator import itemgetter
-from typing import Any
+from typing import Any, cast
 
-from bench.prompts.files.conversations import role_of
+from bench.prompts.files.conversations import CONTENT, role_of, speaker
 from bench.prompts.files.fields import Fields
+from bench.prompts.files.paths import places
 from bench.prompts.files.reading import FAILED, MAX_RECORD_CHARS, BadInput, Located, Reading
-from bench.prompts.files.settings import CONVERSATION_IDS, STARTS
+from bench.prompts.files.settings import CONVERSATION_IDS, STARTS, time_of
 
 _JUDGED = 50  # records, for whether a file has a turn in each
+_OF_AN_OUTPUT = {"id", "custom_id", "response", "result", "error"}
 
 
 def is_output(record: object) -> bool:
-    keys = record.keys() if isinstance(record, dict) else set()
-    return "custom_id" in keys and keys <= {"id", "custom_id", "response", "result", "error"}
+    return isinstance(record, dict) and "custom_id" in record and record.keys() <= _OF_AN_OUTPUT
 
 
-def with_answers(
-    records: Iterable[Located], outputs: Iterable[Located], reading: Reading
-) -> Generator[Located, None, None]:
+def with_answers(records: Iterable[Located], outputs: Iterable[Located], reading: Reading) -> Iterator[Located]:
     """By `custom_id`. Only a batch reads the outputs."""
     with closing(sqlite3.connect("", check_same_thread=False)) as waiting:
         waiting.execute("CREATE TABLE outputs (id PRIMARY KEY, json)")
-        rows = ((ascii(own["custom_id"]), json.dumps(own, default=str)) for _, own in outputs if is_output(own))
+        rows = ((ascii(line["custom_id"]), json.dumps(line, default=str)) for _, line in outputs if is_output(line))
         for where, record in records:
             if isinstance(record, dict) and "custom_id" in record:
                 if is_output(record):
@@ -45,37 +44,46 @@ def with_answers(
         reading.is_joined = waiting.total_changes > 0
 
 
-def _turn_in(record: object) -> dict[str, Any] | None:
-    candidates = Fields(record).get("message", "payload", kind=dict), record
-    return next((own for own in candidates if isinstance(own, dict) and role_of(own)), None)
+def _turn_in(record: object, has_replies: bool) -> dict[str, Any] | None:
+    """One of an unknown `role` is a turn, and so is refused. One of an unknown `type` is an event, or the reply."""
+    for turn in (Fields(record).get("message", "payload", kind=dict), record):
+        if role_of(turn) or (Fields(turn).has(*CONTENT) and (speaker(turn) or not has_replies)):
+            return cast(dict[str, Any], turn)
+    return None
 
 
-def _turn_rows(records: Iterable[Located], reading: Reading) -> Generator[tuple[int, str, str, str], None, None]:
-    numbers: dict[tuple[object, ...], int] = {}
-    starts = 0  # with no ids, a system turn begins another conversation
+def _turn_rows(records: Iterable[Located], has_replies: bool, reading: Reading) -> Iterator[tuple[object, ...]]:
+    numbers, starts, time = dict[tuple[object, ...], int](), 0, 0.0
     for where, record in records:
-        fields, turn = Fields(record), _turn_in(record)
+        fields, turn = Fields(record), _turn_in(record, has_replies)
         if turn is None or fields.get("is_api_error_message"):
             reading.skipped[FAILED if turn else "not a turn"] += 1
             continue
-        name = str(fields.get(*CONVERSATION_IDS) or "")
-        starts += role_of(turn) == "system"
-        number = numbers.setdefault((name or starts, str(fields.get("agent_id"))), len(numbers))
-        yield number, ascii(name)[1:-1], where, json.dumps(turn | {"started": fields.get(*STARTS)}, default=str)
+        name, started = str(fields.get(*CONVERSATION_IDS) or ""), Fields(record, turn).get(*STARTS)
+        # With no ids, a system turn or another file begins another conversation.
+        starts, time = starts + (role_of(turn) == "system"), time_of(started) or time
+        key = name or (starts, where.rpartition(", ")[0]), str(fields.get("agent_id"))
+        text = json.dumps(turn | {"started": started}, default=str)
+        yield numbers.setdefault(key, len(numbers)), time, ascii(name)[1:-1], ascii(where)[1:-1], text
 
 
-def with_turns_joined(records: Iterable[Located], reading: Reading) -> Generator[Located, None, None]:
-    """Only where both sides speak: a list of prompts may call each a user's."""
+def with_turns_joined(records: Iterable[Located], field: str, reading: Reading) -> Iterator[Located]:
+    """Only where there is another speaker than the user: a list of prompts may call each a user's."""
     first = [*islice(records := iter(records), _JUDGED)]
-    if not {"user", "assistant"} <= {role_of(_turn_in(record)) for _, record in first}:
+    turns = [turn for _, record in first if (turn := _turn_in(record, has_replies=False))]
+    roles = {role_of(turn) for turn in turns}
+    is_log = ("user" in roles and len(roles) > 1) or any(turn.get("role") == "assistant" for turn in turns)
+    if not is_log or (field and any(any(places(record, field)) for _, record in first)):
         yield from chain(first, records)
         return
-    reading.tool = "one turn a record"
+    reading.tool, rows = "one turn a record", _turn_rows(chain(first, records), "assistant" in roles, reading)
     with closing(sqlite3.connect("", check_same_thread=False)) as waiting:
-        waiting.execute("CREATE TABLE turns (number, name, place, json)")
-        waiting.executemany("INSERT INTO turns VALUES (?, ?, ?, ?)", _turn_rows(chain(first, records), reading))
+        waiting.execute("CREATE TABLE turns (number, time, name, place, json)")
+        waiting.executemany("INSERT INTO turns VALUES (?, ?, ?, ?, ?)", rows)
         for _, group in groupby(waiting.execute("SELECT * FROM turns ORDER BY number, rowid"), itemgetter(0)):
-            _, names, places, turns = zip(*group, strict=True)
-            if sum(map(len, turns)) > 4 * MAX_RECORD_CHARS:
-                raise BadInput("these turns are too many for one conversation. Give each a conversation_id.", places[0])
-            yield places[0], {"messages": [*map(json.loads, turns)], "conversation_id": names[0]}
+            found = [*group]
+            found = found[::-1] if 0 < found[-1][1] < found[0][1] else found  # so that turns of one time are in order
+            _, _, names, wheres, texts = zip(*sorted(found, key=itemgetter(1)), strict=True)
+            if sum(map(len, texts)) > 4 * MAX_RECORD_CHARS:
+                raise BadInput("these turns are too many for one conversation. Give each a conversation_id.", wheres[0])
+            yield wheres[0], {"messages": [*map(json.loads, texts)], "conversation_id": names[0]}

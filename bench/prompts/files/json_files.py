@@ -9,13 +9,13 @@ from typing import Any
 
 from bench.prompts.files.conversations import is_conversation, role_of
 from bench.prompts.files.fields import check_depth, invalid_json, is_prompt_name, listed, loads, plain
-from bench.prompts.files.reading import MAX_RECORD_CHARS, TOO_DEEP, TOO_LARGE, BadInput, Located, Reading
+from bench.prompts.files.reading import MAX_RECORD_CHARS, TOO_LARGE, BadInput, Located, Reading
 from bench.prompts.files.source import text_chunks, text_lines
 from bench.prompts.files.unused import prose_paths
 
 WRAPPERS = ("prompts", "data", "questions", "requests", "examples", "records", "rows", "items")
 _PARSER, _SPACE = json.JSONDecoder(), re.compile(r"[\s\ufeff]*")
-_HAR = re.compile(r'\{\s*"log"\s*:\s*\{\s*"(version|creator|browser|pages|entries)"')
+_HAR = re.compile(r'\{\s*"log"\s*:\s*\{\s*"(version|creator|browser|pages|entries|comment|_\w+)"')
 _LONGEST_WORD = len("-Infinity")  # a fault this near the end of what was read may be only a cut
 
 
@@ -59,22 +59,19 @@ class _Cursor:
             try:
                 value, end = _PARSER.raw_decode(self._text, self._at)
             except json.JSONDecodeError as error:
-                line = self._line + self._text.count("\n", self._at, error.pos)
                 may_be_cut = error.msg.startswith("Unterminated") or len(self._text) - error.pos <= _LONGEST_WORD
                 if may_be_cut and size > MAX_RECORD_CHARS:
                     raise BadInput(TOO_LARGE, self.where) from None
+                line = self._line + self._text.count("\n", self._at, error.pos)
                 if not (may_be_cut and self._read_more()):
                     raise invalid_json(error.msg.removesuffix(" at"), f"line {line}") from None
-            except RecursionError:
-                raise BadInput(TOO_DEEP, self.where) from None
-            except ValueError:
-                raise invalid_json("too many digits", self.where) from None
+            except (ValueError, RecursionError) as error:
+                raise invalid_json(error, self.where) from None
             else:
-                text = self._text[self._at : end]
-                if len(text) > MAX_RECORD_CHARS:
+                if len(text := self._text[self._at : end]) > MAX_RECORD_CHARS:
                     raise BadInput(TOO_LARGE, self.where)
                 if size - len(text) > _LONGEST_WORD or not self._read_more():  # a number may go on
-                    check_depth(text, self.where)
+                    check_depth(value, text, self.where)
                     self._move_to(self._at + len(text))
                     return value
 
@@ -83,17 +80,12 @@ class _Cursor:
         self.take(brackets[0])
         mark = self.take(brackets[1]) if self.peek() == brackets[1] else ","
         while mark == ",":
-            name = ""
+            name = str(self.value()) if brackets == "{}" else ""
             if brackets == "{}":
-                name = str(self.value())
                 self.take(":")
             self.peek()
             yield name
             mark = self.take("," + brackets[1])
-
-    def end(self) -> None:
-        if self.peek():
-            raise invalid_json("more text after its end", self.where)
 
 
 def json_records(path: Path, field: str | None, reading: Reading) -> Iterator[Located]:
@@ -106,20 +98,18 @@ def json_records(path: Path, field: str | None, reading: Reading) -> Iterator[Lo
         first, end = _PARSER.raw_decode(head)
     following = head[end:].lstrip()[:1] if end else ""
     if head.startswith("[") and following != "[" and not (is_conversation(first) and len({*map(role_of, first)}) > 1):
-        reading.container = "JSON array"
-        return _array(_Cursor(path, reading))
+        return _array(_Cursor(path, reading), [], reading)
     if _HAR.match(head) and not (field or "").startswith("log"):
-        reading.container = "JSON array under 'log.entries'"
-        return _har_entries(_Cursor(path, reading))
+        return _array(_Cursor(path, reading), ["log", "entries"], reading)
     if isinstance(first, dict) and not following and not any(is_prompt_name(name, field) for name in first):
         wrappers = [name for name, value in first.items() if plain(name) in WRAPPERS and isinstance(value, list)]
     else:
         wrappers = [] if end or not head.startswith("{") else _first_wrapper(_Cursor(path, Reading()))
     if len(wrappers) > 1:
         raise BadInput(f"{listed(wrappers)} could each hold the prompts. Keep one.")
-    reading.container = f"JSON array under {wrappers[0]!r}" if wrappers else "JSON Lines"
     if wrappers:
-        return _wrapped(_Cursor(path, reading), wrappers[0], reading)
+        return _array(_Cursor(path, reading), wrappers, reading)
+    reading.container = "JSON Lines"
     if end != len(head.partition("\n")[0].rstrip()):  # records of several lines, or several on a line
         return _values(_Cursor(path, reading))
     lines = (line.strip(" \t\ufeff") for line in text_lines(path, reading))  # `cat` leaves byte-order marks inside
@@ -140,32 +130,28 @@ def _values(cursor: _Cursor) -> Iterator[Located]:
         yield cursor.where, cursor.value()
 
 
-def _array(cursor: _Cursor) -> Iterator[Located]:
-    yield from ((cursor.where, cursor.value()) for _ in cursor.members("[]"))
-    cursor.end()
-
-
-def _har_entries(cursor: _Cursor) -> Iterator[Located]:
-    for name in (name for _ in cursor.members("{}") for name in cursor.members("{}")):
-        if name == "entries":
-            yield from ((cursor.where, cursor.value()) for _ in cursor.members("[]"))
-        else:
-            cursor.value()
-
-
-def _wrapped(cursor: _Cursor, wrapper: str, reading: Reading) -> Iterator[Located]:
+def _array(cursor: _Cursor, names: list[str], reading: Reading) -> Iterator[Located]:
+    """The items of the array that lies under these names."""
+    reading.container = "JSON array" + (f" under {'.'.join(names)!r}" if names else "")
     beside: dict[str, Any] = {}
-    for name in cursor.members("{}"):
-        if name != wrapper:
-            beside[name] = cursor.value()
-            continue
-        # Text that stands before the array belongs to every record.
-        shared = {key: own for key, own in beside.items() if prose_paths({key: own})}
-        for _ in cursor.members("[]"):
+    yield from _items(cursor, names, beside)
+    if cursor.peek():
+        raise invalid_json("more text after its end", cursor.where)
+    if len(names) == 1 and (paths := prose_paths(beside)):
+        reading.notes.add(f"Text in {listed(paths)} was not used. To use it, move it into the records.")
+
+
+def _items(cursor: _Cursor, names: list[str], beside: dict[str, Any]) -> Iterator[Located]:
+    # Text that stands before the array belongs to every record.
+    shared = {key: value for key, value in beside.items() if prose_paths({key: value})}
+    for name in cursor.members("{}" if names else "[]"):
+        if not names:
             where, record = cursor.where, cursor.value()
             if shared and isinstance(record, dict):
-                record, beside = {"file": shared} | record, beside | dict.fromkeys(shared)
+                record = {"file": shared} | record
+                beside |= dict.fromkeys(shared)
             yield where, record
-    cursor.end()
-    if names := prose_paths(beside):
-        reading.notes.add(f"Text in {listed(names)} was not used. To use it, move it into the records.")
+        elif name == names[0]:
+            yield from _items(cursor, names[1:], beside)
+        else:
+            beside[name] = cursor.value()

@@ -55,10 +55,11 @@ def _workbook(stream: IO[bytes], field: str | None, reading: Reading) -> Iterato
         raise BadInput(_TOO_PACKED)
     wanted, _, column = (field or "").rpartition("!")
     book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-    if not (sheets := {own.title: _rows(own) for own in book.worksheets if plain(wanted) in ("", plain(own.title))}):
+    if not (sheets := {tab.title: _rows(tab) for tab in book.worksheets if plain(wanted) in ("", plain(tab.title))}):
         raise BadInput(f"no sheet is named {quoted(wanted)}. Found: {listed(book.sheetnames)}. Check --field.")
     if len(headers := find_headers(sheets, column or None, "row")) > 1:
-        raise BadInput(f"the sheets {listed(headers)} all hold prompts. Pick one with --field 'SHEET!COLUMN'.")
+        example = quoted(f"{next(iter(headers))}!{column}")
+        raise BadInput(f"the sheets {listed(headers)} all hold prompts. Pick one, as in --field {example}.")
     [(title, header)] = headers.items()
     if len(sheets) > 1:
         reading.notes.add(f"Only the sheet {quoted(title)} has a prompt column, so only it was read.")

@@ -10,6 +10,7 @@ from bench.prompts.files.fields import Fields, parsed, plain
 
 _SPECIAL = re.compile(r'\{\{|\}\}|\\[nt\\]|\{([^{}"\s][^{}"\n]*)\}')
 _ESCAPES = {"{{": "{", "}}": "}", r"\n": "\n", r"\t": "\t", "\\\\": "\\"}
+_QUESTIONS = re.compile(r".*\[\*\].*\b(question|prompt|query|instruction)|.*\b(question|prompt|querie)s\[\*\]", re.I)
 _INDEX = re.compile(r"\[(-?[0-9]{1,9}|\*)\]")
 
 
@@ -52,6 +53,22 @@ def places(value: Any, path: str, around: tuple[dict[str, Any], ...] = ()) -> It
 
 def paths_in(template: str) -> list[str]:
     return [path for path in _SPECIAL.findall(template) if path]
+
+
+def each_of(template: str) -> str:
+    """The path that gives a prompt for each item: one to questions, or the deepest, if all go through one list."""
+    paths = sorted(paths_in(template), key=lambda path: -path.count("[*]"))
+    is_one_list = len(paths) > 1 and len({path.partition("[*]")[:2] for path in paths}) == 1
+    return next((path for path in paths if is_one_list or _QUESTIONS.fullmatch(path)), "")
+
+
+def for_each(record: object, each: str, template: str) -> Iterator[tuple[str, tuple[dict[str, Any], ...]]]:
+    """For every item that `each` leads to, the template with its lists pinned to it, and the objects around it."""
+    head, star, rest = each.partition("[*]")
+    if not star:
+        yield template, next((place.around for place in places(record, each)), ())
+    for item in (f"{head}[{place.key}]" for place in places(record, head + star) if star):
+        yield from for_each(record, item + rest, template.replace("{" + head + star, "{" + item))
 
 
 def fill(template: str, text_at: Callable[[str], str]) -> str:

@@ -34,11 +34,12 @@ class Reading:
 
     container: str = ""
     tool: str = ""  # that wrote the log
-    remedy: str = "Add some, or check --field."  # if it has no prompts
+    remedy: str = "Add some."  # if it has no prompts
     is_joined: bool = False  # to a batch's output
     skipped: Counter[str] = field(default_factory=Counter)
     notes: set[str] = field(default_factory=set)
     remarks: Counter[str] = field(default_factory=Counter)  # notes that hold for some of the records
+    refusals: dict[str, "BadInput | None"] = field(default_factory=dict)  # by flags' paths, until a record has one
 
 
 class BadInput(ValueError):

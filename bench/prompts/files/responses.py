@@ -1,85 +1,110 @@
 """A logged response: whether a model wrote it, and its answers."""
 
 import re
-from collections.abc import Sequence
+import zlib
+from base64 import b64decode
 from typing import Any
 
-from bench.prompts.files.conversations import conversation, role_of
+from bench.prompts.files.conversations import are_parts, messages_of, role_of, speaker, with_parts
 from bench.prompts.files.fields import Fields, is_broken, parsed, plain, plain_names
-from bench.prompts.files.reading import CUT, FAILED, NO_GENERATION, Reading, Skip
+from bench.prompts.files.reading import CUT, FAILED, MAX_RECORD_CHARS, NO_GENERATION, Reading, Skip
 from bench.prompts.files.settings import token_ids
 from bench.prompts.files.streams import whole_response
 from bench.prompts.prompt import Answer, Message, joined
 
 _RESPONSES, _TEXTS = ("response", "response_body", "result"), ("output", "completion", "answer")
-ANSWERS = (*_RESPONSES, *_TEXTS, "choices", "token_ids")
+_PLAIN, NAMES = plain_names((*_RESPONSES, *_TEXTS)), plain_names((*_RESPONSES, *_TEXTS, "choices", "token_ids"))
+_DETAILS = plain_names("""tool_calls function_call reasoning_content reasoning thinking token_ids output_ids usage
+    finish_reason stop_reason done_reason stop_type retokenised""")  # which a record may have beside an answer's text
 _INNER = ("body", "message", "output", "content", "text")
-_FINISH_REASONS = {
-    **dict.fromkeys(plain_names("end_turn stop_sequence eos word completed"), "stop"),
-    **dict.fromkeys(plain_names("max_tokens max_output_tokens limit model_context_window_exceeded"), "length"),
-    **dict.fromkeys(plain_names("tool_use tool_call"), "tool_calls"),
-}
+_FINISH_REASONS = dict.fromkeys(plain_names("stop end_turn stop_sequence eos word completed"), "stop")
+_FINISH_REASONS |= dict.fromkeys(plain_names("max_tokens max_output_tokens limit"), "length")
+_FINISH_REASONS |= {"modelcontextwindowexceeded": "length", "tooluse": "tool_calls", "toolcall": "tool_calls"}
+# An answer may be JSON too, so a body is known by its envelope, in JSON or as Python prints it.
 _BODY_AS_TEXT = re.compile(
-    r'\s*\[?\s*\{(.*"(choices|usage)":|.*"role":\s*"assistant"|\s*"error":\s*\{\s*"(message|type|code)")', re.DOTALL
+    r"""[\s\[]*(\{|\w+\((?=\w+=))(.*?["' ])?((choices|candidates|generations)\W+[\s\[]*(\{|\w+\()|usage\w*["']: ?\{"""
+    r"""|(role|type)["']?[:=]\s*["'](assistant|model|ai)["']|(finish|stop|done)_?reason["']|additional_kwargs"""
+    r"""|generated_text["']|eval_count["']|error":\s*\{\s*"(message|type|code)")""",
+    re.DOTALL | re.IGNORECASE,
 )
-_STATUSES = ("status", "status_code", "http_status", "response_status", "response_code")
+_STATUSES = plain_names("status status_code http_status response_status response_code finish_reason")
 _FAILED = re.compile(r"[45]\d\d(\.0| \D+)?|fail(ed|ure)|error(ed)?|abort", re.IGNORECASE)
 _ERROR_PAGE = re.compile(r"\s*<(!doctype|html).{0,2000}?<(title|h1)>[^<]*\b(50[0234]|429)\b", re.IGNORECASE | re.DOTALL)
-_OTHER_CALLS = re.compile(r"/(v1|api)/(embed|rerank|moderation|image|audio|model|tokenize|messages/count)")
+_SORTS = plain_names("url endpoint path call_type run_type type operation model object")
+_OTHER_CALLS = re.compile(  # each of those names with its value
+    r"^(url|endpoint|path) .*/(v1|api)/(embed|rerank|moderation|image|audio|model|tokenize|messages/count)"
+    r"|^(calltype|type|operation) (a?(embed|rerank|moderat|transcription|speech|image_)|(SPAN|EVENT|TOOL|AGENT|CHAIN)$)"
+    r"|^type (RETRIEVER|EMBEDDING)$|^runtype (?!llm)|^model .*embed|^object list"
+)
+SIGNS = _STATUSES | _SORTS | plain_names("error error_code cache_hit cached from_cache response result")
 _REDACTED = re.compile(r"\s*([\[<]redacted[\]>]|redacted.by.litell?m)\s*", re.IGNORECASE)
 _CUT_MARKS = ("(litellm_truncated ", "<truncated due to size")
 _TOKEN_COUNTS = ("completion_tokens", "output_tokens", "eval_count", "tokens_predicted")
 
 
+def unpacked(text: str) -> str:
+    """A capture's bytes, as base64, whole or in a list of pieces, and perhaps gzipped."""
+    try:
+        data = b"".join(b64decode(f"{piece}==") for piece in text.split(","))
+        return (zlib.decompressobj(47).decompress(data, MAX_RECORD_CHARS) if data[:1] in b"\x1fx" else data).decode()
+    except (ValueError, zlib.error):
+        return text
+
+
 def _body(value: Any) -> Any:
     """An object, if it was kept as text or as a stream of events."""
+    if is_packed := isinstance(value, str) and value.startswith(("H4sI", '["H4sI')):  # as gzip begins
+        value = unpacked(value)
     if (whole := whole_response(value)) is not None:
         return whole
-    value = parsed(value) if isinstance(value, str) and _BODY_AS_TEXT.match(value) else value
+    if isinstance(value, str) and (is_packed or _BODY_AS_TEXT.match(value)):
+        value = {"unread": value} if isinstance(parsed(value), str) else parsed(value)
     if isinstance(value, list) and value and all(role_of(turn) == "assistant" for turn in value):
         are_choices = all(Fields(turn).has("finish_reason") for turn in value)
         return {"choices": value} if are_choices else {"output": value}
-    return value
+    return {"parts": value} if are_parts(value) else value
 
 
 def _inwards(layer: Any) -> list[Any]:
     """It and the objects that it wraps, the innermost first."""
     fields = Fields(layer)
-    for own, key in (fields.places[name] for name in ("body", "text", "content") if name in fields.places):
-        own[key] = own[key] if role_of(layer) or fields.has("index", "finish_reason") else _body(own[key])
-    inner = fields.get(*_INNER, kind=dict | None)
-    return [*_inwards(inner), layer] if inner else [layer]
+    for holder, key in (fields.places[name] for name in ("body", "text", "content") if name in fields.places):
+        holder[key] = holder[key] if speaker(layer) or fields.has("index", "finish_reason") else _body(holder[key])
+    return [*_inwards(inner), layer] if (inner := fields.get(*_INNER, kind=dict | None)) else [layer]
 
 
 def response_of(around: Fields) -> list[Any]:
     """The objects that make up the response, the innermost first."""
-    for own, key in (around.places[name] for name in map(plain, (*_RESPONSES, *_TEXTS)) if name in around.places):
-        own[key] = own[key] if isinstance(own[key], list) and key in _TEXTS else _body(own[key])
-    response = around.get(*_RESPONSES) or around.get(*_TEXTS)
-    if isinstance(response, dict) and (around.get(*_RESPONSES) or Fields(response).has("choices", *_INNER[1:4])):
-        return _inwards(response)
-    choices = around.get("choices", kind=list) or [None]
-    return [{"choices": choices}] if Fields(choices[0]).has("message", "finish_reason") else []  # not a quiz
+    for holder, key in map(around.places.__getitem__, _PLAIN.intersection(around.places)):
+        holder[key] = _body(holder[key])
+    if isinstance(response := around.get(*_RESPONSES, *_TEXTS), dict | list):
+        is_body = around.get(*_RESPONSES) or Fields(response).has("choices", "candidates", "parts", *_INNER[1:4])
+        if is_body or around.get("output", "completion"):  # and not a data set's answer
+            return _inwards(response) if is_body and isinstance(response, dict) else [{"unread": response}]
+    choices = around.get("choices", kind=list)  # which may be a quiz's
+    return [{"choices": choices}] if choices and Fields(choices[0]).has("message", "finish_reason") else []
 
 
 def check_is_traffic(around: Fields, response: list[Any], is_log: bool) -> None:
     """A data set may have an `error` or a `url` of another kind."""
-    for layer in [around, *map(Fields, response)] if is_log or around.has(*ANSWERS) else []:
-        statuses = (str(layer.get(name)) for name in (*_STATUSES, "finish_reason"))
+    is_call = is_log or not NAMES.isdisjoint(around.places)
+    for layer in (around, *map(Fields, response)) if is_call or around.has("model", "call_type", "run_type") else ():
+        statuses = [str(layer.get(name)) for name in _STATUSES.intersection(layer.places) if is_call]
+        error = is_call and layer.get("error", "error_code", kind=object if is_log or layer is not around else dict)
         page = layer.get(*_RESPONSES, "body", kind=str) or ""
-        error = layer.get("error", "error_code", kind=object if is_log or layer is not around else dict)
-        if any(map(_FAILED.fullmatch, statuses)) or _ERROR_PAGE.match(page) or error:
+        if error or any(map(_FAILED.fullmatch, statuses)) or _ERROR_PAGE.match(page):
             raise Skip(FAILED)
         if str(layer.get("cache_hit", "cached", "from_cache")).casefold() in ("true", "1", "disk", "memory"):
             raise Skip("served from a cache")
-    if is_log and _OTHER_CALLS.search(around.get("url", "endpoint", "path", kind=str) or ""):
-        raise Skip(NO_GENERATION)
+        sorts = [f"{name} {sort}" for name in _SORTS.intersection(layer.places) if (sort := layer.get(name, kind=str))]
+        if any(map(_OTHER_CALLS.search, sorts)) or (layer is not around and layer.has("embedding", "embeddings")):
+            raise Skip(NO_GENERATION)
 
 
 def check_is_whole(texts: list[str]) -> None:
     if any(map(_REDACTED.fullmatch, texts)):
         raise Skip("redacted in the log")
-    if any(mark in text for text in texts for mark in _CUT_MARKS):
+    if any(map("".join(texts).__contains__, _CUT_MARKS)):
         raise Skip(CUT)
 
 
@@ -89,28 +114,35 @@ def choices_of(response: list[Any]) -> list[list[Any]]:
     return [[*_inwards(choice), *response] for choice in choices] or [response]
 
 
-def answer_of(response: list[Any], around: Sequence[Any], reading: Reading) -> Answer | None:
-    inner, fields = Fields(*response), Fields(*response, *around)
-    turn = {name: fields.take(name, kind=list | dict) for name in ("tool_calls", "function_call")}
-    turn["content"] = inner.take("content", "parts", "text", "generation", "refusal", kind=str | list)
-    turn["content"] = turn["content"] or fields.take("response", *_TEXTS)
-    turn |= {"role": "assistant", "reasoning": fields.take("reasoning_content", "reasoning", "thinking")}
-    items = [item for item in fields.get("output", kind=list) or () if role_of(item) == "assistant"]
-    said = joined(conversation([turn, *items]))
-    if is_broken(said.all_text()):
+def _sound(said: Message, reading: Reading) -> Message:
+    if is_left_out := is_broken(said.all_text()):
         reading.remarks["The answer holds broken Unicode, and was left out"] += 1
-        said = Message("assistant", "")
-    ids = token_ids(
-        fields.take("token_ids", "output_ids", kind=list) or (inner.get("stop_type") and inner.get("tokens"))
-    )
+    return Message("assistant", "") if is_left_out else said
+
+
+def answer_of(response: list[Any], fields: Fields, reading: Reading) -> Answer | None:
+    """`fields` are the response's, then the record's."""
+    if not response and (_DETAILS.isdisjoint(fields.places) or NAMES.isdisjoint(fields.places)):
+        text = fields.take("response", *_TEXTS)
+        return Answer.of(_sound(with_parts("assistant", text)[-1], reading)) if text else None
+    inner = Fields(*response)
+    turn = {name: fields.take(name, kind=list | dict) for name in ("tool_calls", "function_call", "additional_kwargs")}
+    text = inner.take("content", "parts", "text", "generation", "generated_text", "refusal", kind=str | list)
+    turn |= {"content": text or fields.take("response", *_TEXTS), "role": inner.get("role") or "assistant"}
+    turn |= {"reasoning": fields.take("reasoning_content", "reasoning", "thinking")}
+    items = [item for item in (turn, *(fields.get("output", kind=list) or ())) if role_of(item) == "assistant"]
+    said = joined([message for item in items for message in messages_of(item) if message.role == "assistant"])
+    ids = fields.take("token_ids", "output_ids", kind=list) or (inner.get("stop_type") and inner.get("tokens"))
+    if not (ids or said.all_text()):
+        if inner.places.keys() - {"type"}:  # which is all that a batch says of a request that expired
+            reading.remarks["The response is empty or has an unknown shape, so it gave no answer"] += 1
+        return None
     reason = Fields(inner.get("incomplete_details", kind=dict)).take("reason")
     reason = reason or fields.take("finish_reason", "stop_reason", "done_reason", "stop_type") or inner.take("status")
     usage = Fields(fields.get("usage", kind=dict), *response)
     details = Fields(usage.get("completion_tokens_details", "output_tokens_details", kind=dict))
-    is_its_own = len(inner.get("choices", kind=list) or ()) < 2 and not details.get("reasoning_tokens")
-    answer = Answer(
-        *(said.content, said.reasoning, said.tool_calls, ids, _FINISH_REASONS.get(plain(reason or ""), reason)),
-        counted_tokens=usage.get(*_TOKEN_COUNTS, kind=int) if is_its_own else None,
-        retokenised=fields.get("retokenised") is True,
-    )
+    is_shared = len(inner.get("choices", kind=list) or ()) > 1 or details.get("reasoning_tokens")
+    said, reason = _sound(said, reading), _FINISH_REASONS.get(plain(reason or ""), reason)
+    counted, is_again = None if is_shared else usage.get(*_TOKEN_COUNTS, kind=int), fields.get("retokenised") is True
+    answer = Answer(said.content, said.reasoning, said.tool_calls, token_ids(ids), reason, counted, is_again)
     return answer if ids or said.all_text() else None

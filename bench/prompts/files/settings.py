@@ -1,15 +1,15 @@
-"""What a log holds about a request beside its text: settings, other fields, token ids and times."""
+"""What a log holds about a request beside its text: settings, token ids and times."""
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import msgspec
 
-from bench.prompts.files.fields import PROMPT_FIELDS, Fields, plain, plain_names
+from bench.prompts.files.fields import Fields, plain, plain_names
 from bench.prompts.files.reading import BadInput, Reading
 
 _SAMPLING = "temperature top_k top_p min_p repetition_penalty presence_penalty frequency_penalty seed"
@@ -18,7 +18,7 @@ SETTINGS = {plain(name): name for name in _SAMPLING.split()} | dict.fromkeys(pla
 SETTINGS[plain("repeat_penalty")] = "repetition_penalty"
 _GROUPS = """sampling_params model_parameters parameters options extra_body inference_config generation_config
     additional_model_request_fields"""
-GROUPS = _GROUPS.split()
+GROUPS = [*map(plain, _GROUPS.split())]
 API_FIELDS = plain_names("""response_format stop stop_sequences tool_choice parallel_tool_calls logit_bias
     reasoning_effort grammar json_schema structured_outputs prediction""")
 STARTS = ("started", "start_time", "started_at", "timestamp", "created_at")
@@ -30,7 +30,9 @@ OF_THE_LOG = plain_names("""id request_id custom_id run model stream stream_opti
     extra_headers api_key authorization secret_fields metadata usage status status_code error cache_hit retokenised
     """) | {*map(plain, (*STARTS, *_ENDS, *_SECONDS, *_MILLISECONDS, *CONVERSATION_IDS))}
 _IDS = list[Annotated[int, msgspec.Meta(ge=0, lt=2**31)]]
-_LATEST = 1e11  # seconds. A larger time counts thousandths, millionths or billionths
+_EARLIEST, _LATEST = 946_684_800, 4_102_444_800  # the years 2000 and 2100
+_LONGEST_LOG = 30_000  # seconds, where times count from a log's start. A larger number may be a spreadsheet's date
+_GROUPED = re.compile(r"[1-9]\d{0,2}((?:[,.'\s]\d{3})+)([.,]\d+)?")
 
 
 def token_ids(value: object) -> Sequence[int]:
@@ -41,48 +43,60 @@ def token_ids(value: object) -> Sequence[int]:
 
 
 def _number(value: object, kind: type[float]) -> float | None:
-    """In a spreadsheet 0,7 and 1,024 are plain, and 1.000 is not."""
+    """In a spreadsheet 0,7, 1 024 and a whole 1,024 are plain, and a whole 1.000 is not."""
     if isinstance(value, str):
-        whole = re.sub(r"[,'\s](?=\d{3}\b)", "", value).replace(".000", "?")
-        value = (value.replace(",", ".") if kind is float else whole).strip()
-    with suppress(msgspec.ValidationError, UnicodeError):
+        if grouped := _GROUPED.fullmatch(value := value.strip()):
+            is_decimal = len(grouped[1]) == 4 and not grouped[2] and grouped[1][0] in (".," if kind is float else ".")
+            value = value if is_decimal else value.replace(grouped[1][0], "")
+        value = value.replace(",", ".") if kind is float else value.replace(".000", "?")
+    try:
         return msgspec.convert(value, kind, strict=False)
-    return None
+    except (msgspec.ValidationError, UnicodeError):
+        return None
 
 
 def settings_of(request: Fields, reading: Reading) -> dict[str, Any]:
     """A data set may have a `temperature` of another kind, so an odd value is no error."""
     found = {}
-    for name in (name for name in request.places if name in SETTINGS and request.get(name) is not None):
-        own = SETTINGS[name]
-        if (value := _number(request.get(name), int if own in ("top_k", "seed", "max_tokens") else float)) is None:
-            reading.remarks[f"'{own}' is not a number, and was left out"] += 1
+    for name in (name for name in request.places if name in SETTINGS):
+        setting, given = SETTINGS[name], request.get(name)
+        if (value := _number(given, int if setting in ("top_k", "seed", "max_tokens") else float)) is None:
+            reading.remarks.update([] if given is None else [f"'{setting}' is not a number, and was left out"])
         # Servers take -1 for "no limit" and "any seed".
-        elif abs(value) < math.inf and (value >= 0 or "penalty" in own or own == "top_k"):
-            found[own] = max(value, 0) if own == "top_k" else value
+        elif abs(value) < math.inf and (value >= 0 or "penalty" in setting or setting == "top_k"):
+            found[setting] = max(value, 0) if setting == "top_k" else value
     return found
 
 
-def other_fields(request: Fields, read: Iterable[str]) -> dict[str, Any]:
-    known = {*SETTINGS, *OF_THE_LOG, *PROMPT_FIELDS, *map(plain, (*GROUPS, *read))}
-    known -= {"text"} if request.get("text", kind=dict | None) else set()  # the Responses API's output format
-    others = (place for name, place in request.places.items() if name not in known and not name.startswith("litellm"))
-    return {key: own[key] for own, key in others if own[key] not in (None, "")}
-
-
 def time_of(value: object) -> float | None:
-    """In Unix seconds. A time with no zone is taken as UTC."""
-    if (number := _number(value, float)) is not None and 0 <= number < _LATEST * 1e9:
-        return next(number / unit for unit in (1, 1e3, 1e6, 1e9) if number / unit <= _LATEST)
+    """In Unix seconds. A time with no zone is taken as UTC. A spreadsheet's 1.78E+09 has lost its digits."""
+    if (number := _number(value, float)) is not None and "E+" not in str(value):
+        times = (number / unit for unit in (1, 1e3, 1e6, 1e9) if _EARLIEST <= number / unit < _LATEST)
+        return next(times, number if 0 <= number < _LONGEST_LOG else None)
     with suppress(ValueError):
         moment = datetime.fromisoformat(str(value).strip().removesuffix(" UTC"))
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     return None
 
 
-def times_of(fields: Fields) -> tuple[float | None, float | None]:
-    started, ended = time_of(fields.get(*STARTS, "created")), time_of(fields.get(*_ENDS))
-    seconds = _number(fields.get(*_SECONDS), float) or (_number(fields.get(*_MILLISECONDS), float) or 0) / 1e3
-    if not 0 < seconds < _LATEST:
-        return started, ended
-    return (ended - seconds, ended) if ended is not None else (started, None if started is None else started + seconds)
+def _seconds(fields: Fields, reading: Reading) -> float | None:
+    """No answer comes in 2,500 ms if that is 2.5, but 812,345 may be either. Semicolons go with decimal commas."""
+    if (given := fields.get(*_MILLISECONDS)) is None:
+        return _number(fields.get(*_SECONDS), float)
+    thousands, text = "." if "semicolons" in reading.container else ",", given.strip() if isinstance(given, str) else ""
+    if found := re.fullmatch(rf"([1-9]\d?\d?)([,{thousands}])(\d{{3}})", text):
+        given = found[1] + found[3] if found[2] == thousands and len(found[1]) < 3 else None
+    return (milliseconds := _number(given, float)) and milliseconds / 1e3
+
+
+def times_of(fields: Fields, reading: Reading) -> dict[str, float | None]:
+    start, end, duration = fields.get(*STARTS), fields.get(*_ENDS), fields.get(*_SECONDS, *_MILLISECONDS)
+    started, ended = (given and time_of(given) for given in (fields.get("created") if start is None else start, end))
+    seconds = duration and _seconds(fields, reading)
+    if (start and started is None) or (end and ended is None):
+        reading.remarks["The time is neither ISO 8601 nor Unix time, and was left out"] += 1
+    if duration and seconds is None:
+        reading.remarks["The duration is not a plain number, so the time that it gives was left out"] += 1
+    if seconds and 0 < seconds < _LATEST and (started, ended) != (None, None):
+        started, ended = (started, started + seconds) if ended is None else (ended - seconds, ended)
+    return {"started": started, "ended": ended}

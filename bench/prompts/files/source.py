@@ -3,7 +3,6 @@
 import codecs
 import gzip
 import io
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, cast
@@ -13,7 +12,6 @@ from bench.prompts.files.reading import MAX_RECORD_CHARS, TOO_LARGE, BadInput, R
 CHUNK_CHARS, JUDGED_BYTES = 1 << 18, 1 << 22
 NOT_TEXT = "there is a NUL, binary data, or text in a mixed or unknown encoding. Save the file as UTF-8 text."
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_UTF8_ACCENT = re.compile(rb"[\xc2\xc3][\xa0-\xbf]|\xe2\x80")
 # No text holds a NUL, so one search finds both binary data and bytes that don't decode, with their line.
 codecs.register_error("bench.nul", lambda error: ("\0", cast(UnicodeDecodeError, error).end))
 
@@ -29,10 +27,8 @@ def text_chunks(path: Path, reading: Reading) -> Iterator[str]:
 
     with open_bytes(path) as stream:
         head = stream.read(JUDGED_BYTES)
-    encoding, line = chardet.detect(head, max_bytes=JUDGED_BYTES, include_encodings=_ENCODINGS)["encoding"], 1
-    # One stray byte must not turn every accent of a UTF-8 file into two wrong letters.
-    if encoding in (None, "ascii") or (encoding == "Windows-1252" and _UTF8_ACCENT.search(head)):
-        encoding = "utf-8"
+    found = chardet.detect(head, max_bytes=JUDGED_BYTES, include_encodings=_ENCODINGS, no_match_encoding=None)
+    encoding, line = (found["encoding"] or "ascii").replace("ascii", "utf-8"), 1  # an accent may come after the head
     if encoding in ("Windows-1252", "utf-16-le", "utf-16-be"):
         reading.notes.add(f"Text that is not UTF-8 was read as {encoding}, a guess. Check its accents and quotes.")
     with io.TextIOWrapper(open_bytes(path), encoding, "bench.nul") as text:

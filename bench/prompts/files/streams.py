@@ -11,13 +11,13 @@ _UNREADABLE = "a streamed response that can't be read"
 _EVENT_STREAM = re.compile(r"\s*(?:(?:event|id|retry|):[^\r\n]*\s+)*data: ?[{\[]")
 _ENDED = re.compile(r'\[DONE\]|_reason":\s*"|"error"|"stop":\s*true|"response\.(completed|incomplete|failed)')
 _JSON_LINES = re.compile(r'\s*\{[^\n]*"(?:choices|done|delta|type)":[^\n]*\}\s*\n\s*\{')
-_GROWING = ("content", "text", "response", "reasoning", "reasoning_content", "thinking", "arguments", "partial_json")
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_GROWING = re.compile("content|text|response|reasoning(_content)?|thinking|arguments|partial_json|token_ids")
 
 
 def _is_event(value: object) -> bool:
-    own = Fields(value)
-    kind = own.get("type", kind=str) or ""
-    return own.has("choices", "done") or kind == "message_start" or kind.startswith("response.")
+    kind = (fields := Fields(value)).get("type", kind=str) or ""
+    return fields.has("choices", "done") or kind == "message_start" or kind.startswith("response.")
 
 
 def _events(response: object) -> list[Any]:
@@ -47,9 +47,7 @@ def _merge(whole: dict[str, Any], part: dict[str, Any]) -> None:
             _merge(whole[name], value)
         elif name in ("choices", "tool_calls") and isinstance(value, list):
             _merge_items(whole.setdefault(name, []), (item for item in value if isinstance(item, dict)))
-        elif (
-            name in (*_GROWING, "token_ids") and isinstance(value, str | list) and type(whole.get(name)) is type(value)
-        ):
+        elif _GROWING.fullmatch(name) and isinstance(value, str | list) and type(whole.get(name)) is type(value):
             whole[name] += value
         elif value not in (None, "") and name not in ("choices", "tool_calls"):
             whole[name] = value
@@ -89,11 +87,7 @@ def whole_response(response: object) -> dict[str, Any] | None:
     kinds = [str(event.get("type")) for event in events]
     if "message_start" in kinds:
         return _anthropic(events)
-    if ends := [
-        own
-        for own, kind in zip(events, kinds, strict=True)
-        if re.fullmatch(r"response\.(completed|incomplete|failed)", kind)
-    ]:
+    if ends := [event for event, kind in zip(events, kinds, strict=True) if kind in _LAST_EVENTS]:
         return Fields(ends[-1]).get("response", kind=dict) or {}
     body: dict[str, Any] = {}
     for event in events:

@@ -27,7 +27,7 @@ class Row(NamedTuple):
 def delimited_records(lines: Iterator[str], head: str, field: str | None, reading: Reading) -> Iterator[Located]:
     """The delimiter is the one under which a header names the prompt."""
     csv.field_size_limit(MAX_RECORD_CHARS)
-    starts = {own: _rows(head.split("\n"), 0, delimiter=own, skipinitialspace=own != "\t") for own in _DELIMITERS}
+    starts = {mark: _rows(head.split("\n"), 0, delimiter=mark, skipinitialspace=mark != "\t") for mark in _DELIMITERS}
     delimiter, header = next(iter(find_headers(starts, field, "line").items()))
     reading.container = _DELIMITERS[delimiter]
     above = [Row(0, [line.strip(delimiter)]) for line in islice(lines, header.number - 1)]
@@ -86,12 +86,12 @@ def table_records(
         raise BadInput(f"more than one column is named {quoted(twice[0])}. Rename one.", f"{unit} {header.number}")
     width = max(place for place, name in enumerate(names, 1) if name)  # headers may end in commas
     names = [name if name and name not in names[:at] else f"column {at + 1}" for at, name in enumerate(names[:width])]
-    for row in (row for row in rows if row.filled and row.number != header.number):
+    for row in (row for row in rows if (filled := row.filled) and row.number != header.number):
         if row.number < header.number:
             reading.skipped["above the header"] += 1
-        elif len(row.filled) > 1 and all(plain(a) == plain(b) for a, b in zip(row.cells, header.cells, strict=False)):
+        elif len(filled) > 1 and all(plain(a) == plain(b) for a, b in zip(row.cells, header.cells, strict=False)):
             reading.skipped["repeated header"] += 1
-        elif _TOTAL.fullmatch(" ".join(row.filled)):
+        elif _TOTAL.fullmatch(" ".join(filled)):
             reading.skipped["a row of totals"] += 1
         elif unit == "line" and "".join(row.cells[width:]).strip():  # an unquoted delimiter would cut a prompt short
             problem = f"the row has {len(row.cells)} cells and the header has {width}."
