@@ -16,7 +16,7 @@ class ToolCall:
         return call if self.id is None else {"id": self.id, **call}
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)  # these three are made for every record, and frozen ones take far longer
 class Message:
     role: str  # "system", "user", "assistant" or "tool"
     content: str
@@ -41,7 +41,7 @@ class Message:
         return {"role": self.role, "content": self.content} | {key: value for key, value in optional.items() if value}
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Answer:
     text: str = ""
     reasoning: str = ""
@@ -59,7 +59,7 @@ class Answer:
         return Message("assistant", self.text, self.tool_calls, reasoning=self.reasoning)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Prompt:
     text: str  # for a conversation, its last user turn; empty where the file has only token ids
     messages: tuple[Message, ...] = ()  # a conversation up to the turn that is to be answered; otherwise empty

@@ -18,14 +18,12 @@ _NAMES = {
     "tool": "tool function observation ipython tool_result tool_response tool_output",
 }
 ROLES = {name: role for role, names in _NAMES.items() for name in plain_names(names)}
-_NOT_TEXT = "has a part that is not text"
-CONTENT = ("content", "value", "text", "parts", "message")
+CONTENT, _NOT_TEXT = ("content", "value", "text", "parts", "message"), "has a part that is not text"
 _TEXTS = plain_names("text input_text output_text refusal summary_text reasoning_text")
 _THOUGHTS = plain_names("thinking reasoning reasoning_content")
 _CALLS = plain_names("tool_use tool_call function_call custom_tool_call function")
 _RESULTS = plain_names("tool_result tool_call_response function_call_output function_response custom_tool_call_output")
 _ITEMS = (_THOUGHTS | _CALLS | _RESULTS) - {"function"}  # parts that the Responses API writes as turns
-_KINDS = _TEXTS | _CALLS
 _SERVERS_PART = re.compile("call|search|tooluse|toolresult|redacted|step|cachepoint")  # which no model writes as text
 
 
@@ -58,7 +56,7 @@ def is_conversation(value: Any) -> bool:
 def are_parts(value: Any) -> bool:
     """Whether it is a turn's content, and not JSON that a model wrote."""
     parts = [(kind_of(part), Fields(part)) for part in value] if isinstance(value, list) else []
-    return bool(parts) and all(kind in _ITEMS or (kind in _KINDS and part.get(kind, "text")) for kind, part in parts)
+    return bool(parts) and all(kind in _ITEMS or part.get("text" if kind in _TEXTS else kind) for kind, part in parts)
 
 
 def conversation(turns: Iterable[object]) -> list[Message]:
@@ -154,7 +152,7 @@ def _call(call: object) -> ToolCall:
     fields = Fields(outer.get("function", "custom", kind=dict), call)
     if not (name := fields.take("name", "function_name", "tool_name")):
         raise BadInput("a tool call has no 'name'. Mend or remove the record.")
-    given = fields.take("arguments", "input", "args", kind=object) or {}
+    given = fields.take("arguments", "partial_json", "input", "args", kind=object) or {}
     arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False, default=str)
     return ToolCall(name, arguments, outer.take("call_id", "tool_use_id", "tool_call_id", "id"))
 

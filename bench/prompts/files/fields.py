@@ -12,8 +12,8 @@ from bench.prompts.files.reading import MAX_DEPTH, TOO_DEEP, BadInput
 TEXT_FIELDS = ("prompt", "text", "question", "instruction", "input", "content")
 LIST_FIELDS = ("messages", "conversations", "conversation", "turns")
 PROMPT_FIELDS = frozenset(TEXT_FIELDS + LIST_FIELDS)
-_OTHER_PROMPTS, _MOST_LISTED = "request request_body proxy_server_request prompt_token_ids", 20
-_EMPTY: tuple[object, ...] = (None, "", [], {})
+_COLUMNS = PROMPT_FIELDS | {"request", "requestbody", "proxyserverrequest", "prompttokenids"}
+_MOST_LISTED, _EMPTY = 20, (None, "", list[Any](), dict[str, Any]())
 _JSON_TEXT = re.compile(r'\s*[\[{]\s*[\[{"\d]')
 
 
@@ -39,9 +39,7 @@ def root(path: str) -> str:
 
 
 def is_prompt_name(name: str, field: str | None) -> bool:
-    if field:
-        return plain(name) in (plain(field), root(field))
-    return plain(name) in PROMPT_FIELDS or plain(name) in plain_names(_OTHER_PROMPTS)
+    return plain(name) in ((plain(field), root(field)) if field else _COLUMNS)
 
 
 def parsed(value: Any) -> Any:
@@ -59,10 +57,8 @@ class Fields:
     """
 
     def __init__(self, *objects: object) -> None:
-        self.places: dict[str, tuple[dict[str, Any], str]] = {}
-        for holder in objects[::-1]:
-            for key in holder if isinstance(holder, dict) else ():
-                self.places[plain(key)] = holder, key  # type: ignore[assignment]
+        self.objects = objects
+        self.places = {plain(key): (held, key) for held in objects[::-1] if isinstance(held, dict) for key in held}
 
     def has(self, *names: str) -> bool:
         return not self.places.keys().isdisjoint(plain_names(names))

@@ -6,13 +6,12 @@ from datetime import datetime
 from pathlib import Path
 
 from bench.prompts.files.conversations import ROLES
-from bench.prompts.files.engine_logs import engine_records, has_requests, is_program_log
+from bench.prompts.files.engine_logs import engine_records, is_program_log
 from bench.prompts.files.fields import is_prompt_name
 from bench.prompts.files.json_files import json_records
 from bench.prompts.files.reading import BadInput, Located, Reading, Split
-from bench.prompts.files.source import open_bytes, text_chunks, text_lines
+from bench.prompts.files.source import NOT_TEXT, open_bytes, text_chunks, text_lines, text_records
 from bench.prompts.files.tables import delimited_records
-from bench.prompts.files.text import folder_records, is_hidden, text_records
 
 _FOREIGN: dict[bytes | tuple[bytes, ...], str] = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Office file. Save it as plain .xlsx or CSV.",
@@ -20,8 +19,10 @@ _FOREIGN: dict[bytes | tuple[bytes, ...], str] = {
     (b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh91AY"): "compressed with zstd, xz or bzip2. Unpack it first.",
     b"version https://git-lfs": "a Git LFS pointer. Fetch the real file with `git lfs pull`.",
 }
+_UNPARSED = (".yaml", ".yml", ".toml", ".ini", ".xml", ".html")
 _OF_RECORDS = re.compile(r"\.(json|jsonl|ndjson|har|csv|tsv|parquet)(\.gz)?$", re.IGNORECASE)
-_BESIDE_RECORDS = re.compile(r"licen[cs]e|readme", re.IGNORECASE)
+_HIDDEN = re.compile(r"(^|/)(\.|(desktop\.ini|Thumbs\.db|__MACOSX)(/|$))")
+_BESIDE_RECORDS = re.compile(r"(^|/)(licen[cs]e|readme)", re.IGNORECASE)
 _SPEAKER = re.compile(r"^(?=[#*>_\[]|[\w ]+:)[#*>_\[ ]*(?:github )?([a-z]+)(?: said)?[*_\]]*(?::|\s*$)", re.I | re.M)
 _SPEAKERS = ROLES | {"you": "user", "me": "user", "q": "user", "a": "assistant", "cursor": "assistant"}
 _MARKUP = re.compile(r"^(?:(# )|(#{2,6} )|(> )|(```)|(\*\*|_\*)|([⏺●] ))", re.MULTILINE)
@@ -29,37 +30,35 @@ _MARKUP = re.compile(r"^(?:(# )|(#{2,6} )|(> )|(```)|(\*\*|_\*)|([⏺●] ))", r
 _JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*"[^"\n]*"\s*:|\s*\[\s*"(?:[^"\\\n]|\\.)*+"\s*,')
 
 
-def _is_beside_records(name: str) -> bool:
-    return is_hidden(name) or bool(_BESIDE_RECORDS.match(name))
-
-
-def _files_of_records(folder: Path, reading: Reading) -> list[Path]:
-    """Exports are folders of them. Any other file among them, but a licence or a README, makes it a folder of texts."""
-    every = sorted(path for path in folder.rglob("*") if path.is_file())
-    files = [path for path in every if not any(map(_is_beside_records, path.relative_to(folder).parts))]
-    if not files or not all(_OF_RECORDS.search(path.name) for path in files):
-        return []
-    reading.skipped.update(["a licence, README or hidden file"] * (len(every) - len(files)))
-    return files
-
-
-def _records_of_each(folder: Path, files: list[Path], field: str | None, reading: Reading) -> Iterator[Located]:
-    for path in files:
-        name = path.relative_to(folder).as_posix()
+def _folder_records(folder: Path, field: str | None, split: Split | None, reading: Reading) -> Iterator[Located]:
+    """Files before folders and in name order, so that a seed picks the same ones on every machine."""
+    found = sorted((path for path in folder.rglob("*") if not path.is_dir()), key=lambda path: (path.parent, path.name))
+    every = [path.relative_to(folder).as_posix() for path in found]
+    texts = [name for name in every if (folder / name).is_file() and not _HIDDEN.search(name)]
+    # Exports are folders of records. Any other file among them, but a licence or a README, makes it a folder of texts.
+    records = [name for name in texts if not _BESIDE_RECORDS.search(name)]
+    names = records if (is_export := records and not split and all(map(_OF_RECORDS.search, records))) else texts
+    unit: Split = split or "file"
+    left_out = "a licence, README or hidden file" if is_export else "hidden or special file"
+    reading.skipped.update([left_out] * (len(every) - len(names)))
+    if not is_export and any(map(_OF_RECORDS.search, names)):
+        reading.notes.add("JSON and CSV files among texts count as plain text. Name one to read its records.")
+    for name, path in ((name, folder / name) for name in names):
         try:
-            yield from ((f"{name}, {where}", record) for where, record in open_records(path, field, None, reading))
+            file = open_records(path, field, None, reading) if is_export else text_records(path, unit, reading)
+            yield from ((f"{name}, {where}", record) for where, record in file)
         except BadInput as error:
-            raise BadInput(str(error), ", ".join(filter(None, (name, error.where)))) from error
-    reading.container = f"folder of {reading.container}"
+            # Once some lines of a file have gone out, it is too late to skip it whole.
+            if is_export or (str(error), unit) != (NOT_TEXT, "file"):
+                raise BadInput(str(error), ", ".join(filter(None, (name, error.where)))) from error
+            reading.skipped["not a text file"] += 1
+    reading.container = f"folder of {reading.container}" if is_export else f"folder, one prompt a {unit}"
 
 
 def open_records(path: Path, field: str | None, split: Split | None, reading: Reading) -> Iterator[Located]:
     """`field` tells a table's header from the other rows, and may begin with a sheet's name."""
     if path.is_dir():
-        if not split and (files := _files_of_records(path, reading)):
-            return _records_of_each(path, files, field, reading)
-        reading.container = f"folder, one prompt a {split or 'file'}"
-        return folder_records(path, split or "file", reading)
+        return _folder_records(path, field, split, reading)
     if not path.is_file():
         problem = "this is a pipe or a device. Save the prompts to a file first."
         raise BadInput(problem if path.exists() else "there is no such file or folder. Check the path.")
@@ -81,25 +80,18 @@ def open_records(path: Path, field: str | None, split: Split | None, reading: Re
     first_line = head.lstrip().partition("\n")[0]
     cells = re.split(r"[\t,;]" if field or " " not in first_line else r"\t", first_line)
     is_table = len(cells) > 1 and any(is_prompt_name(cell.strip('"'), field) for cell in cells)
-    is_json = suffix in (".json", ".jsonl", ".ndjson") or (not split and _JSON_START.match(head))
+    is_json = suffix in (".json", ".jsonl", ".ndjson") or bool(not split and _JSON_START.match(head))
     if not is_json and (suffix in (".csv", ".tsv", ".tab") or (not split and is_table)):
         return delimited_records(text_lines(path, reading), head, field, reading)
-    if not split and (has_requests(head) or (not is_json and is_program_log(head))):
+    if not split and is_program_log(head, is_json):
         return engine_records(text_lines(path, reading), datetime.fromtimestamp(path.stat().st_mtime).year, reading)
     if is_json:
         return json_records(path, field, reading)
-    if suffix in (".yaml", ".yml", ".toml", ".ini", ".xml", ".html") and not split:
-        raise BadInput(
-            f"{suffix} files are not parsed. Save the prompts as JSON, or read it as text with --split line."
-        )
-    if not split and _is_document(head, suffix):
-        remedy = "Save it as JSON turns. To take each line as a prompt, give --split line"
-        raise BadInput(f"this is a chat transcript or a document, not a list of prompts. {remedy}.")
+    # A list of prompts may have one sort of Markdown's marks, and one speaker.
+    marks = len({found.lastindex for found in _MARKUP.finditer(head)}) + (suffix in (".md", ".markdown", ".mdx"))
+    is_chat = {"user", "assistant"} <= {_SPEAKERS.get(name.casefold()) for name in _SPEAKER.findall(head)}
+    if not split and (is_chat or marks > 1 or suffix in _UNPARSED):
+        what = f"{suffix} files are not parsed" if suffix in _UNPARSED else "this is a chat transcript or a document"
+        raise BadInput(f"{what}. Save it as JSON. To take each line as a prompt, give --split line.")
     reading.container = f"text, one prompt a {split or 'line'}"
     return text_records(path, split or "line", reading)
-
-
-def _is_document(head: str, suffix: str) -> bool:
-    """Both sides speak in it, or it has Markdown's structure. A list of prompts may have one sort of mark."""
-    marks = len({found.lastindex for found in _MARKUP.finditer(head)}) + (suffix in (".md", ".markdown", ".mdx"))
-    return marks > 1 or {"user", "assistant"} <= {_SPEAKERS.get(name.casefold()) for name in _SPEAKER.findall(head)}

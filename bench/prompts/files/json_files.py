@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from bench.prompts.files.conversations import is_conversation, role_of
 from bench.prompts.files.fields import check_depth, invalid_json, is_prompt_name, listed, loads, plain
@@ -23,11 +23,8 @@ class _Cursor:
     """Hands a file's values to the parser one at a time, so that memory holds only one."""
 
     def __init__(self, path: Path, reading: Reading) -> None:
-        self._chunks, self._text, self._at, self._line = text_chunks(path, reading), "", 0, 1
-
-    @property
-    def where(self) -> str:
-        return f"line {self._line}"
+        self._chunks, self._text, self._at = text_chunks(path, reading), "", 0
+        self._line, self.where = 1, "line 1"
 
     def _read_more(self) -> bool:
         rest, more = self._text[self._at :], ""
@@ -38,6 +35,7 @@ class _Cursor:
 
     def _move_to(self, end: int) -> None:
         self._line, self._at = self._line + self._text.count("\n", self._at, end), end
+        self.where = f"line {self._line}"
 
     def peek(self) -> str:
         while True:
@@ -93,48 +91,36 @@ def json_records(path: Path, field: str | None, reading: Reading) -> Iterator[Lo
     chunks, head = text_chunks(path, Reading()), ""
     while "\n" not in head.strip() and len(head) <= MAX_RECORD_CHARS and (chunk := next(chunks, "")):
         head += chunk
-    head, first, end = head.lstrip(), list[object](), 0
+    head, first, end, cursor = head.lstrip(), cast(Any, []), 0, _Cursor(path, reading)
     with suppress(ValueError, RecursionError):  # the head may stop short, and a real fault is met again below
         first, end = _PARSER.raw_decode(head)
     following = head[end:].lstrip()[:1] if end else ""
     if head.startswith("[") and following != "[" and not (is_conversation(first) and len({*map(role_of, first)}) > 1):
-        return _array(_Cursor(path, reading), [], reading)
+        return _array(cursor, [], reading)
     if _HAR.match(head) and not (field or "").startswith("log"):
-        return _array(_Cursor(path, reading), ["log", "entries"], reading)
-    if isinstance(first, dict) and not following and not any(is_prompt_name(name, field) for name in first):
-        wrappers = [name for name, value in first.items() if plain(name) in WRAPPERS and isinstance(value, list)]
-    else:
-        wrappers = [] if end or not head.startswith("{") else _first_wrapper(_Cursor(path, Reading()))
+        return _array(cursor, ["log", "entries"], reading)
+    is_alone = isinstance(first, dict) and not following and not any(is_prompt_name(name, field) for name in first)
+    wrappers = [name for name in first if plain(name) in WRAPPERS and isinstance(first[name], list)] if is_alone else []
+    for name in cursor.members("{}") if head.startswith("{") and not end else ():  # it is too long to look at whole
+        if plain(name) in WRAPPERS and cursor.peek() == "[":
+            return _array(_Cursor(path, reading), [name], reading)
+        cursor.value()
     if len(wrappers) > 1:
         raise BadInput(f"{listed(wrappers)} could each hold the prompts. Keep one.")
     if wrappers:
-        return _array(_Cursor(path, reading), wrappers, reading)
+        return _array(cursor, wrappers, reading)
     reading.container = "JSON Lines"
     if end != len(head.partition("\n")[0].rstrip()):  # records of several lines, or several on a line
-        return _values(_Cursor(path, reading))
+        cursor = _Cursor(path, reading)
+        return ((cursor.where, cursor.value()) for _ in iter(cursor.peek, ""))
     lines = (line.strip(" \t\ufeff") for line in text_lines(path, reading))  # `cat` leaves byte-order marks inside
     return ((f"line {number}", loads(line, f"line {number}")) for number, line in enumerate(lines, start=1) if line)
-
-
-def _first_wrapper(cursor: _Cursor) -> list[str]:
-    """For an object that is too long to look at whole."""
-    for name in cursor.members("{}"):
-        if plain(name) in WRAPPERS and cursor.peek() == "[":
-            return [name]
-        cursor.value()
-    return []
-
-
-def _values(cursor: _Cursor) -> Iterator[Located]:
-    while cursor.peek():
-        yield cursor.where, cursor.value()
 
 
 def _array(cursor: _Cursor, names: list[str], reading: Reading) -> Iterator[Located]:
     """The items of the array that lies under these names."""
     reading.container = "JSON array" + (f" under {'.'.join(names)!r}" if names else "")
-    beside: dict[str, Any] = {}
-    yield from _items(cursor, names, beside)
+    yield from _items(cursor, names, beside := dict[str, Any]())
     if cursor.peek():
         raise invalid_json("more text after its end", cursor.where)
     if len(names) == 1 and (paths := prose_paths(beside)):

@@ -82,7 +82,9 @@ def _calls_in(value: Any) -> Iterator[tuple[dict[str, Any], str]]:
 
 def _as_pair(call: dict[str, Any], reading: Reading) -> dict[str, Any]:
     def at(paths: str) -> Any:
-        values = (place.value for path in paths.split() if root(path) in fields.places for place in places({**call}, path))
+        values = (
+            place.value for path in paths.split() if root(path) in fields.places for place in places({**call}, path)
+        )
         return next((value for value in values if value not in (None, "", "{}", {}, [])), None)
 
     attributes = (fields := Fields(call)).get("attributes", kind=dict) or _flattened(fields.get("attributes"))

@@ -20,6 +20,7 @@ from bench.prompts.files.paths import paths_in
 from bench.prompts.files.reading import MAX_RECORD_CHARS, TOO_LARGE, BadInput, Located, Reading, ReadOptions, Skip
 from bench.prompts.files.records import Extraction
 from bench.prompts.files.requests import bare_prompt
+from bench.prompts.files.responses import check_is_whole
 from bench.prompts.files.unused import Unused
 from bench.prompts.prompt import Message, Prompt
 from bench.prompts.turns import Last, requests_in
@@ -51,9 +52,12 @@ class PromptStream:
                 field, options = field.rpartition("!")[2], replace(options, field=named.rpartition("!")[2])
             records = with_answers(records, _records([self.path, *options.answers]), reading)
             records = with_turns_joined(as_pairs(records, field, reading), field, reading)
-            for prompt in requests_in(self._last_requests(records, options, reading), self.skipped):
-                self.total += 1
-                yield prompt
+            for prompt in requests_in(self._last_requests(records, options, reading)):
+                if prompt.text.strip() or prompt.answer or prompt.token_ids or prompt.messages[-1].role == "tool":
+                    self.total += 1
+                    yield prompt
+                else:
+                    self.skipped["empty prompt"] += 1  # though its history held requests
             if not self.total and any(is_output(record) for _, record in _records([self.path], options)):
                 raise BadInput("this is a batch's output. Give its input file, and this one with --answers.")
             if not self.total:
@@ -81,9 +85,7 @@ class PromptStream:
                     continue
                 found = Extraction(record, options if is_named else for_text, reading)
                 requests = [last for last in found.requests() if _is_usable(last.prompt, reading)]
-                self.style = self.style or found.style
-                if is_named and found.field != self.field:
-                    self._agree(found)
+                self._agree(found, found.field if is_named else self.field)
                 unused.add(record, found.used, found.template)
                 yield from requests
             except Skip as reason:
@@ -100,10 +102,10 @@ class PromptStream:
         remarks = [f"{text} ({times:,} of {count:,} records)." for text, times in sorted(reading.remarks.items())]
         self.notes = [printable(note) for note in (*unused.notes(count), *sorted(reading.notes), *remarks)]
 
-    def _agree(self, found: Extraction) -> None:
+    def _agree(self, found: Extraction, field: str) -> None:
         """Outside a log of requests, a change of field is more often a record of another sort than a prompt."""
-        self.field = self.field or found.field
-        names = {plain(found.field), plain(self.field)}
+        self.style, self.field = self.style or found.style, self.field or field
+        names = {plain(field), plain(self.field)}
         if len(names) > 1 and names <= {*TEXT_FIELDS} and "model" not in found.record:
             problem = f"this record has {quoted(found.field)} where earlier ones have {quoted(self.field)}."
             raise BadInput(f"{problem} Use one name throughout.")
@@ -138,8 +140,12 @@ def _explained(path: Path) -> Iterator[None]:
 
 
 def _is_usable(prompt: Prompt, reading: Reading) -> bool:
+    said = prompt.answer.as_message().all_text() if prompt.answer else ""
+    if said and is_broken(said):
+        prompt.answer, said = None, ""
+        reading.remarks["The answer holds broken Unicode, and was left out"] += 1
     text = "".join(map(Message.all_text, prompt.messages)) if prompt.messages else prompt.text
-    text += (prompt.category or "") + (prompt.answer.as_message().all_text() if prompt.answer else "")
+    check_is_whole(prompt, text := text + said + (prompt.category or ""))
     text += json.dumps(prompt.tools, ensure_ascii=False, default=str) if prompt.tools else ""
     if len(text) > MAX_RECORD_CHARS:
         raise BadInput(TOO_LARGE)

@@ -1,6 +1,5 @@
 """Find where a record, of any file format, keeps its prompts."""
 
-from dataclasses import replace
 from typing import Any
 
 from bench.prompts.files.conversations import ROLES, conversation, is_conversation, role_of, speaker, text_of
@@ -33,21 +32,22 @@ class Extraction:
             self._around, self._prefix, self._request = (inner, *self._around), f"{self._prefix}{name}.", Fields(inner)
 
     def requests(self) -> list[Last]:
-        options, found, requests = self._options, list[Found](), list[Last]()
+        options, found, requests, texts = self._options, list[Found](), list[Last](), set[str]()
         if template := options.template:
             for path in {path for path in paths_in(template) if not self._flagged(path)}:
                 self._reading.remarks[f"The template's {quoted(path)} is missing, and was left empty"] += 1
             for pinned, around in for_each(self.record, options.field or each_of(template), template):
-                found.append(Found([fill(pinned, self._text_at)], self._turns, around or self._around))
+                found.append(Found([fill(pinned, self._text_at)], self._turns, around or self._around, texts))
         for place in [] if template else self._at(options.field) if options.field else self._usual():
             self._turns = []
-            found.append(Found(self._values(place, several=bool(options.field)), self._turns, place.around))
+            found.append(Found(self._values(place, several=bool(options.field)), self._turns, place.around, texts))
         self.template = template or self.template or f"{{{self.field}}}"
+        texts |= self.used
         answers, settings = self._named(options.answer_field, found), self._named(options.settings_field, found)
         for prompts, answer, setting in zip(found, answers, settings, strict=True):
             requests += requests_of(prompts, answer, setting, self.used, self._reading)
-        if template:  # the log's ids are of another text
-            requests = [last._replace(prompt=replace(last.prompt, token_ids=())) for last in requests]
+        for last in requests if template else ():
+            last.prompt.token_ids = ()  # the log's are of another text
         self.style = self.style or ("chat" if requests and requests[0].prompt.messages else None)
         return requests or [Last(Prompt(""))]
 
@@ -83,7 +83,7 @@ class Extraction:
         if len(names) > 1:
             paths = [self._prefix + request.places[name][1] for name in names]
             raise BadInput(f"the prompt could be in any of {listed(paths)}. Pick with --field or --template.")
-        names = names or [name for name in ("contents", *sorted(PROMPT_IDS)) if name in request.places]
+        names = names or [name for name in ("contents", *PROMPT_IDS) if name in request.places]
         if not names or isinstance(request.get(names[0]), dict):
             return self._at(self._by_shape())
         holder, key = request.places[names[0]]

@@ -6,11 +6,11 @@ from base64 import b64decode
 from typing import Any
 
 from bench.prompts.files.conversations import are_parts, messages_of, role_of, speaker, with_parts
-from bench.prompts.files.fields import Fields, is_broken, parsed, plain, plain_names
+from bench.prompts.files.fields import Fields, parsed, plain, plain_names
 from bench.prompts.files.reading import CUT, FAILED, MAX_RECORD_CHARS, NO_GENERATION, Reading, Skip
 from bench.prompts.files.settings import token_ids
 from bench.prompts.files.streams import whole_response
-from bench.prompts.prompt import Answer, Message, joined
+from bench.prompts.prompt import Answer, Prompt, joined
 
 _RESPONSES, _TEXTS = ("response", "response_body", "result"), ("output", "completion", "answer")
 _PLAIN, NAMES = plain_names((*_RESPONSES, *_TEXTS)), plain_names((*_RESPONSES, *_TEXTS, "choices", "token_ids"))
@@ -30,15 +30,14 @@ _BODY_AS_TEXT = re.compile(
 _STATUSES = plain_names("status status_code http_status response_status response_code finish_reason")
 _FAILED = re.compile(r"[45]\d\d(\.0| \D+)?|fail(ed|ure)|error(ed)?|abort", re.IGNORECASE)
 _ERROR_PAGE = re.compile(r"\s*<(!doctype|html).{0,2000}?<(title|h1)>[^<]*\b(50[0234]|429)\b", re.IGNORECASE | re.DOTALL)
-_SORTS = plain_names("url endpoint path call_type run_type type operation model object")
+_SORTS, _LOGS_SORTS = plain_names("call_type run_type model object"), plain_names("url endpoint path type operation")
 _OTHER_CALLS = re.compile(  # each of those names with its value
     r"^(url|endpoint|path) .*/(v1|api)/(embed|rerank|moderation|image|audio|model|tokenize|messages/count)"
-    r"|^(calltype|type|operation) (a?(embed|rerank|moderat|transcription|speech|image_)|(SPAN|EVENT|TOOL|AGENT|CHAIN)$)"
-    r"|^type (RETRIEVER|EMBEDDING)$|^runtype (?!llm)|^model .*embed|^object list"
+    r"|^calltype a?(embed|rerank|moderation|transcription|speech|image_)|^runtype (?!llm)|^model .*embed|^object list"
+    r"|^(type|operation) (embeddings?|EMBEDDING|SPAN|EVENT|TOOL|AGENT|CHAIN|RETRIEVER)$"
 )
-SIGNS = _STATUSES | _SORTS | plain_names("error error_code cache_hit cached from_cache response result")
+SIGNS = _STATUSES | _SORTS | _LOGS_SORTS | plain_names("error error_code cache_hit cached from_cache response result")
 _REDACTED = re.compile(r"\s*([\[<]redacted[\]>]|redacted.by.litell?m)\s*", re.IGNORECASE)
-_CUT_MARKS = ("(litellm_truncated ", "<truncated due to size")
 _TOKEN_COUNTS = ("completion_tokens", "output_tokens", "eval_count", "tokens_predicted")
 
 
@@ -88,6 +87,7 @@ def response_of(around: Fields) -> list[Any]:
 def check_is_traffic(around: Fields, response: list[Any], is_log: bool) -> None:
     """A data set may have an `error` or a `url` of another kind."""
     is_call = is_log or not NAMES.isdisjoint(around.places)
+    names = _SORTS | _LOGS_SORTS if is_log or around.has("input") else _SORTS
     for layer in (around, *map(Fields, response)) if is_call or around.has("model", "call_type", "run_type") else ():
         statuses = [str(layer.get(name)) for name in _STATUSES.intersection(layer.places) if is_call]
         error = is_call and layer.get("error", "error_code", kind=object if is_log or layer is not around else dict)
@@ -96,15 +96,16 @@ def check_is_traffic(around: Fields, response: list[Any], is_log: bool) -> None:
             raise Skip(FAILED)
         if str(layer.get("cache_hit", "cached", "from_cache")).casefold() in ("true", "1", "disk", "memory"):
             raise Skip("served from a cache")
-        sorts = [f"{name} {sort}" for name in _SORTS.intersection(layer.places) if (sort := layer.get(name, kind=str))]
+        sorts = [f"{name} {sort}" for name in names.intersection(layer.places) if (sort := layer.get(name, kind=str))]
         if any(map(_OTHER_CALLS.search, sorts)) or (layer is not around and layer.has("embedding", "embeddings")):
             raise Skip(NO_GENERATION)
 
 
-def check_is_whole(texts: list[str]) -> None:
+def check_is_whole(prompt: Prompt, whole_text: str) -> None:
+    texts = prompt.text, (prompt.answer.text if prompt.answer else ""), *[turn.content for turn in prompt.messages]
     if any(map(_REDACTED.fullmatch, texts)):
         raise Skip("redacted in the log")
-    if any(map("".join(texts).__contains__, _CUT_MARKS)):
+    if "(litellm_truncated " in whole_text or "<truncated due to size" in whole_text:
         raise Skip(CUT)
 
 
@@ -114,17 +115,11 @@ def choices_of(response: list[Any]) -> list[list[Any]]:
     return [[*_inwards(choice), *response] for choice in choices] or [response]
 
 
-def _sound(said: Message, reading: Reading) -> Message:
-    if is_left_out := is_broken(said.all_text()):
-        reading.remarks["The answer holds broken Unicode, and was left out"] += 1
-    return Message("assistant", "") if is_left_out else said
-
-
 def answer_of(response: list[Any], fields: Fields, reading: Reading) -> Answer | None:
     """`fields` are the response's, then the record's."""
     if not response and (_DETAILS.isdisjoint(fields.places) or NAMES.isdisjoint(fields.places)):
         text = fields.take("response", *_TEXTS)
-        return Answer.of(_sound(with_parts("assistant", text)[-1], reading)) if text else None
+        return Answer.of(with_parts("assistant", text)[-1]) if text else None
     inner = Fields(*response)
     turn = {name: fields.take(name, kind=list | dict) for name in ("tool_calls", "function_call", "additional_kwargs")}
     text = inner.take("content", "parts", "text", "generation", "generated_text", "refusal", kind=str | list)
@@ -142,7 +137,6 @@ def answer_of(response: list[Any], fields: Fields, reading: Reading) -> Answer |
     usage = Fields(fields.get("usage", kind=dict), *response)
     details = Fields(usage.get("completion_tokens_details", "output_tokens_details", kind=dict))
     is_shared = len(inner.get("choices", kind=list) or ()) > 1 or details.get("reasoning_tokens")
-    said, reason = _sound(said, reading), _FINISH_REASONS.get(plain(reason or ""), reason)
-    counted, is_again = None if is_shared else usage.get(*_TOKEN_COUNTS, kind=int), fields.get("retokenised") is True
-    answer = Answer(said.content, said.reasoning, said.tool_calls, token_ids(ids), reason, counted, is_again)
-    return answer if ids or said.all_text() else None
+    reason, is_retokenised = _FINISH_REASONS.get(plain(reason or ""), reason), fields.get("retokenised") is True
+    counted = None if is_shared else usage.get(*_TOKEN_COUNTS, kind=int)
+    return Answer(said.content, said.reasoning, said.tool_calls, token_ids(ids), reason, counted, is_retokenised)

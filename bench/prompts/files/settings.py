@@ -16,9 +16,8 @@ _SAMPLING = "temperature top_k top_p min_p repetition_penalty presence_penalty f
 _LIMITS = "max_tokens max_completion_tokens max_output_tokens max_new_tokens n_predict num_predict max_gen_len"
 SETTINGS = {plain(name): name for name in _SAMPLING.split()} | dict.fromkeys(plain_names(_LIMITS), "max_tokens")
 SETTINGS[plain("repeat_penalty")] = "repetition_penalty"
-_GROUPS = """sampling_params model_parameters parameters options extra_body inference_config generation_config
-    additional_model_request_fields"""
-GROUPS = [*map(plain, _GROUPS.split())]
+GROUPS = plain_names("""sampling_params model_parameters parameters options extra_body inference_config
+    generation_config additional_model_request_fields""")
 API_FIELDS = plain_names("""response_format stop stop_sequences tool_choice parallel_tool_calls logit_bias
     reasoning_effort grammar json_schema structured_outputs prediction""")
 STARTS = ("started", "start_time", "started_at", "timestamp", "created_at")
@@ -28,7 +27,7 @@ CONVERSATION_IDS = ("conversation_id", "session_id", "thread_id")
 # What says how a request travelled, who sent it or what became of it.
 OF_THE_LOG = plain_names("""id request_id custom_id run model stream stream_options url endpoint method headers
     extra_headers api_key authorization secret_fields metadata usage status status_code error cache_hit retokenised
-    """) | {*map(plain, (*STARTS, *_ENDS, *_SECONDS, *_MILLISECONDS, *CONVERSATION_IDS))}
+    """) | plain_names((*STARTS, *_ENDS, *_SECONDS, *_MILLISECONDS, *CONVERSATION_IDS))
 _IDS = list[Annotated[int, msgspec.Meta(ge=0, lt=2**31)]]
 _EARLIEST, _LATEST = 946_684_800, 4_102_444_800  # the years 2000 and 2100
 _LONGEST_LOG = 30_000  # seconds, where times count from a log's start. A larger number may be a spreadsheet's date
@@ -97,6 +96,6 @@ def times_of(fields: Fields, reading: Reading) -> dict[str, float | None]:
         reading.remarks["The time is neither ISO 8601 nor Unix time, and was left out"] += 1
     if duration and seconds is None:
         reading.remarks["The duration is not a plain number, so the time that it gives was left out"] += 1
-    if seconds and 0 < seconds < _LATEST and (started, ended) != (None, None):
-        started, ended = (started, started + seconds) if ended is None else (ended - seconds, ended)
-    return {"started": started, "ended": ended}
+    if seconds and 0 < seconds < _LATEST:
+        started, ended = (ended - seconds, ended) if ended else (started, started is not None and started + seconds)
+    return {"started": started, "ended": ended or None}

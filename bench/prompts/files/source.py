@@ -1,13 +1,14 @@
-"""From bytes on disk to text, in bounded memory."""
+"""From bytes on disk to text, and to the prompts of a plain text file, in bounded memory."""
 
 import codecs
 import gzip
 import io
 from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import IO, cast
 
-from bench.prompts.files.reading import MAX_RECORD_CHARS, TOO_LARGE, BadInput, Reading
+from bench.prompts.files.reading import MAX_RECORD_CHARS, TOO_LARGE, BadInput, Located, Reading, Split
 
 CHUNK_CHARS, JUDGED_BYTES = 1 << 18, 1 << 22
 NOT_TEXT = "there is a NUL, binary data, or text in a mixed or unknown encoding. Save the file as UTF-8 text."
@@ -49,5 +50,25 @@ def text_lines(path: Path, reading: Reading) -> Iterator[str]:
             raise BadInput(TOO_LARGE, f"line {number}")
         number += len(lines)
         yield from lines
-    if rest:
-        yield rest
+    yield from [rest] if rest else []
+
+
+def text_records(path: Path, split: Split, reading: Reading) -> Iterator[Located]:
+    lines = enumerate(text_lines(path, reading), start=1)
+    if split == "file":
+        yield _joined(lines)
+    elif split == "paragraph":
+        yield from (_joined(run) for filled, run in groupby(lines, lambda pair: bool(pair[1].strip())) if filled)
+    else:
+        # Nobody sees a space at the end of a line, and it would become a token of its own.
+        yield from ((f"line {number}", line.rstrip()) for number, line in lines if line.strip())
+
+
+def _joined(lines: Iterator[tuple[int, str]]) -> Located:
+    text, where = "", ""
+    for number, line in lines:
+        text += line + "\n"
+        where = where or f"line {number}"
+        if len(text) > MAX_RECORD_CHARS + 1:
+            raise BadInput(TOO_LARGE, where)
+    return where, text.strip("\n")  # editors add final line ends unasked

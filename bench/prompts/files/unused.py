@@ -45,11 +45,6 @@ def is_answer(path: str) -> bool:
     return _sort_of(path.removesuffix("[*]")) == "silent" or _sort_of(root(path)) == "silent"
 
 
-def _is_prose(text: str, sort: str) -> bool:
-    is_short = len(text) < 40 and text.count(" ") < 3 and not text.endswith((".", "?", "!", "。", "？"))
-    return not (sort == "label" and is_short) and (sort == "part" or not _WORD_OR_DATE.fullmatch(text))
-
-
 def text_paths(value: Any, used: Used | None = None, path: str = "", sort: str = "") -> Iterator[tuple[str, int]]:
     """With `used`, only what is left beside those texts, and as a template can spell it."""
     if used is None and is_conversation(value := parsed(value)):
@@ -66,8 +61,9 @@ def text_paths(value: Any, used: Used | None = None, path: str = "", sort: str =
     elif isinstance(value, list | tuple):
         for item in [item for item in value if item and isinstance(item, _MAY_HOLD_TEXT)]:
             yield from text_paths(item, used, path if isinstance(item, str) else f"{path}[*]", sort)
-    elif isinstance(value, str) and value.strip() and value not in (used or ()):
-        yield path, PROSE if _is_prose(value.strip(), sort) else WORD
+    elif isinstance(value, str) and (text := value.strip()) and value not in (used or ()):
+        is_label = sort == "label" and len(text) < 40 and text.count(" ") < 3 and text[-1] not in ".?!。？"
+        yield path, WORD if is_label or (sort != "part" and _WORD_OR_DATE.fullmatch(text)) else PROSE
 
 
 def prose_paths(value: Any, used: Container[str] = ()) -> list[str]:
