@@ -118,7 +118,7 @@ def encode_set(source: Source, model: decoder.Model, new_tokens: int, day: datet
                 except ValueError as error:
                     skipped[str(error)] += 1
         # What a template leaves out belongs in the report too.
-        for left_out in dict.fromkeys(str(own.message) for own in caught if own.category is UserWarning):
+        for left_out in dict.fromkeys(str(item.message) for item in caught if item.category is UserWarning):
             warnings.warn(f"{source.name}: {left_out}", stacklevel=2)
             notes.append(left_out)
         random.Random(0).shuffle(entries)  # a study takes the first few, and files are often sorted by topic

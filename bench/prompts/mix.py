@@ -22,25 +22,18 @@ class Mix:
         self._starts, self._ends = array("d"), array("d")
 
     def counted(self, prompt: Prompt) -> Prompt:
-        settings = (
-            tuple(sorted(pair for pair in prompt.sampling.items() if pair[0] != "seed")) if prompt.sampling else ()
-        )
+        settings = tuple(sorted([pair for pair in prompt.sampling.items() if pair[0] != "seed"]))
         if settings in self.settings or len(self.settings) < _MOST_SETTINGS:
             self.settings[settings] += 1
-        characters = sum(len(turn.content) for turn in prompt.messages) or len(prompt.text)
+        characters = sum([len(turn.content) for turn in prompt.messages]) or len(prompt.text)
         self._add_length("Prompt", len(prompt.token_ids), characters)
-        self._count_the_rest(prompt)
         if answer := prompt.answer:
-            calls = sum(len(call.name) + len(call.arguments) for call in answer.tool_calls)
+            self.answers, self.calls = self.answers + 1, self.calls + bool(answer.tool_calls)
+            calls = sum([len(call.name) + len(call.arguments) for call in answer.tool_calls])
             self._add_length("Answer", len(answer.token_ids), len(answer.text) + len(answer.reasoning) + calls)
         if prompt.max_tokens:
             self._add_length("Limit", prompt.max_tokens, 0)
-        return prompt
-
-    def _count_the_rest(self, prompt: Prompt) -> None:
         self.raw += prompt.raw
-        if prompt.answer:
-            self.answers, self.calls = self.answers + 1, self.calls + bool(prompt.answer.tool_calls)
         if prompt.conversation:
             self._conversations.add(prompt.conversation)
             self.in_conversations += 1
@@ -50,14 +43,14 @@ class Mix:
         if prompt.started is not None and prompt.ended is not None and prompt.started < prompt.ended:
             self._starts.append(prompt.started)
             self._ends.append(prompt.ended)
+        return prompt
 
     def load(self) -> tuple[int, int] | None:
         """The median and 95th percentile of the requests in flight, over the time when there were any."""
         changes = sorted([*((time, 1) for time in self._starts), *((time, -1) for time in self._ends)])
         seconds: defaultdict[int, float] = defaultdict(float)
-        for in_flight, ((since, _), (until, _)) in zip(
-            accumulate(step for _, step in changes), pairwise(changes), strict=False
-        ):
+        counts = accumulate(step for _, step in changes)
+        for in_flight, ((since, _), (until, _)) in zip(counts, pairwise(changes), strict=False):
             seconds[in_flight] += (until - since) * (in_flight > 0)
         return (_quantile(seconds, 0.5), _quantile(seconds, 0.95)) if changes else None
 
@@ -68,9 +61,8 @@ class Mix:
             yield f"Turns        {self.in_conversations:,} requests in {count:,} conversation{'s' * (count > 1)}"
         if shown := self.fields.most_common(_FIELDS_SHOWN):
             shares = ", ".join(f"{name[:40]} ({times / total:.0%})" for name, times in shown)
-            yield f"Fields       {shares}" + f" and {len(self.fields) - len(shown):,} more" * (
-                len(self.fields) > len(shown)
-            )
+            others = len(self.fields) - len(shown)
+            yield f"Fields       {shares}" + f" and {others:,} more" * bool(others)
         if load := self.load():
             timed = f" (from {len(self._starts):,} with times)" * (len(self._starts) < total)
             yield f"Load         median {load[0]:,} in flight, 95th percentile {load[1]:,}{timed}"
@@ -100,9 +92,9 @@ class Mix:
 
 def commonest(settings: Counter[Settings], total: int) -> tuple[dict[str, float], str]:
     """The settings that most requests share, and those in words with their share."""
-    [(own, count)] = settings.most_common(1)
-    words = ", ".join(f"{name}={value}" for name, value in own) or "none set"
-    return dict(own), f"{words}: {count / total:.0%} of requests ({count:,} of {total:,})"
+    [(shared, count)] = settings.most_common(1)
+    words = ", ".join(f"{name}={value}" for name, value in shared) or "none set"
+    return dict(shared), f"{words}: {count / total:.0%} of requests ({count:,} of {total:,})"
 
 
 def _quantile(counts: Mapping[int, float], share: float) -> int:

@@ -27,7 +27,7 @@ class Message:
     time: float | None = field(default=None, compare=False)  # when it was written, where a log has that
 
     def all_text(self) -> str:
-        calls = "".join(f"{call.name}{call.arguments}{call.id or ''}" for call in self.tool_calls)
+        calls = "".join([f"{call.name}{call.arguments}{call.id or ''}" for call in self.tool_calls])
         return f"{self.name or ''}{self.tool_call_id or ''}{self.reasoning}{self.content}{calls}"
 
     def as_dict(self) -> dict[str, Any]:
@@ -87,6 +87,8 @@ class Prompt:
 
 def joined(turns: Sequence[Message]) -> Message:
     """The assistant's turns that one request wrote."""
+    if len(turns) == 1:
+        return turns[0]
     content = "\n".join(turn.content for turn in turns if turn.content)
     reasoning = "\n".join(turn.reasoning for turn in turns if turn.reasoning)
     calls = sum((turn.tool_calls for turn in turns), ())

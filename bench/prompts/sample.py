@@ -35,10 +35,8 @@ def read_prompts(
     notes = stream.notes
     if len(prompts) < stream.total and seed is not None:
         notes = [f"{len(prompts):,} of the {stream.total:,} prompts were sampled at random, with seed {seed}.", *notes]
-    chat = True if stream.style else None
-    return PromptFile(
-        prompts, stream.kind, stream.field or None, chat, stream.total, dict(stream.skipped), tuple(notes), mix
-    )
+    field, chat = stream.field or None, True if stream.style else None
+    return PromptFile(prompts, stream.kind, field, chat, stream.total, dict(stream.skipped), tuple(notes), mix)
 
 
 def reservoir(items: Iterable[Item], limit: int | None, seed: int | None) -> list[Item]:

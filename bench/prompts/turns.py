@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from itertools import accumulate, chain, count, groupby, product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bench.prompts.prompt import Answer, Message, Prompt, joined
 
@@ -36,7 +36,7 @@ class Last(NamedTuple):
 
 def _gist(turn: Message) -> int:
     """What stays the same when a client sends a turn back."""
-    return hash((turn.role, turn.content.strip(), *[call.name for call in turn.tool_calls]))
+    return hash((turn.role, turn.content.strip(), turn.tool_call_id, *[call.name for call in turn.tool_calls]))
 
 
 def _exchanges(prompt: Prompt, turns: tuple[Message, ...]) -> Iterator[tuple[int, Message, list[int]]]:
@@ -50,18 +50,12 @@ def _exchanges(prompt: Prompt, turns: tuple[Message, ...]) -> Iterator[tuple[int
     for role, group in groupby(reversed(turns[asked:]), lambda turn: turn.role):
         start -= len(run := [*group])
         if role == "assistant":
-            gist = _gist(said := run[0] if len(run) == 1 else joined(run[::-1]))
+            gist = _gist(said := joined(run[::-1]))
             yield start, said, [hash((before[start], gist)), hash((_gist(turns[start - 1]), gist)), before[start]]
 
 
 def _session_first(keys: list[int], prompt: Prompt) -> list[int]:
     return [hash((key, prompt.conversation)) for key in keys if prompt.conversation] + keys
-
-
-def _unpickled(record: bytes, answer: bytes | None) -> Last:
-    last = Last(*pickle.loads(record))
-    last.prompt.answer = last.prompt.answer or (pickle.loads(answer) if answer else None)  # from a later history
-    return last
 
 
 class _Log:
@@ -77,14 +71,17 @@ class _Log:
             self._unlogged.append(len(last.prompt.messages))
         self._parents = array("i", [-1]) * len(self._unlogged)  # the record that each continues
         for number, pickled in self._run("SELECT number, pickled FROM records WHERE ?", [has_history]):
-            self._index(number, _unpickled(pickled, None), zlib.crc32(pickled))
+            self._index(number, Last(*pickle.loads(pickled)), zlib.crc32(pickled))
         self._run("CREATE INDEX by_key ON exchanges (key, is_continued, time DESC, rank DESC)")
         # The latest first, so that a record's descendants are known before it seeks its parent.
         for (number,) in self._run("SELECT DISTINCT number FROM exchanges ORDER BY rank DESC"):
             self._link(number, self._load(number))
 
-    def _load(self, number: int) -> Last:
-        return _unpickled(*self._run(_RECORDS + "WHERE number = ?", [number]).fetchone()[1:])
+    def _load(self, number: int, stored: Any = None) -> Last:
+        record, answer = stored or self._run(_RECORDS + "WHERE number = ?", [number]).fetchone()[1:]
+        last = Last(*pickle.loads(record))
+        last.prompt.answer = last.prompt.answer or (answer and pickle.loads(answer))  # from a later history
+        return last
 
     def _index(self, number: int, last: Last, crc: int) -> None:
         prompt, time, said = last.prompt, last.prompt.started or last.prompt.ended or 0, last.prompt.answer or Answer()
@@ -136,7 +133,7 @@ class _Log:
             while lineage and (parent := self._parents[lineage[-1]]) >= 0 and names[parent] is None:
                 lineage.append(parent)
             for number in reversed(lineage):
-                prompt, is_transcript, *links = _unpickled(*stored) if number == newest else self._load(number)
+                prompt, is_transcript, *links = self._load(number, stored if number == newest else None)
                 # Some gateways make up an id for each request, so a shared history counts for more.
                 if (parent := self._parents[number]) >= 0 and not (is_transcript and prompt.conversation):
                     prompt.conversation = names[parent]

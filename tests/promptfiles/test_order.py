@@ -125,6 +125,13 @@ def test_a_reversed_conversation_comes_out_from_its_start(read, records):
     assert {prompt.conversation for prompt in found} == {"#1"}
 
 
+def test_turns_with_times_and_no_ids_are_parted_by_their_system_turns_in_any_order(read):
+    turns = [turn("system", "Be brief."), *CHAT[:4], turn("system", "Be kind."), *CHAT[4:]]
+    records = [said | {"timestamp": START + place} for place, said in enumerate(turns)]
+    for order in (records[::-1], random.Random(0).sample(records, len(records))):
+        assert conversations(read("a.jsonl", lines(order)).prompts) == [ANSWERS[:2], ANSWERS[2:]]
+
+
 def test_a_shared_history_joins_ids_that_are_fresh_for_each_request(read):
     spend = [
         {"call_type": "acompletion", "request_id": f"r{number}", "session_id": f"s{number}"}

@@ -115,7 +115,13 @@ def test_an_unknown_body_is_no_answer(read, output):
 
 
 @pytest.mark.parametrize(
-    "text", ['{"river": "Tay"}', '{"question": "Which?", "choices": ["Tay", "Dee"]}', '[{"type": "function", "n": 1}]']
+    "text",
+    [
+        '{"river": "Tay"}',
+        '{"question": "Which?", "choices": ["Tay", "Dee"]}',
+        '[{"type": "function", "name": "tides"}]',
+        '[{"type": "river", "river": "Tay"}]',
+    ],
 )
 def test_json_that_a_model_wrote_is_its_answer(read, text):
     assert exchanges(read("a.jsonl", lines(observation([ASK], text)))) == [(RIVER, text)]
@@ -286,6 +292,7 @@ def test_a_table_may_begin_with_its_time(read, name, delimiter):
         (",", "812.345", 0.812345),
         (",", "812,345", None),
         (",", "2.5s", None),
+        (",", "2500 ms", 2.5),
         (";", "2.500", 2.5),
         (";", "2.500,5", 2.5005),
         (";", "2\u202f500", 2.5),
@@ -307,6 +314,26 @@ def test_a_time_that_may_mean_another_is_left_out(read, time):
     found = read("a.csv", (SAMPLES / "serial_date.csv").read_text().replace("46143.5", time))
     assert (found.prompts[0].started, found.prompts[0].ended) == (None, None)
     assert found.notes == ("The time is neither ISO 8601 nor Unix time, and was left out (1 of 1 records).",)
+
+
+@pytest.mark.parametrize("time", ["2026/05/01 10:00:00", "01.05.2026 10:00", "1,777,629,600"])
+def test_a_time_that_has_one_meaning_is_read(read, time):
+    assert read("a.csv", f'prompt,timestamp\na,"{time}"\n').prompts[0].started == 1_777_629_600
+
+
+def test_a_tables_other_columns_are_not_sent_as_a_requests_fields(read):
+    [prompt] = read("a.csv", "prompt;max_tokens;tool_choice;checked\na;1.024;none;yes\n").prompts
+    assert (prompt.max_tokens, prompt.extra) == (1024, {"tool_choice": "none"})
+
+
+@pytest.mark.parametrize("label", [{"type": "EVENT"}, {"type": "moderate"}, {"url": "http://a.test/api/image/1"}])
+def test_a_data_sets_labels_do_not_make_it_another_call(texts, label):
+    assert texts("a.jsonl", lines({"question": "When?", "answer": "At nine.", **label})) == ["When?"]
+
+
+def test_sglang_gives_the_settings_that_it_applied(read):
+    log = (SAMPLES / "sglang.log").read_text().replace('"sampling_params": {', '"sampling_params": {"top_k": 20, ')
+    assert read("a.log", log).prompts[0].sampling["top_k"] == 20
 
 
 def test_thousands_in_the_sample():

@@ -5,6 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
+import openpyxl
 import pytest
 
 from bench import cli
@@ -76,6 +77,21 @@ def test_a_notes_template_works_on_a_log(write, run, records):
     assert run(path, *flags)[:2] == (0, [f"When?\n\n{FERRY}"])
 
 
+def test_a_refusal_of_several_sheets_shows_a_flag_that_works(tmp_path, run):
+    book = openpyxl.Workbook()
+    for sheet in (book.active, book.create_sheet("Later")):
+        sheet.append(["prompt"])
+        sheet.append([sheet.title])
+    book.save(path := tmp_path / "a.xlsx")
+    [flags] = suggestions(run(path)[2])
+    assert run(path, *flags)[:2] == (0, ["Sheet"])
+
+
+def test_each_prompt_of_a_record_keeps_its_system_turn(read):
+    found = read("a.jsonl", lines({"system": "Be brief.", "qs": [{"q": "1"}, {"q": "2"}]}), field="qs[*].q")
+    assert [prompt.messages[0].content for prompt in found.prompts] == ["Be brief."] * 2
+
+
 def test_a_file_with_nothing_to_pick_suggests_no_flag(write, run):
     for content in (lines({"id": 1}), lines({"prompt": ""}), lines({"prompt": 1})):
         status, _, message = run(write("a.jsonl", content))
@@ -111,11 +127,11 @@ def test_a_template_gives_a_prompt_for_each_question(write, run, record, flags, 
     assert run(write("a.jsonl", lines(record, record)), *flags)[:2] == (0, texts * 2)
 
 
-@pytest.mark.parametrize(
-    "name",
-    """canonical_solution test reference reference_answer groundTruth target gold_label expected_output rationale
-    correct_answer test_list code highlights chosen best_answer model_reply""".split(),
-)
+ANSWER_NAMES = """canonical_solution test reference reference_answer groundTruth target gold_label expected_output
+    rationale correct_answer test_list code highlights chosen best_answer model_reply"""
+
+
+@pytest.mark.parametrize("name", ANSWER_NAMES.split())
 def test_no_hint_adds_an_answer(write, run, name):
     path = write("a.jsonl", lines({"context": FERRY, "prompt": "When?", name: ["It is at nine."]}))
     [flags] = suggestions(run(path)[2])

@@ -24,6 +24,8 @@ _THOUGHTS = plain_names("thinking reasoning reasoning_content")
 _CALLS = plain_names("tool_use tool_call function_call custom_tool_call function")
 _RESULTS = plain_names("tool_result tool_call_response function_call_output function_response custom_tool_call_output")
 _ITEMS = (_THOUGHTS | _CALLS | _RESULTS) - {"function"}  # parts that the Responses API writes as turns
+_CARRIERS = dict.fromkeys(_TEXTS | _THOUGHTS, ("text", "value", "content", "thinking"))  # by a part's kind
+_CARRIERS |= dict.fromkeys(_CALLS, ("function", "arguments", "input", "args"))
 _SERVERS_PART = re.compile("call|search|tooluse|toolresult|redacted|step|cachepoint")  # which no model writes as text
 
 
@@ -55,8 +57,8 @@ def is_conversation(value: Any) -> bool:
 
 def are_parts(value: Any) -> bool:
     """Whether it is a turn's content, and not JSON that a model wrote."""
-    parts = [(kind_of(part), Fields(part)) for part in value] if isinstance(value, list) else []
-    return bool(parts) and all(kind in _ITEMS or part.get("text" if kind in _TEXTS else kind) for kind, part in parts)
+    parts = value if isinstance(value, list) else []
+    return bool(parts) and all(Fields(part).has(*_CARRIERS.get(kind_of(part), ())) for part in parts)
 
 
 def conversation(turns: Iterable[object]) -> list[Message]:

@@ -3,13 +3,13 @@
 import ast
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 from bench.prompts.files.fields import Fields, loads
 from bench.prompts.files.paths import places, strings_in
-from bench.prompts.files.reading import CUT, FAILED, NO_GENERATION, UNLOGGED, BadInput, Located, Reading
+from bench.prompts.files.reading import CUT, FAILED, NO_GENERATION, UNLOGGED, BadInput, Reading, Records
 
 _REMEDY = """This is a program's log. For vLLM, set VLLM_LOGGING_LEVEL=DEBUG and give --enable-log-requests \
 --enable-log-outputs. For SGLang, give --log-requests --log-requests-level 3 --log-requests-format json."""
@@ -25,7 +25,8 @@ _VLLM = re.compile(
 )
 _TEXT = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _VLLM_VALUE = re.compile(rf"(\w+)(?:: |=)({_TEXT}|\[[\d, ]*\]|(?!\w+\()[\w.-]+)")
-_VLLM_SETTINGS = "temperature top_p top_k min_p max_tokens seed presence_penalty frequency_penalty repetition_penalty"
+_SETTINGS = """temperature top_p top_k min_p seed presence_penalty frequency_penalty repetition_penalty max_tokens
+    max_new_tokens"""
 _SGLANG = re.compile(r'\{"timestamp": "[^"]*", "event": "request\.')
 _Pair = dict[str, Any] | str  # or why it is skipped
 _LEAST_CUT = 32  # a short text, such as a number, may well have a token for each character
@@ -39,9 +40,7 @@ def is_program_log(head: str, is_json: bool) -> bool:
 
 
 def _vllm_values(text: str) -> dict[str, Any]:
-    values = {}
-    for name, spelt in _VLLM_VALUE.findall(text):
-        values[name] = spelt
+    for name, spelt in (values := dict(_VLLM_VALUE.findall(text))).items():
         with suppress(ValueError, SyntaxError):
             values[name] = loads(spelt) if spelt.startswith("[") else ast.literal_eval(spelt)
     return values
@@ -56,7 +55,10 @@ def _body_of(name: object, prompt: object, bodies: deque[tuple[object, Any]]) ->
     return entry[1] if entry and isinstance(entry[1], dict) else None
 
 
-def _pair(request: dict[str, Any], prompt_ids: object, response: dict[str, Any], **facts: object) -> _Pair:
+def _pair(request: dict[str, Any], applied: Fields, response: dict[str, Any], **facts: object) -> _Pair:
+    """`applied` has the prompt's ids, and the settings once the server had filled in its defaults."""
+    request |= {name: applied.get(name) for name in _SETTINGS.split() if applied.get(name) is not None}
+    prompt_ids = applied.get("prompt_token_ids", "input_ids")
     for text, ids in ((request.get("prompt"), prompt_ids), (response["content"], response["token_ids"])):
         # vLLM's --max-log-len keeps as many characters as ids, and leaves no mark. SGLang's level 2 cuts ids as text.
         is_cut = isinstance(text, str) and isinstance(ids, list) and len(text) == len(ids) >= _LEAST_CUT
@@ -73,25 +75,23 @@ def _vllm_record(seen: dict[str, Any], time: str) -> _Pair:
     # Tokens that a parser of calls or reasoning holds back are in no delta, so the deltas' ids may be only a part.
     ids = seen.get("output_token_ids") or (seen["delta_ids"] if seen["delta_text"] == seen["output"] else None)
     reason = None if seen["finish_reason"] == "streaming_complete" else seen["finish_reason"]
-    applied = {name: seen[name] for name in _VLLM_SETTINGS.split() if seen.get(name) is not None}
-    request = (seen["body"] or {"prompt": seen.get("prompt")}) | applied
+    request = seen["body"] or {"prompt": seen.get("prompt")}
     response = {"content": text, "tool_calls": calls, "token_ids": ids, "finish_reason": reason}
-    return _pair(request, seen.get("prompt_token_ids"), response, started=seen["started"], ended=time)
+    return _pair(request, Fields(seen), response, started=seen["started"], ended=time)
 
 
 def _sglang_record(event: dict[str, Any], bodies: deque[tuple[object, Any]]) -> _Pair:
     given, out = Fields(event.get("obj")), Fields(event.get("out"))
     prompt, facts = given.get("text", kind=str) or "", Fields(out.get("meta_info"))
-    settings, reason = Fields(given.get("sampling_params")), Fields(facts.get("finish_reason")).get("type")
-    used = {name: settings.get(name) for name in ("max_new_tokens", *_VLLM_SETTINGS.split(), "stop", "json_schema")}
-    request = _body_of(None, prompt, bodies) or {"prompt": prompt, **used}
-    response = {"content": out.get("text"), "token_ids": out.get("output_ids"), "finish_reason": reason}
-    times = {"ended": event["timestamp"], "latency_s": facts.get("e2e_latency")}
-    session = Fields(given.get("session_params")).get("id")
-    return _pair(request, given.get("input_ids"), response, conversation_id=session, **times)
+    applied, reason = Fields(given.get("sampling_params"), *given.objects), Fields(facts.get("finish_reason"))
+    request = {"prompt": prompt, "stop": applied.get("stop"), "json_schema": applied.get("json_schema")}
+    response = {"content": out.get("text"), "token_ids": out.get("output_ids"), "finish_reason": reason.get("type")}
+    session, seconds = Fields(given.get("session_params")).get("id"), facts.get("e2e_latency")
+    request = _body_of(None, prompt, bodies) or request
+    return _pair(request, applied, response, conversation_id=session, ended=event["timestamp"], latency_s=seconds)
 
 
-def engine_records(lines: Iterable[str], year: int, reading: Reading) -> Iterator[Located]:
+def engine_records(lines: Iterable[str], year: int, reading: Reading) -> Records:
     """In the order in which they ended. vLLM's times have no year."""
     begun: dict[str, dict[str, Any]] = {}
     reading.container, bodies = "text log", deque[tuple[object, Any]](maxlen=_MOST_OPEN // 10)

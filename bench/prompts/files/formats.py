@@ -1,7 +1,6 @@
 """Tell a file's format from its first bytes and its name, and open its records."""
 
 import re
-from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from bench.prompts.files.conversations import ROLES
 from bench.prompts.files.engine_logs import engine_records, is_program_log
 from bench.prompts.files.fields import is_prompt_name
 from bench.prompts.files.json_files import json_records
-from bench.prompts.files.reading import BadInput, Located, Reading, Split
+from bench.prompts.files.reading import BadInput, Reading, Records, Split
 from bench.prompts.files.source import NOT_TEXT, open_bytes, text_chunks, text_lines, text_records
 from bench.prompts.files.tables import delimited_records
 
@@ -30,7 +29,7 @@ _MARKUP = re.compile(r"^(?:(# )|(#{2,6} )|(> )|(```)|(\*\*|_\*)|([⏺●] ))", r
 _JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*"[^"\n]*"\s*:|\s*\[\s*"(?:[^"\\\n]|\\.)*+"\s*,')
 
 
-def _folder_records(folder: Path, field: str | None, split: Split | None, reading: Reading) -> Iterator[Located]:
+def _folder_records(folder: Path, field: str | None, split: Split | None, reading: Reading) -> Records:
     """Files before folders and in name order, so that a seed picks the same ones on every machine."""
     found = sorted((path for path in folder.rglob("*") if not path.is_dir()), key=lambda path: (path.parent, path.name))
     every = [path.relative_to(folder).as_posix() for path in found]
@@ -55,7 +54,7 @@ def _folder_records(folder: Path, field: str | None, split: Split | None, readin
     reading.container = f"folder of {reading.container}" if is_export else f"folder, one prompt a {unit}"
 
 
-def open_records(path: Path, field: str | None, split: Split | None, reading: Reading) -> Iterator[Located]:
+def open_records(path: Path, field: str | None, split: Split | None, reading: Reading) -> Records:
     """`field` tells a table's header from the other rows, and may begin with a sheet's name."""
     if path.is_dir():
         return _folder_records(path, field, split, reading)

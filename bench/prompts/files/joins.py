@@ -5,7 +5,7 @@ They come in any order, so they wait in a temporary database on disk.
 
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from itertools import chain, groupby, islice
 from operator import itemgetter
@@ -14,10 +14,13 @@ from typing import Any, cast
 from bench.prompts.files.conversations import CONTENT, role_of, speaker
 from bench.prompts.files.fields import Fields
 from bench.prompts.files.paths import places
-from bench.prompts.files.reading import FAILED, MAX_RECORD_CHARS, BadInput, Located, Reading
+from bench.prompts.files.reading import FAILED, MAX_RECORD_CHARS, BadInput, Reading, Records
 from bench.prompts.files.settings import CONVERSATION_IDS, STARTS, time_of
 
 _JUDGED = 50  # records, for whether a file has a turn in each
+# By time. Where times mostly fall, the file has the newest first, and so have the turns of one time.
+_IN_ORDER = """SELECT number, sum(opens) OVER (PARTITION BY number ORDER BY time, tie), name, place, json FROM
+    (SELECT *, rowid * iif((SELECT sum(rise) FROM turns) < 0, -1, 1) AS tie FROM turns) ORDER BY number, time, tie"""
 _OF_AN_OUTPUT = {"id", "custom_id", "response", "result", "error"}
 
 
@@ -25,7 +28,7 @@ def is_output(record: object) -> bool:
     return isinstance(record, dict) and "custom_id" in record and record.keys() <= _OF_AN_OUTPUT
 
 
-def with_answers(records: Iterable[Located], outputs: Iterable[Located], reading: Reading) -> Iterator[Located]:
+def with_answers(records: Records, outputs: Records, reading: Reading) -> Records:
     """By `custom_id`. Only a batch reads the outputs."""
     with closing(sqlite3.connect("", check_same_thread=False)) as waiting:
         waiting.execute("CREATE TABLE outputs (id PRIMARY KEY, json)")
@@ -52,8 +55,8 @@ def _turn_in(record: object, has_replies: bool) -> dict[str, Any] | None:
     return None
 
 
-def _turn_rows(records: Iterable[Located], has_replies: bool, reading: Reading) -> Iterator[tuple[object, ...]]:
-    numbers, starts, time = dict[tuple[object, ...], int](), 0, 0.0
+def _turn_rows(records: Records, has_replies: bool, reading: Reading) -> Iterator[tuple[object, ...]]:
+    numbers, time = dict[tuple[str, str], int](), 0.0
     for where, record in records:
         fields, turn = Fields(record), _turn_in(record, has_replies)
         if turn is None or fields.get("is_api_error_message"):
@@ -61,15 +64,15 @@ def _turn_rows(records: Iterable[Located], has_replies: bool, reading: Reading) 
             continue
         name, started = str(fields.get(*CONVERSATION_IDS) or ""), Fields(record, turn).get(*STARTS)
         # With no ids, a system turn or another file begins another conversation.
-        starts, time = starts + (role_of(turn) == "system"), time_of(started) or time
-        key = name or (starts, where.rpartition(", ")[0]), str(fields.get("agent_id"))
-        text = json.dumps(turn | {"started": started}, default=str)
-        yield numbers.setdefault(key, len(numbers)), time, ascii(name)[1:-1], ascii(where)[1:-1], text
+        number = numbers.setdefault((name or where.rpartition(", ")[0], str(fields.get("agent_id"))), len(numbers))
+        before, time, opens = time, time_of(started) or time, not name and role_of(turn) == "system"
+        rise, text = before and (time > before) - (time < before), json.dumps(turn | {"started": started}, default=str)
+        yield number, time, rise, opens, ascii(name)[1:-1], ascii(where)[1:-1], text
 
 
-def with_turns_joined(records: Iterable[Located], field: str, reading: Reading) -> Iterator[Located]:
+def with_turns_joined(records: Records, field: str, reading: Reading) -> Records:
     """Only where there is another speaker than the user: a list of prompts may call each a user's."""
-    first = [*islice(records := iter(records), _JUDGED)]
+    first = [*islice(records, _JUDGED)]
     turns = [turn for _, record in first if (turn := _turn_in(record, has_replies=False))]
     roles = {role_of(turn) for turn in turns}
     is_log = ("user" in roles and len(roles) > 1) or any(turn.get("role") == "assistant" for turn in turns)
@@ -78,12 +81,10 @@ def with_turns_joined(records: Iterable[Located], field: str, reading: Reading) 
         return
     reading.tool, rows = "one turn a record", _turn_rows(chain(first, records), "assistant" in roles, reading)
     with closing(sqlite3.connect("", check_same_thread=False)) as waiting:
-        waiting.execute("CREATE TABLE turns (number, time, name, place, json)")
-        waiting.executemany("INSERT INTO turns VALUES (?, ?, ?, ?, ?)", rows)
-        for _, group in groupby(waiting.execute("SELECT * FROM turns ORDER BY number, rowid"), itemgetter(0)):
-            found = [*group]
-            found = found[::-1] if 0 < found[-1][1] < found[0][1] else found  # so that turns of one time are in order
-            _, _, names, wheres, texts = zip(*sorted(found, key=itemgetter(1)), strict=True)
+        waiting.execute("CREATE TABLE turns (number, time, rise, opens, name, place, json)")
+        waiting.executemany("INSERT INTO turns VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+        for _, group in groupby(waiting.execute(_IN_ORDER), itemgetter(0, 1)):
+            _, _, names, wheres, texts = zip(*group, strict=True)
             if sum(map(len, texts)) > 4 * MAX_RECORD_CHARS:
                 raise BadInput("these turns are too many for one conversation. Give each a conversation_id.", wheres[0])
             yield wheres[0], {"messages": [*map(json.loads, texts)], "conversation_id": names[0]}

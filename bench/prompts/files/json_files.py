@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from bench.prompts.files.conversations import is_conversation, role_of
 from bench.prompts.files.fields import check_depth, invalid_json, is_prompt_name, listed, loads, plain
-from bench.prompts.files.reading import MAX_RECORD_CHARS, TOO_LARGE, BadInput, Located, Reading
+from bench.prompts.files.reading import MAX_RECORD_CHARS, TOO_LARGE, BadInput, Reading, Records
 from bench.prompts.files.source import text_chunks, text_lines
 from bench.prompts.files.unused import prose_paths
 
@@ -86,7 +86,7 @@ class _Cursor:
             mark = self.take("," + brackets[1])
 
 
-def json_records(path: Path, field: str | None, reading: Reading) -> Iterator[Located]:
+def json_records(path: Path, field: str | None, reading: Reading) -> Records:
     """The shape is judged by content, since .json and .jsonl are often given to each other's files."""
     chunks, head = text_chunks(path, Reading()), ""
     while "\n" not in head.strip() and len(head) <= MAX_RECORD_CHARS and (chunk := next(chunks, "")):
@@ -117,7 +117,7 @@ def json_records(path: Path, field: str | None, reading: Reading) -> Iterator[Lo
     return ((f"line {number}", loads(line, f"line {number}")) for number, line in enumerate(lines, start=1) if line)
 
 
-def _array(cursor: _Cursor, names: list[str], reading: Reading) -> Iterator[Located]:
+def _array(cursor: _Cursor, names: list[str], reading: Reading) -> Records:
     """The items of the array that lies under these names."""
     reading.container = "JSON array" + (f" under {'.'.join(names)!r}" if names else "")
     yield from _items(cursor, names, beside := dict[str, Any]())
@@ -127,7 +127,7 @@ def _array(cursor: _Cursor, names: list[str], reading: Reading) -> Iterator[Loca
         reading.notes.add(f"Text in {listed(paths)} was not used. To use it, move it into the records.")
 
 
-def _items(cursor: _Cursor, names: list[str], beside: dict[str, Any]) -> Iterator[Located]:
+def _items(cursor: _Cursor, names: list[str], beside: dict[str, Any]) -> Records:
     # Text that stands before the array belongs to every record.
     shared = {key: value for key, value in beside.items() if prose_paths({key: value})}
     for name in cursor.members("{}" if names else "[]"):

@@ -1,12 +1,12 @@
 """Calls as gateways, tracers and captures log them, each as a plain request and response."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from bench.prompts.files.fields import PROMPT_FIELDS, Fields, parsed, plain, plain_names, root
 from bench.prompts.files.paths import places
-from bench.prompts.files.reading import FAILED, NO_GENERATION, UNLOGGED, Located, Reading, Skip
+from bench.prompts.files.reading import FAILED, NO_GENERATION, UNLOGGED, Reading, Records, Skip
 from bench.prompts.files.responses import unpacked
 from bench.prompts.files.settings import OF_THE_LOG
 from bench.prompts.files.unused import prose_paths
@@ -82,26 +82,22 @@ def _calls_in(value: Any) -> Iterator[tuple[dict[str, Any], str]]:
 
 def _as_pair(call: dict[str, Any], reading: Reading) -> dict[str, Any]:
     def at(paths: str) -> Any:
-        values = (
-            place.value for path in paths.split() if root(path) in fields.places for place in places({**call}, path)
-        )
-        return next((value for value in values if value not in (None, "", "{}", {}, [])), None)
+        found = (place for path in paths.split() if root(path) in fields.places for place in places({**call}, path))
+        return next((place.value for place in found if place.value not in (None, "", "{}", {}, [])), None)
 
     attributes = (fields := Fields(call)).get("attributes", kind=dict) or _flattened(fields.get("attributes"))
     call["attributes"] = _with_lists(attributes) if isinstance(attributes, dict) else None
-    if not plain(str(at(_SORT)).partition("?")[0].rstrip("/")).endswith(_GENERATIONS):
+    body, response, sort = parsed(at(_REQUEST)), at(_RESPONSE), plain(str(at(_SORT)).partition("?")[0].rstrip("/"))
+    if not sort.endswith(_GENERATIONS) or Fields(body).has("input_text", "encoding_format"):
         raise Skip(FAILED if fields.get("status") == "failure" else NO_GENERATION)
     pair = {name: value for name, value in call.items() if plain(name) in OF_THE_LOG - {"metadata"}}
     pair |= {name: value for name, paths in _FACTS.items() if (value := at(paths)) is not None}
-    body, response = parsed(at(_REQUEST)), at(_RESPONSE)
     if pair.get("status") in (2, "STATUS_CODE_ERROR") or pair.get("error"):
         raise Skip(FAILED)
     if reading.tool == "HAR":  # where text is never a bare prompt or answer
         response = {"body": parsed(unpacked(str(response)) if at("response.content.encoding") else response)}
     elif isinstance(body, str | list):
         body = {"prompt" if isinstance(body, str) else "messages": body}
-    if Fields(body).has("input_text", "encoding_format"):
-        raise Skip(NO_GENERATION)
     if not Fields(body).get(*PROMPT_FIELDS, "contents", kind=str | list):
         reading.remedy = TOOLS[reading.tool][1]
         raise Skip("a request of an unknown shape" if prose_paths(body) else UNLOGGED)
@@ -109,7 +105,7 @@ def _as_pair(call: dict[str, Any], reading: Reading) -> dict[str, Any]:
     return pair | {"request": body, "response": response}
 
 
-def as_pairs(records: Iterable[Located], field: str | None, reading: Reading) -> Iterator[Located]:
+def as_pairs(records: Records, field: str | None, reading: Reading) -> Records:
     """Other records pass as they are, and so does one in which the user's path leads somewhere."""
     for where, record in records:
         is_other = isinstance(record, str) or (isinstance(record, dict) and _SIGNS.isdisjoint(map(plain, record)))

@@ -13,7 +13,7 @@ import openpyxl
 import pyarrow.parquet
 
 from bench.prompts.files.fields import is_prompt_name, listed, plain, quoted
-from bench.prompts.files.reading import MAX_UNPACKED_BYTES, BadInput, Located, Reading
+from bench.prompts.files.reading import MAX_UNPACKED_BYTES, BadInput, Reading, Records
 from bench.prompts.files.source import open_bytes
 from bench.prompts.files.tables import Row, find_headers, table_records
 
@@ -22,7 +22,7 @@ _MAX_ROWS = 1_048_576  # Excel's own limit; openpyxl would pad its way to any ro
 _TOO_PACKED = f"the file unpacks to over the limit of {MAX_UNPACKED_BYTES // 10**6} MB. Unpack it, or save it as CSV."
 
 
-def packed_records(path: Path, field: str | None, reading: Reading) -> Iterator[Located]:
+def packed_records(path: Path, field: str | None, reading: Reading) -> Records:
     with open_bytes(path) as stream, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions, never values
         seekable = io.BytesIO(stream.read(MAX_UNPACKED_BYTES)) if isinstance(stream, gzip.GzipFile) else stream
@@ -36,7 +36,7 @@ def packed_records(path: Path, field: str | None, reading: Reading) -> Iterator[
             raise BadInput(f"the {reading.container} data is damaged ({quoted(error)}). Save it again.") from error
 
 
-def _parquet(stream: IO[bytes], field: str | None, reading: Reading) -> Iterator[Located]:
+def _parquet(stream: IO[bytes], field: str | None, reading: Reading) -> Records:
     table = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)  # or it loads whole row groups
     types = {column.name: str(column.type) for column in table.schema_arrow}
     names = [name for name in types if is_prompt_name(name, field) or not _BULK.search(types[name])]
@@ -47,7 +47,7 @@ def _parquet(stream: IO[bytes], field: str | None, reading: Reading) -> Iterator
         yield f"row {number}", dict.fromkeys(types) | row | texts
 
 
-def _workbook(stream: IO[bytes], field: str | None, reading: Reading) -> Iterator[Located]:
+def _workbook(stream: IO[bytes], field: str | None, reading: Reading) -> Records:
     entries = zipfile.ZipFile(stream).infolist()
     if not any(entry.filename.startswith("xl/") for entry in entries):
         raise BadInput("this is a zip archive but not an xlsx workbook. Unpack it, or save it as xlsx.")

@@ -17,11 +17,8 @@ _INDEX = re.compile(r"\[(-?[0-9]{1,9}|\*)\]")
 class Place(NamedTuple):
     holder: Any
     key: Any
+    value: Any
     around: tuple[dict[str, Any], ...]  # the objects on the way to it, the innermost first
-
-    @property
-    def value(self) -> Any:
-        return self.holder[self.key]
 
 
 def _first_steps(value: Any, path: str) -> tuple[list[Any], str]:
@@ -29,8 +26,7 @@ def _first_steps(value: Any, path: str) -> tuple[list[Any], str]:
     if isinstance(value, list) and (index := _INDEX.match(path)):
         wanted = range(len(value)) if index[1] == "*" else [int(index[1])]
         return [at for at in wanted if -len(value) <= at < len(value)], path[index.end() :]
-    if isinstance(value, dict):
-        fields = Fields(value)
+    if fields := isinstance(value, dict) and Fields(value):
         for cut in reversed([found.start() for found in re.finditer(r"[.\[]|\Z", path)]):
             if (name := path[:cut]) in value or fields.has(name):
                 return [name if name in value else fields.places[plain(name)][1]], path[cut:]
@@ -48,7 +44,7 @@ def places(value: Any, path: str, around: tuple[dict[str, Any], ...] = ()) -> It
             value[key] = parsed(value[key])
             yield from places(value[key], rest.removeprefix("."), around)
         else:
-            yield Place(value, key, around)
+            yield Place(value, key, value[key], around)
 
 
 def paths_in(template: str) -> list[str]:

@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import json
+import re
 import sqlite3
 import zlib
 from collections import Counter
@@ -17,15 +18,15 @@ from bench.prompts.files.formats import open_records
 from bench.prompts.files.joins import is_output, with_answers, with_turns_joined
 from bench.prompts.files.known import as_pairs
 from bench.prompts.files.paths import paths_in
-from bench.prompts.files.reading import MAX_RECORD_CHARS, TOO_LARGE, BadInput, Located, Reading, ReadOptions, Skip
+from bench.prompts.files.reading import MAX_RECORD_CHARS, TOO_LARGE, BadInput, Reading, ReadOptions, Records, Skip
 from bench.prompts.files.records import Extraction
 from bench.prompts.files.requests import bare_prompt
-from bench.prompts.files.responses import check_is_whole
 from bench.prompts.files.unused import Unused
 from bench.prompts.prompt import Message, Prompt
 from bench.prompts.turns import Last, requests_in
 
 _DEFAULTS = ReadOptions()
+_REDACTED = re.compile(r"\s*([\[<]redacted[\]>]|redacted.by.litell?m)\s*", re.IGNORECASE)
 
 
 class PromptStream:
@@ -73,7 +74,7 @@ class PromptStream:
                 whole.update(hashlib.file_digest(file, "sha256").digest())
         return whole.hexdigest()
 
-    def _last_requests(self, records: Iterable[Located], options: ReadOptions, reading: Reading) -> Iterator[Last]:
+    def _last_requests(self, records: Records, options: ReadOptions, reading: Reading) -> Iterator[Last]:
         unused, count, for_text = Unused(), 0, replace(options, field=None)
         may_be_bare = not (options.template or options.answer_field or options.settings_field)
         for count, (where, value) in enumerate(records, start=1):  # noqa: B007
@@ -85,7 +86,12 @@ class PromptStream:
                     continue
                 found = Extraction(record, options if is_named else for_text, reading)
                 requests = [last for last in found.requests() if _is_usable(last.prompt, reading)]
-                self._agree(found, found.field if is_named else self.field)
+                self.style, self.field = self.style or found.style, self.field or (found.field if is_named else "")
+                # Outside a log of requests, a change of field is more often a record of another sort than a prompt.
+                names = {plain(found.field), plain(self.field)} if is_named and "model" not in record else set()
+                if len(names) > 1 and names <= {*TEXT_FIELDS}:
+                    problem = f"this record has {quoted(found.field)} where earlier ones have {quoted(self.field)}."
+                    raise BadInput(f"{problem} Use one name throughout.")
                 unused.add(record, found.used, found.template)
                 yield from requests
             except Skip as reason:
@@ -95,20 +101,12 @@ class PromptStream:
         if refusal := next(filter(None, reading.refusals.values()), None):
             raise refusal
         idle = ["--split"] if options.split and "one prompt a" not in reading.container else []
-        idle += ["--field"] if options.field and not (self.field or options.template) else []
+        idle += ["--field"] if options.field and not self.field else []
         idle += ["--answers"] if options.answers and not reading.is_joined else []
         # One command may read several files with the same flags, so this is no error.
         reading.notes.update(f"{flag} does not apply to this file, and was not used." for flag in idle)
         remarks = [f"{text} ({times:,} of {count:,} records)." for text, times in sorted(reading.remarks.items())]
         self.notes = [printable(note) for note in (*unused.notes(count), *sorted(reading.notes), *remarks)]
-
-    def _agree(self, found: Extraction, field: str) -> None:
-        """Outside a log of requests, a change of field is more often a record of another sort than a prompt."""
-        self.style, self.field = self.style or found.style, self.field or field
-        names = {plain(field), plain(self.field)}
-        if len(names) > 1 and names <= {*TEXT_FIELDS} and "model" not in found.record:
-            problem = f"this record has {quoted(found.field)} where earlier ones have {quoted(self.field)}."
-            raise BadInput(f"{problem} Use one name throughout.")
 
 
 def stream_logs(paths: Sequence[Path], options: ReadOptions = _DEFAULTS) -> list[PromptStream]:
@@ -118,7 +116,7 @@ def stream_logs(paths: Sequence[Path], options: ReadOptions = _DEFAULTS) -> list
     return [PromptStream(path, options) for path in [path for path in paths if path not in outputs] or paths]
 
 
-def _records(paths: Iterable[Path], options: ReadOptions = _DEFAULTS) -> Iterator[Located]:
+def _records(paths: Iterable[Path], options: ReadOptions = _DEFAULTS) -> Records:
     for path in paths:
         with _explained(path):
             yield from open_records(path, options.field, options.split, Reading())
@@ -145,10 +143,15 @@ def _is_usable(prompt: Prompt, reading: Reading) -> bool:
         prompt.answer, said = None, ""
         reading.remarks["The answer holds broken Unicode, and was left out"] += 1
     text = "".join(map(Message.all_text, prompt.messages)) if prompt.messages else prompt.text
-    check_is_whole(prompt, text := text + said + (prompt.category or ""))
+    text += said + (prompt.category or "")
     text += json.dumps(prompt.tools, ensure_ascii=False, default=str) if prompt.tools else ""
     if len(text) > MAX_RECORD_CHARS:
         raise BadInput(TOO_LARGE)
+    is_marked = "edacted" in text or "EDACTED" in text
+    if is_marked and any(map(_REDACTED.fullmatch, (prompt.text, said, *[turn.content for turn in prompt.messages]))):
+        raise Skip("redacted in the log")
+    if "(litellm_truncated " in text or "<truncated due to size" in text:
+        raise Skip("cut short in the log")
     is_empty = not (prompt.text.strip() or prompt.token_ids or len(prompt.messages) > 2)
     if is_skipped := is_empty or is_broken(text):
         reading.skipped["empty prompt" if is_empty else "broken Unicode"] += 1

@@ -1,6 +1,7 @@
 """What every format's reader shares: the options, the tally of one reading, limits and errors."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -14,7 +15,7 @@ FAILED, CUT, NO_GENERATION = "a request that failed", "cut short in the log", "n
 UNLOGGED = "its text was not logged"
 
 Split = Literal["line", "paragraph", "file"]
-Located = tuple[str, Any]  # where it is, such as "line 3", and its value
+Records = Iterator[tuple[str, Any]]  # each with where it is, such as "line 3"
 
 
 @dataclass(frozen=True)

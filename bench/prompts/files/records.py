@@ -9,7 +9,7 @@ from bench.prompts.files.reading import BadInput, Reading, ReadOptions, Skip
 from bench.prompts.files.requests import PROMPT_IDS, Found, requests_of
 from bench.prompts.files.responses import check_is_traffic
 from bench.prompts.files.settings import token_ids
-from bench.prompts.files.unused import CONVERSATION, is_answer, text_paths
+from bench.prompts.files.unused import CONVERSATION, sort_of, text_paths
 from bench.prompts.prompt import Message, Prompt
 from bench.prompts.turns import Last
 
@@ -22,7 +22,7 @@ class Extraction:
 
     def __init__(self, record: dict[str, Any], options: ReadOptions, reading: Reading) -> None:
         self.record, self._options, self._reading, self.used = record, options, reading, set[str]()
-        self.field = self.template = ""  # where the prompt was, and the template that would give it
+        self.field, self.template = options.field or "", ""  # where the prompt was, and the template that gives it
         self.style: str | None = None  # the name of the format, where it implies a chat
         self._turns: list[Message] = []
         self._around: tuple[dict[str, Any], ...] = (record,)
@@ -32,20 +32,22 @@ class Extraction:
             self._around, self._prefix, self._request = (inner, *self._around), f"{self._prefix}{name}.", Fields(inner)
 
     def requests(self) -> list[Last]:
-        options, found, requests, texts = self._options, list[Found](), list[Last](), set[str]()
+        options, found, requests, texts = self._options, [], list[Last](), set[str]()
         if template := options.template:
             for path in {path for path in paths_in(template) if not self._flagged(path)}:
                 self._reading.remarks[f"The template's {quoted(path)} is missing, and was left empty"] += 1
             for pinned, around in for_each(self.record, options.field or each_of(template), template):
                 found.append(Found([fill(pinned, self._text_at)], self._turns, around or self._around, texts))
-        for place in [] if template else self._at(options.field) if options.field else self._usual():
+        elif options.field and not self._flagged(options.field):
+            raise Skip(f"has no {quoted(options.field)}")
+        for place in [] if template else self._flagged(options.field) if options.field else self._usual():
             self._turns = []
             found.append(Found(self._values(place, several=bool(options.field)), self._turns, place.around, texts))
         self.template = template or self.template or f"{{{self.field}}}"
-        texts |= self.used
+        texts.update(self.used)
         answers, settings = self._named(options.answer_field, found), self._named(options.settings_field, found)
         for prompts, answer, setting in zip(found, answers, settings, strict=True):
-            requests += requests_of(prompts, answer, setting, self.used, self._reading)
+            requests.extend(requests_of(prompts, answer, setting, self.used, self._reading))
         for last in requests if template else ():
             last.prompt.token_ids = ()  # the log's are of another text
         self.style = self.style or ("chat" if requests and requests[0].prompt.messages else None)
@@ -66,12 +68,6 @@ class Extraction:
             raise BadInput(f"{quoted(path)} gives {len(values)} values for {len(found)} prompts. Give one for each.")
         return values if len(values) == len(found) else values * len(found)
 
-    def _at(self, path: str) -> list[Place]:
-        self.field = path
-        if not (found := self._flagged(path)):
-            raise Skip(f"has no {quoted(path)}")
-        return found
-
     def _usual(self) -> list[Place]:
         request = self._request
         if len(names := [name for name in request.places if name in PROMPT_FIELDS]) > 1:
@@ -85,7 +81,8 @@ class Extraction:
             raise BadInput(f"the prompt could be in any of {listed(paths)}. Pick with --field or --template.")
         names = names or [name for name in ("contents", *PROMPT_IDS) if name in request.places]
         if not names or isinstance(request.get(names[0]), dict):
-            return self._at(self._by_shape())
+            self.field = self._by_shape()
+            return [*places(self.record, self.field)]
         holder, key = request.places[names[0]]
         self.field = self._prefix + key
         if names == ["contents"]:  # Gemini's clients keep the rest of a request apart
@@ -96,7 +93,7 @@ class Extraction:
             self.style = "Alpaca" if request.has(extra, "output") else None
             self.template = rf"{{{self.field}}}\n\n{{{self._prefix}{extra}}}" if parts[1] else ""
             holder[key] = "\n\n".join([part for part in parts if part.strip()])
-        return [Place(holder, key, self._around)]
+        return [Place(holder, key, holder[key], self._around)]
 
     def _by_shape(self) -> str:
         """The path of the record's conversation, or of records that it holds under their ids."""
@@ -134,7 +131,7 @@ class Extraction:
             return [token_ids(value)]
         if name == "turns" and isinstance(first, str):
             self.style, self.template = "MT-Bench", f"{{{self.field}[0]}}"
-            return self._values(Place(value, 0, place.around), several=False)
+            return self._values(Place(value, 0, first, place.around), several=False)
         is_part = name == "contents" or (name == "content" and isinstance(first, dict))
         if is_part and not (speaker(first) or Fields(first).has("parts")):
             return [text_of(value)]
@@ -142,15 +139,16 @@ class Extraction:
             turns = [turn for item in value for turn in (item if isinstance(item, list) else [item])]
             return [self._converse(turns if "assistant" in map(role_of, turns) else first)]  # the rest await replies
         if isinstance(first, dict):
-            place.holder[place.key] = None if name == "history" else value  # or it would be read again
-            return [self._converse(value)]
+            text = self._converse(value)
+            place.holder[place.key] = value if any(value) and name != "history" else None  # or it is read again
+            return [text]
         if not (several or name == "prompt"):  # the completions API takes several prompts at once
             raise self._lacks(None, "holds a list, not text")
-        return [text for at in range(len(value)) for text in self._values(Place(value, at, ()), several)]
+        return [text for item in enumerate(value) for text in self._values(Place(value, *item, ()), several)]
 
     def _converse(self, turns: list[Any]) -> str:
         self.style = "ShareGPT" if "from" in turns[0] else "OpenAI chat"
-        for notice in [turn for turn in turns if isinstance(turn, dict) and turn.get("type") in _NOTICES]:
+        for notice in [item for item in turns if isinstance(item, dict) and item.get("type") in _NOTICES]:
             turns.remove(notice)
             self._reading.skipped["not a turn"] += 1
         if len(turns) > 1 and (speaker(turns[-1]) or "user") not in ROLES:
@@ -165,5 +163,5 @@ class Extraction:
         """Each path that it lists works as --field."""
         shows_answers = field and field == self._options.answer_field
         found = sorted(text_paths(self.record), key=lambda pair: pair[1])
-        paths = {path: None for path, kind in found if shows_answers or kind == CONVERSATION or not is_answer(path)}
+        paths = {path: 0 for path, kind in found if shows_answers or kind == CONVERSATION or sort_of(path) != "silent"}
         return missing(paths, field, problem=problem and f"{quoted(self.field)} {problem}")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from bench.prompts.files import responses, settings
 from bench.prompts.files.conversations import conversation, speaker, text_of, tools_of
-from bench.prompts.files.fields import PROMPT_FIELDS, TEXT_FIELDS, Fields, parsed, plain, plain_names
+from bench.prompts.files.fields import LIST_FIELDS, PROMPT_FIELDS, Fields, parsed, plain, plain_names
 from bench.prompts.files.paths import as_text, strings_in
 from bench.prompts.files.reading import Reading
 from bench.prompts.prompt import Answer, Message, Prompt, joined
@@ -43,7 +43,7 @@ def _category(label: object) -> str | None:
 def _is_bare(key: str, keys: tuple[str, ...]) -> bool:
     others = {plain(other) for other in keys if other not in (key, "category")}
     is_alone = others.isdisjoint(_BESIDE | PROMPT_FIELDS | responses.SIGNS | {"category"})
-    return is_alone and key in keys and plain(key) in {*TEXT_FIELDS} - {"instruction"}
+    return is_alone and key in keys and plain(key) not in {*_BESIDE, *LIST_FIELDS, "instruction", "category"}
 
 
 def bare_prompt(record: dict[str, Any], key: str) -> Prompt | None:
@@ -78,7 +78,9 @@ def _options(layers: tuple[Any, ...], found: Found, used: set[str], reading: Rea
     tools = [*tools, *(Fields(request.get("tool_config", kind=dict)).get("tools", kind=list) or ())]
     sampling, options = settings.settings_of(request, reading), request.get("chat_template_kwargs", kind=dict) or {}
     is_request, extra = len(found.around) > 1 or layers[0] or not _OF_A_REQUEST.isdisjoint(inner.places), {}
-    for name, (holder, key) in inner.places.items() if is_request else ():
+    is_row = len(found.around) == 1 and reading.container.startswith(("CSV", "TSV", "xlsx"))  # people add columns
+    for name in [name for name in inner.places if is_request and (not is_row or name in settings.API_FIELDS)]:
+        holder, key = inner.places[name]
         is_other = name not in _NOT_EXTRA or (name == "text" and isinstance(holder[key], dict))  # an output's format
         if is_other and (value := holder[key]) not in (None, "", *found.texts) and not name.startswith("litellm"):
             extra[key] = value
@@ -114,13 +116,13 @@ def _circumstances(outer: Fields, response: list[Any], used: set[str], reading: 
 def requests_of(found: Found, answered: Any, set_by: Any, used: set[str], reading: Reading) -> Iterator[Last]:
     """One for each choice. `answered` and `set_by` are what --answer-field and --settings-field lead to."""
     outer = Fields(*found.around) if answered is None else Fields({"response": answered}, *found.around)
-    names, is_log, shared, links = outer.places, len(found.around) > 1, dict[str, Any](), tuple[Any, ...]()
+    names, is_log, shared, links = outer.places, len(found.around) > 1, {}, []
     response = [] if responses.NAMES.isdisjoint(names) else responses.response_of(outer)
     if response or is_log or not responses.SIGNS.isdisjoint(names):
         responses.check_is_traffic(outer, response, is_log)
     if response or not _CIRCUMSTANCES.isdisjoint(names):
         shared, body = _circumstances(outer, response, used, reading), Fields(*response)
-        links = body.get("object") == "response" and str(body.get("id")), outer.get("previous_response_id", kind=str)
+        links = [body.get("object") == "response" and str(body.get("id")), outer.get("previous_response_id", kind=str)]
     if is_log or set_by or not _OPTIONS.isdisjoint(names):
         groups = [outer.get(name, kind=dict) for name in names if name in settings.GROUPS]
         shared |= _options((parsed(set_by), found.around[0], *groups), found, used, reading)
@@ -128,12 +130,13 @@ def requests_of(found: Found, answered: Any, set_by: Any, used: set[str], readin
         shared["category"] = _category(label := outer.get("category"))
         used.update(strings_in(label))
     earlier = [] if _EARLIER.isdisjoint(names) else _earlier_turns(found, outer, used)
-    choices = responses.choices_of(response) if response else []
+    listed = Fields(*response).get("choices", "candidates", kind=list) if response else None
+    choices: list[list[Any]] = [[*responses.inwards(choice), *response] for choice in listed] if listed else [response]
     # The completions API answers each of several prompts as often.
     values = [value for value in found.values for _ in range(len(choices) // len(found.values) or 1)]
     for value, choice in zip(values, chain(choices, repeat([])), strict=False):
         fields, text = Fields(*choice, *outer.objects) if choice else outer, value if isinstance(value, str) else ""
-        ids = settings.token_ids(value if value != text else fields.get(*PROMPT_IDS, kind=list))
+        ids = settings.token_ids(value if value is not text else fields.get(*PROMPT_IDS, kind=list))
         answer = responses.answer_of(choice, fields, reading)
         answer = answer or (Answer(as_text(answered)) if answered not in (None, "") and not response else None)
         turns, closing = _split(found.turns, text) if found.turns else ([], [])
@@ -141,8 +144,8 @@ def requests_of(found: Found, answered: Any, set_by: Any, used: set[str], readin
         prompt = Prompt(text, tuple(turns), token_ids=ids, answer=answer, **shared)
         prompt.raw = bool(text and not turns and (prompt.raw or _TEMPLATED.match(text)))
         if is_transcript := bool(closing) and not answer:
-            prompt.answer = Answer.of(said := joined([turn for turn in closing if turn.role == "assistant"]))
+            prompt.answer = answer = Answer.of(said := joined([turn for turn in closing if turn.role == "assistant"]))
             prompt.started, prompt.ended = (turns[-1].time, said.time) if said.time else (prompt.started, prompt.ended)
-        if closing and any(turn.content not in (prompt.answer or Answer()).text for turn in closing):
+        if [turn for turn in closing if turn.content not in (answer.text if answer else "")]:
             reading.remarks["A turn after the last question was left out"] += 1
         yield Last(prompt, is_transcript, *links)

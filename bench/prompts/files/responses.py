@@ -7,10 +7,10 @@ from typing import Any
 
 from bench.prompts.files.conversations import are_parts, messages_of, role_of, speaker, with_parts
 from bench.prompts.files.fields import Fields, parsed, plain, plain_names
-from bench.prompts.files.reading import CUT, FAILED, MAX_RECORD_CHARS, NO_GENERATION, Reading, Skip
+from bench.prompts.files.reading import FAILED, MAX_RECORD_CHARS, NO_GENERATION, Reading, Skip
 from bench.prompts.files.settings import token_ids
 from bench.prompts.files.streams import whole_response
-from bench.prompts.prompt import Answer, Prompt, joined
+from bench.prompts.prompt import Answer, joined
 
 _RESPONSES, _TEXTS = ("response", "response_body", "result"), ("output", "completion", "answer")
 _PLAIN, NAMES = plain_names((*_RESPONSES, *_TEXTS)), plain_names((*_RESPONSES, *_TEXTS, "choices", "token_ids"))
@@ -37,7 +37,6 @@ _OTHER_CALLS = re.compile(  # each of those names with its value
     r"|^(type|operation) (embeddings?|EMBEDDING|SPAN|EVENT|TOOL|AGENT|CHAIN|RETRIEVER)$"
 )
 SIGNS = _STATUSES | _SORTS | _LOGS_SORTS | plain_names("error error_code cache_hit cached from_cache response result")
-_REDACTED = re.compile(r"\s*([\[<]redacted[\]>]|redacted.by.litell?m)\s*", re.IGNORECASE)
 _TOKEN_COUNTS = ("completion_tokens", "output_tokens", "eval_count", "tokens_predicted")
 
 
@@ -64,12 +63,12 @@ def _body(value: Any) -> Any:
     return {"parts": value} if are_parts(value) else value
 
 
-def _inwards(layer: Any) -> list[Any]:
+def inwards(layer: Any) -> list[Any]:
     """It and the objects that it wraps, the innermost first."""
     fields = Fields(layer)
     for holder, key in (fields.places[name] for name in ("body", "text", "content") if name in fields.places):
         holder[key] = holder[key] if speaker(layer) or fields.has("index", "finish_reason") else _body(holder[key])
-    return [*_inwards(inner), layer] if (inner := fields.get(*_INNER, kind=dict | None)) else [layer]
+    return [*inwards(inner), layer] if (inner := fields.get(*_INNER, kind=dict | None)) else [layer]
 
 
 def response_of(around: Fields) -> list[Any]:
@@ -79,7 +78,7 @@ def response_of(around: Fields) -> list[Any]:
     if isinstance(response := around.get(*_RESPONSES, *_TEXTS), dict | list):
         is_body = around.get(*_RESPONSES) or Fields(response).has("choices", "candidates", "parts", *_INNER[1:4])
         if is_body or around.get("output", "completion"):  # and not a data set's answer
-            return _inwards(response) if is_body and isinstance(response, dict) else [{"unread": response}]
+            return inwards(response) if is_body and isinstance(response, dict) else [{"unread": response}]
     choices = around.get("choices", kind=list)  # which may be a quiz's
     return [{"choices": choices}] if choices and Fields(choices[0]).has("message", "finish_reason") else []
 
@@ -99,20 +98,6 @@ def check_is_traffic(around: Fields, response: list[Any], is_log: bool) -> None:
         sorts = [f"{name} {sort}" for name in names.intersection(layer.places) if (sort := layer.get(name, kind=str))]
         if any(map(_OTHER_CALLS.search, sorts)) or (layer is not around and layer.has("embedding", "embeddings")):
             raise Skip(NO_GENERATION)
-
-
-def check_is_whole(prompt: Prompt, whole_text: str) -> None:
-    texts = prompt.text, (prompt.answer.text if prompt.answer else ""), *[turn.content for turn in prompt.messages]
-    if any(map(_REDACTED.fullmatch, texts)):
-        raise Skip("redacted in the log")
-    if "(litellm_truncated " in whole_text or "<truncated due to size" in whole_text:
-        raise Skip(CUT)
-
-
-def choices_of(response: list[Any]) -> list[list[Any]]:
-    """The response as each of its choices sees it."""
-    choices = Fields(*response).get("choices", "candidates", kind=list) or []
-    return [[*_inwards(choice), *response] for choice in choices] or [response]
 
 
 def answer_of(response: list[Any], fields: Fields, reading: Reading) -> Answer | None:

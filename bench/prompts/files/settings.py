@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated, Any
+from unicodedata import normalize
 
 import msgspec
 
@@ -42,22 +43,21 @@ def token_ids(value: object) -> Sequence[int]:
 
 
 def _number(value: object, kind: type[float]) -> float | None:
-    """In a spreadsheet 0,7, 1 024 and a whole 1,024 are plain, and a whole 1.000 is not."""
+    """In a spreadsheet 0,7, 1 024 and a whole 1,024 or 1.024 are plain, and a whole 1.000 is not."""
     if isinstance(value, str):
-        if grouped := _GROUPED.fullmatch(value := value.strip()):
-            is_decimal = len(grouped[1]) == 4 and not grouped[2] and grouped[1][0] in (".," if kind is float else ".")
-            value = value if is_decimal else value.replace(grouped[1][0], "")
-        value = value.replace(",", ".") if kind is float else value.replace(".000", "?")
-    try:
+        value = normalize("NFKC", value if kind is float else value.replace(".000", "?")).strip()
+        if (grouped := _GROUPED.fullmatch(value)) and not (kind is float and re.fullmatch(r"\d+[.,]\d+", value)):
+            value = value.replace(grouped[1][0], "")
+        value = value.replace(",", ".") if kind is float else value
+    with suppress(msgspec.ValidationError, UnicodeError):
         return msgspec.convert(value, kind, strict=False)
-    except (msgspec.ValidationError, UnicodeError):
-        return None
+    return None
 
 
 def settings_of(request: Fields, reading: Reading) -> dict[str, Any]:
     """A data set may have a `temperature` of another kind, so an odd value is no error."""
     found = {}
-    for name in (name for name in request.places if name in SETTINGS):
+    for name in filter(SETTINGS.__contains__, request.places):
         setting, given = SETTINGS[name], request.get(name)
         if (value := _number(given, int if setting in ("top_k", "seed", "max_tokens") else float)) is None:
             reading.remarks.update([] if given is None else [f"'{setting}' is not a number, and was left out"])
@@ -73,25 +73,24 @@ def time_of(value: object) -> float | None:
         times = (number / unit for unit in (1, 1e3, 1e6, 1e9) if _EARLIEST <= number / unit < _LATEST)
         return next(times, number if 0 <= number < _LONGEST_LOG else None)
     with suppress(ValueError):
-        moment = datetime.fromisoformat(str(value).strip().removesuffix(" UTC"))
+        text = re.sub(r"^(\d\d)\.(\d\d)\.(\d{4})", r"\3-\2-\1", str(value).strip().removesuffix(" UTC"))
+        moment = datetime.fromisoformat(text.replace("/", "-"))  # 01/02/2026 could be either month, and fails
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     return None
 
 
-def _seconds(fields: Fields, reading: Reading) -> float | None:
+def _of_milliseconds(given: object, reading: Reading) -> float | None:
     """No answer comes in 2,500 ms if that is 2.5, but 812,345 may be either. Semicolons go with decimal commas."""
-    if (given := fields.get(*_MILLISECONDS)) is None:
-        return _number(fields.get(*_SECONDS), float)
-    thousands, text = "." if "semicolons" in reading.container else ",", given.strip() if isinstance(given, str) else ""
+    thousands, text = "." if "semicolons" in reading.container else ",", str(given).removesuffix("ms").strip()
     if found := re.fullmatch(rf"([1-9]\d?\d?)([,{thousands}])(\d{{3}})", text):
-        given = found[1] + found[3] if found[2] == thousands and len(found[1]) < 3 else None
-    return (milliseconds := _number(given, float)) and milliseconds / 1e3
+        text = found[1] + found[3] if found[2] == thousands and len(found[1]) < 3 else ""
+    return (milliseconds := _number(text, float)) and milliseconds / 1e3
 
 
 def times_of(fields: Fields, reading: Reading) -> dict[str, float | None]:
     start, end, duration = fields.get(*STARTS), fields.get(*_ENDS), fields.get(*_SECONDS, *_MILLISECONDS)
     started, ended = (given and time_of(given) for given in (fields.get("created") if start is None else start, end))
-    seconds = duration and _seconds(fields, reading)
+    seconds = duration and (_number(duration, float) if fields.get(*_SECONDS) else _of_milliseconds(duration, reading))
     if (start and started is None) or (end and ended is None):
         reading.remarks["The time is neither ISO 8601 nor Unix time, and was left out"] += 1
     if duration and seconds is None:

@@ -8,7 +8,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import IO, cast
 
-from bench.prompts.files.reading import MAX_RECORD_CHARS, TOO_LARGE, BadInput, Located, Reading, Split
+from bench.prompts.files.reading import MAX_RECORD_CHARS, TOO_LARGE, BadInput, Reading, Records, Split
 
 CHUNK_CHARS, JUDGED_BYTES = 1 << 18, 1 << 22
 NOT_TEXT = "there is a NUL, binary data, or text in a mixed or unknown encoding. Save the file as UTF-8 text."
@@ -53,18 +53,15 @@ def text_lines(path: Path, reading: Reading) -> Iterator[str]:
     yield from [rest] if rest else []
 
 
-def text_records(path: Path, split: Split, reading: Reading) -> Iterator[Located]:
+def text_records(path: Path, split: Split, reading: Reading) -> Records:
     lines = enumerate(text_lines(path, reading), start=1)
-    if split == "file":
-        yield _joined(lines)
-    elif split == "paragraph":
-        yield from (_joined(run) for filled, run in groupby(lines, lambda pair: bool(pair[1].strip())) if filled)
-    else:
-        # Nobody sees a space at the end of a line, and it would become a token of its own.
-        yield from ((f"line {number}", line.rstrip()) for number, line in lines if line.strip())
+    if split == "line":  # nobody sees a space at the end of one, and it would become a token of its own
+        return ((f"line {number}", line.rstrip()) for number, line in lines if line.strip())
+    paragraphs = (run for is_filled, run in groupby(lines, lambda pair: bool(pair[1].strip())) if is_filled)
+    return map(_joined, paragraphs if split == "paragraph" else [lines])
 
 
-def _joined(lines: Iterator[tuple[int, str]]) -> Located:
+def _joined(lines: Iterator[tuple[int, str]]) -> tuple[str, str]:
     text, where = "", ""
     for number, line in lines:
         text += line + "\n"

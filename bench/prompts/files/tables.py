@@ -7,7 +7,7 @@ from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple
 
 from bench.prompts.files.fields import is_prompt_name, missing, plain, quoted
-from bench.prompts.files.reading import MAX_RECORD_CHARS, TOO_LARGE, BadInput, Located, Reading
+from bench.prompts.files.reading import MAX_RECORD_CHARS, TOO_LARGE, BadInput, Reading, Records
 
 HEADER_ROWS = 30  # how far down the header is looked for
 _DELIMITERS = {",": "CSV", "\t": "TSV", ";": "CSV with semicolons", "|": "CSV with bars"}
@@ -24,7 +24,7 @@ class Row(NamedTuple):
         return [cell for cell in self.cells if cell.strip()]
 
 
-def delimited_records(lines: Iterator[str], head: str, field: str | None, reading: Reading) -> Iterator[Located]:
+def delimited_records(lines: Iterator[str], head: str, field: str | None, reading: Reading) -> Records:
     """The delimiter is the one under which a header names the prompt."""
     csv.field_size_limit(MAX_RECORD_CHARS)
     starts = {mark: _rows(head.split("\n"), 0, delimiter=mark, skipinitialspace=mark != "\t") for mark in _DELIMITERS}
@@ -72,15 +72,11 @@ def find_headers(tables: Mapping[str, Iterable[Row]], field: str | None, unit: s
         widest = max(firsts, key=lambda row: (all(len(cell.split()) <= 3 for cell in row.cells), len(row.filled)))
         problem = missing(widest.filled, field, "column")
         raise BadInput(f"{problem} If there is no header row, add one.", f"{unit} {widest.number}")
-    headers: dict[str, Row] = {}
-    for *_, key, row in sorted(found, key=lambda entry: entry[:2]):
-        headers.setdefault(key, row)
-    return headers
+    found.sort(key=lambda entry: entry[:2])
+    return {key: next(row for *_, other, row in found if other == key) for *_, key, _ in found}
 
 
-def table_records(
-    rows: Iterable[Row], header: Row, field: str | None, reading: Reading, unit: str
-) -> Iterator[Located]:
+def table_records(rows: Iterator[Row], header: Row, field: str | None, reading: Reading, unit: str) -> Records:
     names = [cell.strip() for cell in header.cells]
     if twice := [name for name in names if is_prompt_name(name, field) and names.count(name) > 1]:
         raise BadInput(f"more than one column is named {quoted(twice[0])}. Rename one.", f"{unit} {header.number}")

@@ -18,11 +18,12 @@ _ANSWERS = "(answer|output|response|completion|solution|reference|target|rationa
 _DOUBTFUL = "gold|ideal|expected|correct|best|chosen|rejected|label|reply|result|prediction|generated|generation|tgt"
 _DOUBTFUL += "|assistant|reasoning|cot|proof|summary|summarie|highlight|translation|code|sql|patch"
 _MAY_ANSWER = re.compile(rf"(?<![a-z])({_ANSWERS}|({_DOUBTFUL})s?)(?![a-z])")
+_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|\s+")
 _NAMES = {
     # Under these names even one word or a number is part of the prompt.
-    "part": r"[a-e]|(.*_)?(option|choice|ending)(s|_?\w)|context|passage|hint|" + "|".join(PROMPT_FIELDS),
-    "silent": rf"(.*[_.-])?({_ANSWERS})(_?body)?|headers|error",
-    "label": r"(.*[_-])?(id|date|label|category|type|subject|topic|tag|name|model|source|level|difficulty)s?",
+    "part": r"[a-e]|(answer_)?(option|choice|ending)(s|_?\w)|context|passage|hint|" + "|".join(PROMPT_FIELDS),
+    "silent": rf"(.*[_.-])?({_ANSWERS})(_?body)?([.\[].*)?|headers|error",
+    "label": r"(.*[_-])?(id|date|label|category|type|subject|topic|tag|name|model|source|level|difficulty|ms)s?",
 }
 _MONTH_OR_DAY = r"(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6}\b"
 _DATE = rf"(?=.*\d)([\d\s,./:+-]|{_MONTH_OR_DAY}|[ap]m|utc|gmt|[tz]){{1,60}}"
@@ -32,17 +33,10 @@ _MOST_COUNTED, _LONGEST_NOTE = 20, 230  # which is three lines
 CONVERSATION, PROSE, WORD = range(3)  # the kinds of text
 
 
-def _words(name: str) -> str:
-    return "_".join(re.sub("(?<=[a-z])(?=[A-Z])", " ", name).casefold().split())
-
-
 @lru_cache(maxsize=1024)
-def _sort_of(name: str) -> str:
-    return next((sort for sort, names in _NAMES.items() if re.fullmatch(names, _words(name))), "unknown")
-
-
-def is_answer(path: str) -> bool:
-    return _sort_of(path.removesuffix("[*]")) == "silent" or _sort_of(root(path)) == "silent"
+def sort_of(name: str) -> str:
+    name = _WORD_BREAK.sub("_", name.strip()).casefold()
+    return next((sort for sort, names in _NAMES.items() if re.fullmatch(names, name)), "unknown")
 
 
 def text_paths(value: Any, used: Used | None = None, path: str = "", sort: str = "") -> Iterator[tuple[str, int]]:
@@ -54,8 +48,8 @@ def text_paths(value: Any, used: Used | None = None, path: str = "", sort: str =
             # A key that is a sentence, as some quizzes' choices are, is text itself.
             if used is not None and path and key.count(" ") > 2 and key not in used:
                 yield path, PROSE
-            elif item and isinstance(item, _MAY_HOLD_TEXT) and (used is None or _sort_of(key) != "silent"):
-                inner = text_paths(item, used, f"{path}.{key}" if path else key, _sort_of(key))
+            elif item and isinstance(item, _MAY_HOLD_TEXT) and (used is None or sort_of(key) != "silent"):
+                inner = text_paths(item, used, f"{path}.{key}" if path else key, sort_of(key))
                 is_spelt = used is None or not (path and re.search(r'[{}"]', key))
                 yield from inner if is_spelt else ((path, kind) for _, kind in inner)
     elif isinstance(value, list | tuple):
@@ -66,7 +60,7 @@ def text_paths(value: Any, used: Used | None = None, path: str = "", sort: str =
         yield path, WORD if is_label or (sort != "part" and _WORD_OR_DATE.fullmatch(text)) else PROSE
 
 
-def prose_paths(value: Any, used: Container[str] = ()) -> list[str]:
+def prose_paths(value: Any, used: Used = ()) -> list[str]:
     return [*{path: None for path, kind in text_paths(value, used) if kind == PROSE}]
 
 
@@ -78,7 +72,7 @@ class Unused:
         self._leads: dict[str, bool] = {}  # whether each stands before the prompt in their record
         self._template = ""
 
-    def add(self, record: dict[str, Any], used: Container[str], template: str) -> None:
+    def add(self, record: dict[str, Any], used: Used, template: str) -> None:
         for path in prose_paths(record, used) if any(record.values()) else ():
             if path not in self._counts and len(self._counts) <= _MOST_COUNTED:
                 self._template, self._counts[path] = max(self._template, template, key=len), 0
@@ -90,7 +84,7 @@ class Unused:
 
     def _note(self, named: list[str], records: int) -> str:
         more, times = " and more fields" * (len(self._counts) > len(named)), max(self._counts[path] for path in named)
-        hinted = [path for path in named if not _MAY_ANSWER.search(_words(path))]
+        hinted = [path for path in named if not _MAY_ANSWER.search(_WORD_BREAK.sub("_", path).casefold())]
         prompt = [] if self._template.removesuffix("[0]}")[1:] in hinted else [self._template]
         before, after = ([f"{{{path}}}" for path in hinted if self._leads[path] == side] for side in (True, False))
         template = shlex.quote(r"\n\n".join([*before, *prompt, *after]))
