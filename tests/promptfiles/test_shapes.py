@@ -143,7 +143,7 @@ STREAM = b'data: {"choices": [{"delta": {"content": "The Tay."}}]}\n\ndata: [DON
         ({"encoding": "base64", "text": base64_of(gzip.compress(STREAM))}, TAY),
         ({"text": json.dumps([PACKED.hex()])}, None),
         ({"encoding": "base64", "text": base64_of(b"\x1b\x6c\x00\xf8\x8d\x94")}, None),  # as brotli begins
-        ({"text": base64_of(json.dumps(BODY).encode())}, None),
+        ({"text": base64_of(json.dumps(BODY).encode())}, TAY),
         ({"text": '0:"The"\n0:" Tay."\n'}, None),
     ],
 )
@@ -245,6 +245,22 @@ def test_spans_that_number_their_turns(read, attributes):
     found = read("a.jsonl", lines({"spans": spans}))
     assert (exchanges(found), found.skipped, found.notes) == ([(RIVER, "tides")], {"not a generation": 1}, ())
     assert found.prompts[0].sampling == {"temperature": 0.2}
+
+
+def test_a_span_with_turns_and_no_sort_is_a_generation(read):
+    span = {"attributes": {"gen_ai.input.messages": json.dumps([ASK]), "gen_ai.output.text": TAY}}
+    assert exchanges(read("a.jsonl", lines(span))) == [(RIVER, TAY)]
+
+
+def test_a_call_as_a_parts_value_and_a_body_in_base64(read):
+    calling = {"role": "assistant", "content": [{"type": "tool_call", "value": json.dumps(CALL["function"])}]}
+    records = {"messages": [ASK, calling]}, {"prompt": RIVER, "response": base64_of(json.dumps(BODY).encode())}
+    assert exchanges(read("a.jsonl", lines(*records))) == [(RIVER, "tides"), (RIVER, TAY)]
+
+
+def test_a_responses_empty_ids_do_not_hide_the_records(read):
+    record = {"request": {"prompt": RIVER}, "response": BODY | {"prompt_token_ids": None}, "prompt_token_ids": [1, 2]}
+    assert read("a.jsonl", lines(record)).prompts[0].token_ids == [1, 2]
 
 
 @pytest.mark.parametrize("contents", [RIVER, [RIVER], [{"text": RIVER}], [{"parts": [{"text": RIVER}]}]])

@@ -133,7 +133,7 @@ def with_parts(role: str, content: object) -> list[Message]:
         elif kind in _THOUGHTS:
             thoughts.append(text or text_of(fields.take("thinking", "content", "summary", kind=str | list)))
         elif kind in _CALLS:
-            calls.append(_call(part))
+            calls.append(_call(part if fields.has("name", "function") else text or part))  # the text may be its JSON
         elif kind in _RESULTS:
             text = text or text_of(fields.take("content", "output", kind=str | list))
             text = text or as_text(fields.take("response", "result", "output", kind=object))

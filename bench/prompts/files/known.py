@@ -12,7 +12,8 @@ from bench.prompts.files.settings import OF_THE_LOG
 from bench.prompts.files.unused import prose_paths
 
 _AI, _LLM, _SESSION = "attributes.gen_ai", "attributes.llm", "request_metadata.session"
-_SPAN = f"attributes|start_time_unix_nano span_id|context.span_id|start_time_unix_nano|{_AI}.operation.name"
+_AI_TURNS = f"{_AI}.input.messages"
+_SPAN = f"attributes|start_time_unix_nano span_id|context.span_id|start_time_unix_nano|{_AI}.operation.name|{_AI_TURNS}"
 _LITELLM = "call_type request_id|litellm_call_id|start_time"
 # The paths that tell a tool's records from others, where `a|b` is either, and the remedy for a log that lacks the text.
 TOOLS = {
@@ -26,9 +27,9 @@ TOOLS = {
 _SORT = f"""call_type operation request.url {_AI}.operation.name {_LLM}.request.type
     attributes.openinference.span.kind type"""
 _REQUEST = f"""proxy_server_request.body proxy_server_request messages request.post_data.text input.input_body_json
-    input {_AI}.input.messages {_AI}.prompt {_LLM}.input_messages"""
+    input {_AI_TURNS} {_AI}.prompt {_LLM}.input_messages"""
 _RESPONSE = f"""response.content.text response output.output_body_json output {_AI}.output.messages {_AI}.completion
-    {_LLM}.output_messages"""
+    {_AI}.output.text {_LLM}.output_messages"""
 _SETTINGS = "temperature top_p top_k max_tokens seed frequency_penalty presence_penalty stop_sequences"
 _BESIDE_THE_BODY = {name: f"{_AI}.request.{name}" for name in _SETTINGS.split()} | {
     "model_parameters": f"model_parameters {_LLM}.invocation_parameters",
@@ -47,6 +48,7 @@ _FACTS = {
 }
 _GENERATIONS = (*plain_names("completion completions responses messages chat generate generate_content generation"),)
 _GENERATIONS += ("converse", "conversestream", "invokemodel", "responsestream", "llm")  # how their sorts end
+_OF_EMBEDDINGS = ("input_text", "encoding_format")
 _HOLDERS = plain_names("observations spans resource_spans scope_spans children trace traces data log entries")
 _SIGNS = _HOLDERS | {plain(name) for marks, _ in TOOLS.values() for name in marks.split()[0].split("|")}
 _ITEM = re.compile(r"(.+?)\.(\d{1,6})\.(?:message\.|tool_call\.(?:function\.)?)?(.+)")
@@ -87,8 +89,8 @@ def _as_pair(call: dict[str, Any], reading: Reading) -> dict[str, Any]:
 
     attributes = (fields := Fields(call)).get("attributes", kind=dict) or _flattened(fields.get("attributes"))
     call["attributes"] = _with_lists(attributes) if isinstance(attributes, dict) else None
-    body, response, sort = parsed(at(_REQUEST)), at(_RESPONSE), plain(str(at(_SORT)).partition("?")[0].rstrip("/"))
-    if not sort.endswith(_GENERATIONS) or Fields(body).has("input_text", "encoding_format"):
+    body, response, sort = parsed(at(_REQUEST)), at(_RESPONSE), str(at(_SORT) or (at(_AI_TURNS) and "chat"))
+    if not plain(sort.partition("?")[0].rstrip("/")).endswith(_GENERATIONS) or Fields(body).has(*_OF_EMBEDDINGS):
         raise Skip(FAILED if fields.get("status") == "failure" else NO_GENERATION)
     pair = {name: value for name, value in call.items() if plain(name) in OF_THE_LOG - {"metadata"}}
     pair |= {name: value for name, paths in _FACTS.items() if (value := at(paths)) is not None}

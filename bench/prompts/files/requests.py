@@ -136,12 +136,12 @@ def requests_of(found: Found, answered: Any, set_by: Any, used: set[str], readin
     values = [value for value in found.values for _ in range(len(choices) // len(found.values) or 1)]
     for value, choice in zip(values, chain(choices, repeat([])), strict=False):
         fields, text = Fields(*choice, *outer.objects) if choice else outer, value if isinstance(value, str) else ""
-        ids = settings.token_ids(value if value is not text else fields.get(*PROMPT_IDS, kind=list))
+        ids = value if value is not text else fields.get(*PROMPT_IDS, kind=list) or outer.get(*PROMPT_IDS, kind=list)
         answer = responses.answer_of(choice, fields, reading)
         answer = answer or (Answer(as_text(answered)) if answered not in (None, "") and not response else None)
         turns, closing = _split(found.turns, text) if found.turns else ([], [])
         turns = earlier + (turns or [Message("user", text)]) if earlier or shared.get("tools") else turns
-        prompt = Prompt(text, tuple(turns), token_ids=ids, answer=answer, **shared)
+        prompt = Prompt(text, tuple(turns), token_ids=settings.token_ids(ids), answer=answer, **shared)
         prompt.raw = bool(text and not turns and (prompt.raw or _TEMPLATED.match(text)))
         if is_transcript := bool(closing) and not answer:
             prompt.answer = answer = Answer.of(said := joined([turn for turn in closing if turn.role == "assistant"]))

@@ -51,7 +51,7 @@ def unpacked(text: str) -> str:
 
 def _body(value: Any) -> Any:
     """An object, if it was kept as text or as a stream of events."""
-    if is_packed := isinstance(value, str) and value.startswith(("H4sI", '["H4sI')):  # as gzip begins
+    if is_packed := isinstance(value, str) and value.startswith(("H4sI", '["H4sI', "eyJ")):  # gzip or JSON, in base64
         value = unpacked(value)
     if (whole := whole_response(value)) is not None:
         return whole

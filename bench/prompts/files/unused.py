@@ -68,9 +68,8 @@ class Unused:
     """In how many records each field held such prose, and a template that would include them."""
 
     def __init__(self) -> None:
-        self._counts: Counter[str] = Counter()
-        self._leads: dict[str, bool] = {}  # whether each stands before the prompt in their record
-        self._template = ""
+        self._counts, self._template = Counter[str](), ""
+        self._leads: dict[str, bool] = {}  # whether each stands before the prompt in its record
 
     def add(self, record: dict[str, Any], used: Used, template: str) -> None:
         for path in prose_paths(record, used) if any(record.values()) else ():
