@@ -3,17 +3,21 @@
 import re
 import zlib
 from collections.abc import Sequence
+from itertools import islice
 
 _WORDS_COUNTED = 100  # the ratio falls with length in any text, so long prompts are judged in windows
-_WINDOWS, _WINDOW_CHARS, _LEAST_CHARS = 16, 1500, 500
-_RUN = 4
+_WINDOWS, _WINDOW_CHARS, _LEAST_CHARS = 10, 1500, 500
+_RUN, _WORD = 4, re.compile(r"\w+")
 # About a token each, with or without spaces: a Chinese or Japanese character, a few letters, or any other sign.
 _PIECE = re.compile(r"[\u2e80-\U0010ffff]|[^\W\d_]{1,5}|\S|\s(?=\s{8})")
 
 
+def _first_words(text: str) -> list[str]:
+    return [word[0].lower() for word in islice(_WORD.finditer(text), _WORDS_COUNTED)]
+
+
 def distinct_word_ratio(text: str) -> float:
-    words = re.findall(r"\w+", text.lower())[:_WORDS_COUNTED]
-    return len(set(words)) / len(words) if words else 0.0
+    return len(set(words)) / len(words) if (words := _first_words(text)) else 0.0
 
 
 def compressibility(text: str) -> float:
@@ -22,15 +26,13 @@ def compressibility(text: str) -> float:
     return max(0.0, 1 - len(zlib.compress(raw, 9, wbits=-15)) / len(raw)) if raw else 0.0
 
 
-def _is_synthetic(window: str) -> bool:
-    words, ratio = len(re.findall(r"\w+", window)), distinct_word_ratio(window)
-    return (words >= 20 and ratio < 0.2) or (words >= 60 and ratio > 0.96)
-
-
 def looks_synthetic(text: str) -> bool:
     """Whether half of it is a few words over and over, or many words with hardly a repeat, as random tokens give."""
     starts = range(0, max(len(text) - _LEAST_CHARS, 1), max(len(text) // _WINDOWS, 1))
-    return 2 * sum(_is_synthetic(text[start : start + _WINDOW_CHARS]) for start in starts) >= len(starts)
+    windows = [_first_words(text[start : start + _WINDOW_CHARS]) for start in starts]
+    repeating = sum(len(words) >= 20 and len(set(words)) < 0.2 * len(words) for words in windows)
+    random = sum(len(words) >= 60 and len(set(words)) > 0.96 * len(words) for words in windows)
+    return 2 * (repeating + random) >= len(windows)
 
 
 def _runs(tokens: Sequence[int]) -> list[tuple[int, ...]]:
