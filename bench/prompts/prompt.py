@@ -16,7 +16,7 @@ class ToolCall:
         return call if self.id is None else {"id": self.id, **call}
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)  # these three are made for every record, and frozen ones take far longer
 class Message:
     role: str  # "system", "user", "assistant" or "tool"
     content: str
@@ -27,7 +27,7 @@ class Message:
     time: float | None = field(default=None, compare=False)  # when it was written, where a log has that
 
     def all_text(self) -> str:
-        calls = "".join(f"{call.name}{call.arguments}{call.id or ''}" for call in self.tool_calls)
+        calls = "".join([f"{call.name}{call.arguments}{call.id or ''}" for call in self.tool_calls])
         return f"{self.name or ''}{self.tool_call_id or ''}{self.reasoning}{self.content}{calls}"
 
     def as_dict(self) -> dict[str, Any]:
@@ -41,7 +41,7 @@ class Message:
         return {"role": self.role, "content": self.content} | {key: value for key, value in optional.items() if value}
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Answer:
     text: str = ""
     reasoning: str = ""
@@ -59,7 +59,7 @@ class Answer:
         return Message("assistant", self.text, self.tool_calls, reasoning=self.reasoning)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Prompt:
     text: str  # for a conversation, its last user turn; empty where the file has only token ids
     messages: tuple[Message, ...] = ()  # a conversation up to the turn that is to be answered; otherwise empty
@@ -87,6 +87,8 @@ class Prompt:
 
 def joined(turns: Sequence[Message]) -> Message:
     """The assistant's turns that one request wrote."""
+    if len(turns) == 1:
+        return turns[0]
     content = "\n".join(turn.content for turn in turns if turn.content)
     reasoning = "\n".join(turn.reasoning for turn in turns if turn.reasoning)
     calls = sum((turn.tool_calls for turn in turns), ())

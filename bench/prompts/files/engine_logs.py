@@ -3,20 +3,16 @@
 import ast
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 from bench.prompts.files.fields import Fields, loads
 from bench.prompts.files.paths import places, strings_in
-from bench.prompts.files.reading import CUT, FAILED, NO_GENERATION, UNLOGGED, BadInput, Located, Reading
-from bench.prompts.prompt import ToolCall
+from bench.prompts.files.reading import CUT, FAILED, NO_GENERATION, UNLOGGED, BadInput, Reading, Records
 
-_REMEDY = (
-    "This is a program's log. For vLLM, set VLLM_LOGGING_LEVEL=DEBUG and give --enable-log-requests "
-    "--enable-log-outputs. For SGLang, give --log-requests --log-requests-level 3 --log-requests-format json. "
-    "To take each line as a prompt, give --split line."
-)
+_REMEDY = """This is a program's log. For vLLM, set VLLM_LOGGING_LEVEL=DEBUG and give --enable-log-requests \
+--enable-log-outputs. For SGLang, give --log-requests --log-requests-level 3 --log-requests-format json."""
 _LOG_LINE = re.compile(
     r"[\[(]?(\d{4}[-/])?\d\d[-/]\d\d[ T]\d\d:\d\d:\d\d"
     r"|\S{0,30}( pid=\d+\)\S*)? ?\[?(INFO|DEBUG|WARNING|ERROR)\b[]:]?\s+[\[\d]"
@@ -29,84 +25,76 @@ _VLLM = re.compile(
 )
 _TEXT = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _VLLM_VALUE = re.compile(rf"(\w+)(?:: |=)({_TEXT}|\[[\d, ]*\]|(?!\w+\()[\w.-]+)")
-_VLLM_SETTINGS = "temperature top_p top_k min_p max_tokens seed presence_penalty frequency_penalty repetition_penalty"
+_SETTINGS = """temperature top_p top_k min_p seed presence_penalty frequency_penalty repetition_penalty max_tokens
+    max_new_tokens"""
 _SGLANG = re.compile(r'\{"timestamp": "[^"]*", "event": "request\.')
+_Pair = dict[str, Any] | str  # or why it is skipped
 _LEAST_CUT = 32  # a short text, such as a number, may well have a token for each character
 _MOST_OPEN = 10_000  # requests that wait for their end
 
 
-def is_program_log(head: str) -> bool:
-    lines = [line for line in head.split("\n")[:200] if line.strip()]
+def is_program_log(head: str, is_json: bool) -> bool:
+    lines = [line for line in head.split("\n", 200)[:200] if line.strip()]
     has_requests = any(_VLLM.match(line) or _SGLANG.search(line, 0, 300) for line in lines)
-    return has_requests or 2 * sum(bool(_LOG_LINE.match(line)) for line in lines) > len(lines)
+    return has_requests or (not is_json and 2 * sum(bool(_LOG_LINE.match(line)) for line in lines) > len(lines))
 
 
 def _vllm_values(text: str) -> dict[str, Any]:
-    values = {}
-    for name, spelt in _VLLM_VALUE.findall(text):
-        values[name] = spelt
+    for name, spelt in (values := dict(_VLLM_VALUE.findall(text))).items():
         with suppress(ValueError, SyntaxError):
             values[name] = loads(spelt) if spelt.startswith("[") else ast.literal_eval(spelt)
     return values
 
 
-def _vllm_record(seen: dict[str, Any], time: str) -> dict[str, Any]:
+def _body_of(name: object, prompt: object, bodies: deque[tuple[object, Any]]) -> dict[str, Any] | None:
+    """A request's body may be logged under no id or another. It is then known by its last turn, in the prompt."""
+    texts = ((entry, [*strings_in([at.value for at in places(entry[1], "messages[*].content")])]) for entry in bodies)
+    by_text = (entry for entry, turns in texts if turns and turns[-1].strip() in str(prompt or ""))
+    if entry := next((entry for entry in bodies if name and entry[0] == name), None) or next(by_text, None):
+        bodies.remove(entry)
+    return entry[1] if entry and isinstance(entry[1], dict) else None
+
+
+def _pair(request: dict[str, Any], applied: Fields, response: dict[str, Any], **facts: object) -> _Pair:
+    """`applied` has the prompt's ids, and the settings once the server had filled in its defaults."""
+    request |= {name: applied.get(name) for name in _SETTINGS.split() if applied.get(name) is not None}
+    prompt_ids = applied.get("prompt_token_ids", "input_ids")
+    for text, ids in ((request.get("prompt"), prompt_ids), (response["content"], response["token_ids"])):
+        # vLLM's --max-log-len keeps as many characters as ids, and leaves no mark. SGLang's level 2 cuts ids as text.
+        is_cut = isinstance(text, str) and isinstance(ids, list) and len(text) == len(ids) >= _LEAST_CUT
+        if isinstance(ids, str) or (is_cut and str(text).isascii()):
+            return CUT
+    pair = {"request": request, "response": response, "prompt_token_ids": prompt_ids, "url": "/completions", **facts}
+    return pair if prompt_ids or request.get("prompt") or request.get("messages") else UNLOGGED
+
+
+def _vllm_record(seen: dict[str, Any], time: str) -> _Pair:
     """It writes calls as `[tool_calls: name(arguments), ...]` in place of the text."""
     text, _, called = str(seen["output"] or "").partition("[tool_calls: ")
-    calls = [ToolCall(*own).as_dict() for own in re.findall(r"([\w.-]+)\((\{.*?\})\)(?=, |\]$)", called, re.DOTALL)]
-    ids = seen.get("output_token_ids") or seen.get("streamed")
+    calls = [call.groupdict() for call in re.finditer(r"(?s)(?P<name>[\w.-]+)\((?P<args>\{.*?\})\)(?=, |\]$)", called)]
+    # Tokens that a parser of calls or reasoning holds back are in no delta, so the deltas' ids may be only a part.
+    ids = seen.get("output_token_ids") or (seen["delta_ids"] if seen["delta_text"] == seen["output"] else None)
     reason = None if seen["finish_reason"] == "streaming_complete" else seen["finish_reason"]
-    settings = {name: seen[name] for name in _VLLM_SETTINGS.split() if name in seen}
-    return {
-        "request": seen.get("body") or {"prompt": seen.get("prompt"), **settings},
-        "response": {"content": text, "tool_calls": calls, "token_ids": ids, "finish_reason": reason},
-        "prompt_token_ids": seen.get("prompt_token_ids"),
-        "endpoint": "/completions",
-        "started": seen["started"],
-        "ended": time,
-    }
+    request = seen["body"] or {"prompt": seen.get("prompt")}
+    response = {"content": text, "tool_calls": calls, "token_ids": ids, "finish_reason": reason}
+    return _pair(request, Fields(seen), response, started=seen["started"], ended=time)
 
 
-def _sglang_record(event: dict[str, Any], bodies: deque[Any]) -> dict[str, Any]:
-    """An OpenAI request is logged with no id, so it is known by its turns being in the rendered prompt."""
-
-    def is_in_prompt(body: Any) -> bool:
-        texts = [own for place in places(body, "messages[*].content") for own in strings_in(place.value)]
-        return bool(texts) and str(texts[-1]).strip() in prompt
-
+def _sglang_record(event: dict[str, Any], bodies: deque[tuple[object, Any]]) -> _Pair:
     given, out = Fields(event.get("obj")), Fields(event.get("out"))
     prompt, facts = given.get("text", kind=str) or "", Fields(out.get("meta_info"))
-    if (body := next(filter(is_in_prompt, bodies), None)) is not None:
-        bodies.remove(body)
-    settings = Fields(given.get("sampling_params"))
-    used = {name: settings.get(name) for name in ("max_new_tokens", *_VLLM_SETTINGS.split(), "stop", "json_schema")}
-    reason = Fields(facts.get("finish_reason")).get("type")
-    return {
-        "request": body or {"prompt": prompt, **used},
-        "response": {"content": out.get("text"), "token_ids": out.get("output_ids"), "finish_reason": reason},
-        "prompt_token_ids": given.get("input_ids"),
-        "endpoint": "/completions",
-        "conversation_id": Fields(given.get("session_params")).get("id"),
-        "ended": event["timestamp"],
-        "latency_s": facts.get("e2e_latency"),
-    }
+    applied, reason = Fields(given.get("sampling_params"), *given.objects), Fields(facts.get("finish_reason"))
+    request = {"prompt": prompt, "stop": applied.get("stop"), "json_schema": applied.get("json_schema")}
+    response = {"content": out.get("text"), "token_ids": out.get("output_ids"), "finish_reason": reason.get("type")}
+    session, seconds = Fields(given.get("session_params")).get("id"), facts.get("e2e_latency")
+    request = _body_of(None, prompt, bodies) or request
+    return _pair(request, applied, response, conversation_id=session, ended=event["timestamp"], latency_s=seconds)
 
 
-def _fault(record: dict[str, Any]) -> str | None:
-    if isinstance(record["prompt_token_ids"], str) or isinstance(record["response"]["token_ids"], str):
-        return CUT  # SGLang's level 2 writes a long list as text, with its middle left out
-    texts = Fields(record["request"]).get("prompt", kind=str), record["response"]["content"]
-    for text, ids in zip(texts, (record["prompt_token_ids"], record["response"]["token_ids"]), strict=True):
-        if isinstance(text, str) and isinstance(ids, list) and len(text) == len(ids) >= _LEAST_CUT and text.isascii():
-            return CUT  # vLLM's --max-log-len keeps as many characters as ids, and leaves no mark
-    return None if record["prompt_token_ids"] or Fields(record["request"]).get("prompt", "messages") else UNLOGGED
-
-
-def engine_records(lines: Iterable[str], year: int, reading: Reading) -> Iterator[Located]:
+def engine_records(lines: Iterable[str], year: int, reading: Reading) -> Records:
     """In the order in which they ended. vLLM's times have no year."""
     begun: dict[str, dict[str, Any]] = {}
-    bodies: deque[Any] = deque(maxlen=_MOST_OPEN // 10)
-    reading.container, reading.remedy = "text log", _REMEDY
+    reading.container, bodies = "text log", deque[tuple[object, Any]](maxlen=_MOST_OPEN // 10)
     for number, line in enumerate(lines, start=1):
         where, record = f"line {number}", None
         if found := _SGLANG.search(line, 0, 300):
@@ -116,14 +104,17 @@ def engine_records(lines: Iterable[str], year: int, reading: Reading) -> Iterato
             elif event["event"] == "request.finished":
                 record = _sglang_record(event, bodies)
             elif event["event"] == "request.received.openai":
-                bodies.append(event.get("obj"))
-        elif found := _VLLM.match(line):
-            reading.tool, time, rest = "vLLM", f"{year}-{found['time']}", found["rest"]
-            key = own if (own := found["id"]) in begun else own.removesuffix("-0")
-            seen = begun.setdefault(key, {"started": time, "streamed": []})
-            values = {"body": loads(rest, where)} if rest.startswith("{") else _vllm_values(rest)
-            if found["delta"]:
-                seen["streamed"] += values.get("output_token_ids") or []
+                bodies.append((None, event.get("obj")))
+        elif (found := _VLLM.match(line)) and found["rest"].startswith("{"):
+            bodies.append((found["id"], loads(found["rest"], where)))
+        elif found:
+            reading.tool, time, values = "vLLM", f"{year}-{found['time']}", _vllm_values(found["rest"])
+            if (key := found["id"] if found["id"] in begun else found["id"].removesuffix("-0")) not in begun:
+                body = _body_of(key, values.get("prompt"), bodies)
+                begun[key] = {"started": time, "body": body, "delta_ids": [], "delta_text": ""}
+            if (seen := begun[key]) and found["delta"]:
+                seen["delta_ids"] += values.get("output_token_ids") or []
+                seen["delta_text"] += str(values.get("output") or "")
             elif "output" not in values:
                 seen.update(values)
             elif "finish_reason" in values:
@@ -134,8 +125,9 @@ def engine_records(lines: Iterable[str], year: int, reading: Reading) -> Iterato
                 reading.skipped[FAILED] += bool(begun.pop(next(iter(begun))))
         elif line.strip():
             reading.skipped["another line of the log"] += 1
-        if record and (fault := _fault(record)):
-            reading.skipped[fault] += 1
+        if isinstance(record, str):
+            reading.skipped[record] += 1
         elif record:
             yield where, record
-    reading.skipped.update("the log has no answer to it" for _ in begun)
+    reading.skipped.update("the log has no answer to it" for _ in (*begun, *(name for name, _ in bodies if name)))
+    reading.remedy = _REMEDY + ("" if reading.tool else " To take each line as a prompt, give --split line.")

@@ -1,6 +1,7 @@
 """What every format's reader shares: the options, the tally of one reading, limits and errors."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -14,7 +15,7 @@ FAILED, CUT, NO_GENERATION = "a request that failed", "cut short in the log", "n
 UNLOGGED = "its text was not logged"
 
 Split = Literal["line", "paragraph", "file"]
-Located = tuple[str, Any]  # where it is, such as "line 3", and its value
+Records = Iterator[tuple[str, Any]]  # each with where it is, such as "line 3"
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,12 @@ class Reading:
 
     container: str = ""
     tool: str = ""  # that wrote the log
-    remedy: str = "Add some, or check --field."  # if it has no prompts
+    remedy: str = "Add some."  # if it has no prompts
     is_joined: bool = False  # to a batch's output
     skipped: Counter[str] = field(default_factory=Counter)
     notes: set[str] = field(default_factory=set)
     remarks: Counter[str] = field(default_factory=Counter)  # notes that hold for some of the records
+    refusals: dict[str, "BadInput | None"] = field(default_factory=dict)  # by flags' paths, until a record has one
 
 
 class BadInput(ValueError):

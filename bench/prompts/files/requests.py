@@ -1,27 +1,29 @@
 """A prompt with all that its record holds of the request and the response."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from copy import deepcopy
-from dataclasses import replace
-from itertools import chain, repeat, takewhile
+from functools import lru_cache
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from bench.prompts.files import responses, settings
 from bench.prompts.files.conversations import conversation, speaker, text_of, tools_of
-from bench.prompts.files.fields import Fields, parsed, plain
+from bench.prompts.files.fields import LIST_FIELDS, PROMPT_FIELDS, Fields, parsed, plain, plain_names
 from bench.prompts.files.paths import as_text, strings_in
 from bench.prompts.files.reading import Reading
 from bench.prompts.prompt import Answer, Message, Prompt, joined
 from bench.prompts.turns import Last
 
-PROMPT_IDS = ("prompt_token_ids", "input_ids")
+PROMPT_IDS = ("prompttokenids", "inputids")
 _SYSTEM = ("system", "system_prompt", "instructions", "system_instruction")
-_TOOLS = ("tools", "functions", "function")
-_OTHERS = ("history", "tool_config", "chat_template_kwargs", "previous_response_id", *responses.ANSWERS)
-_READ = (*PROMPT_IDS, *_SYSTEM, *_TOOLS, *_OTHERS)
-_OF_A_REQUEST = {"model", *map(plain, settings.GROUPS), *settings.SETTINGS, *settings.API_FIELDS}
-_BESIDE = {*_OF_A_REQUEST, *map(plain, _READ), *settings.OF_THE_LOG, "conversation"} - {"id"}
+# Each part of a record is read only where one of its names is there.
+_EARLIER = plain_names((*_SYSTEM, "history"))
+_OF_A_REQUEST = {"model", *settings.GROUPS, *settings.SETTINGS, *settings.API_FIELDS}
+_OPTIONS = _OF_A_REQUEST | plain_names("tools functions function tool_config chat_template_kwargs")
+_CIRCUMSTANCES = settings.OF_THE_LOG - {"id", "model"} | plain_names("conversation previous_response_id created path")
+_BESIDE = _EARLIER | _OPTIONS | _CIRCUMSTANCES | {*PROMPT_IDS} | responses.NAMES
+_NOT_EXTRA = (_BESIDE | PROMPT_FIELDS | {"id", "category", "contents"}) - settings.API_FIELDS
 _COMPLETIONS = re.compile(r"(?<!chat)/completions?\b|text_completion")
 _TEMPLATED = re.compile(r"\s*(<s>|<bos>)?\s*(<[|\uff5c][\w\u2581]+[|\uff5c]>|\[INST\]|<start_of_turn>)")
 
@@ -30,14 +32,30 @@ class Found(NamedTuple):
     values: list[Any]  # texts, or lists of token ids
     turns: list[Message]  # the conversation whose last user turn the one text is
     around: tuple[dict[str, Any], ...]  # the request, then the objects around it
-    texts: Collection[str] = ()  # of the record, that are in the prompts already
-    answer: Any = None  # where flags say that these are
-    settings: Any = None
+    texts: set[str]  # of the record, that are in the prompts already
 
 
-def _earlier_turns(found: Found, used: set[str]) -> list[Message]:
+def _category(label: object) -> str | None:
+    return (as_text(label).replace("\n", ", ") if isinstance(label, list) else as_text(label)).strip() or None
+
+
+@lru_cache(maxsize=256)
+def _is_bare(key: str, keys: tuple[str, ...]) -> bool:
+    others = {plain(other) for other in keys if other not in (key, "category")}
+    is_alone = others.isdisjoint(_BESIDE | PROMPT_FIELDS | responses.SIGNS | {"category"})
+    return is_alone and key in keys and plain(key) not in {*_BESIDE, *LIST_FIELDS, "instruction", "category"}
+
+
+def bare_prompt(record: dict[str, Any], key: str) -> Prompt | None:
+    """Takes the text under `key`, if nothing else can add to it. Most large files are so, and need no search."""
+    if not (_is_bare(key, tuple(record)) and isinstance(text := record[key], str)) or text.lstrip()[:1] == "[":
+        return None
+    record[key], category = None, _category(record.pop("category")) if "category" in record else None
+    return Prompt(text, category=category, raw=bool(_TEMPLATED.match(text)))
+
+
+def _earlier_turns(found: Found, request: Fields, used: set[str]) -> list[Message]:
     """The system turn and the history, where they have fields of their own."""
-    request = Fields(*found.around)
     given = request.get(*_SYSTEM, kind=list) or request.get(*_SYSTEM)
     given = Fields(given).get("parts") or given
     is_text = isinstance(given, str) or (isinstance(given, list) and isinstance(given[0], dict))
@@ -45,100 +63,89 @@ def _earlier_turns(found: Found, used: set[str]) -> list[Message]:
     is_new = system.strip() and system not in found.texts and Message("system", system) not in found.turns
     earlier = [Message("system", system)] if is_new else []
     history = request.get("history", kind=list) or []
-    if all(speaker(turn) for turn in history):
-        earlier += conversation(deepcopy(history))
-    elif all(isinstance(pair, list) and [type(text) for text in pair] == [str, str] for pair in history):
+    if all(isinstance(pair, list) and [type(text) for text in pair] == [str, str] for pair in history):
         earlier += [Message(*turn) for pair in history for turn in zip(("user", "assistant"), pair, strict=True)]
     else:
-        history = []
+        earlier += conversation(deepcopy(history := history if all(map(speaker, history)) else []))
     used.update(strings_in([given if is_text else None, history]))
     return earlier
 
 
-def _with_settings(prompt: Prompt, found: Found, used: set[str], reading: Reading) -> Prompt:
-    inner, outer = found.around[0], Fields(*found.around)
-    groups = [parsed(found.settings), *(outer.get(name, kind=dict) for name in settings.GROUPS)]
-    own, request = Fields(groups[0], inner, *groups), Fields(groups[0], inner, *groups, *found.around)
-    tools = request.get(*_TOOLS, kind=list) or Fields(request.get("tool_config", kind=dict)).get("tools", kind=list)
-    tools = tools or [request.get("function", kind=dict)]
+def _options(layers: tuple[Any, ...], found: Found, used: set[str], reading: Reading) -> dict[str, Any]:
+    """The prompt's tools, settings and other fields. `layers` are the request's objects."""
+    inner, request = Fields(*layers), Fields(*layers, *found.around[1:])
+    tools = request.get("tools", "functions", "function", kind=list) or [request.get("function", kind=dict)]
+    tools = [*tools, *(Fields(request.get("tool_config", kind=dict)).get("tools", kind=list) or ())]
     sampling, options = settings.settings_of(request, reading), request.get("chat_template_kwargs", kind=dict) or {}
-    is_request = len(found.around) > 1 or found.settings or not _OF_A_REQUEST.isdisjoint(own.places)
-    extra = settings.other_fields(own, [*_READ, "category"]) if is_request else {}
-    extra = {name: value for name, value in extra.items() if not (isinstance(value, str) and value in found.texts)}
-    used.update(strings_in([tools, options, *(extra[name] for name in extra if plain(name) in settings.API_FIELDS)]))
-    limit, defined = sampling.pop("max_tokens", None), tuple(tools_of(tools))
-    return replace(prompt, tools=defined, max_tokens=limit, sampling=sampling, template_options=options, extra=extra)
+    is_request, extra = len(found.around) > 1 or layers[0] or not _OF_A_REQUEST.isdisjoint(inner.places), {}
+    is_row = len(found.around) == 1 and reading.container.startswith(("CSV", "TSV", "xlsx"))  # people add columns
+    for name in [name for name in inner.places if is_request and (not is_row or name in settings.API_FIELDS)]:
+        holder, key = inner.places[name]
+        is_other = name not in _NOT_EXTRA or (name == "text" and isinstance(holder[key], dict))  # an output's format
+        if is_other and (value := holder[key]) not in (None, "", *found.texts) and not name.startswith("litellm"):
+            extra[key] = value
+            used.update(strings_in(value) if name in settings.API_FIELDS else ())
+    used.update(strings_in([tools, options]) if any(tools) or options else ())
+    limit, defined = sampling.pop("max_tokens", None), tuple(tools_of(filter(None, tools)))
+    return {"tools": defined, "max_tokens": limit, "sampling": sampling, "template_options": options, "extra": extra}
 
 
 def _split(turns: list[Message], text: str) -> tuple[list[Message], list[Message]]:
     """The turns that follow the last question, or the last result of a tool, are the answer."""
-    asked = max((place for place, turn in enumerate(turns) if turn.role == "user"), default=None)
-    end = max(place for place, turn in enumerate(turns) if turn.role in ("user", "tool")) + 1
-    end += len(list(takewhile(lambda turn: turn.role == "system", turns[end:])))
-    asking = [replace(turn, content=text) if place == asked else turn for place, turn in enumerate(turns[:end])]
-    return asking, turns[end:]
+    end = max([place for place, turn in enumerate(turns, start=1) if turn.role in ("user", "tool")])
+    while end < len(turns) and turns[end].role == "system":
+        end += 1
+    for question in [turn for turn in turns if turn.role == "user"][-1:]:
+        question.content = text  # which a template may have changed
+    return turns[:end], turns[end:]
 
 
-def _with_turns(prompt: Prompt, found: Found, used: set[str], reading: Reading) -> Last:
-    turns, closing = _split(found.turns or [Message("user", "")], prompt.text)
-    earlier = _earlier_turns(found, used)
-    last = joined([turn for turn in closing if turn.role == "assistant"])
-    said = prompt.answer.as_message() if prompt.answer else last
-    responses.check_is_whole([said.all_text(), *(turn.content for turn in (*earlier, *turns))])
-    if any(turn.content not in said.content for turn in closing):
-        reading.remarks["A turn after the last question was left out"] += 1
-    if found.turns or earlier or prompt.tools:
-        prompt = replace(prompt, messages=(*earlier, *turns), raw=False)
-    if prompt.answer or not closing:
-        return Last(prompt)
-    if last.time:
-        prompt = replace(prompt, started=turns[-1].time, ended=last.time)
-    return Last(replace(prompt, answer=Answer.of(last)), is_transcript=True)
-
-
-def _exchanges(prompts: list[Prompt], found: Found, used: set[str], reading: Reading) -> Iterator[Last]:
-    """One for each choice. The completions API answers each of several prompts as often."""
-    around = ({"response": found.answer}, *found.around) if found.answer is not None else found.around
-    response = responses.response_of(outer := Fields(*around))
-    responses.check_is_traffic(outer, response, len(found.around) > 1)
-    body, choices = Fields(*response), responses.choices_of(response)
-    continues, kept = outer.get("previous_response_id", kind=str), outer.get("conversation", kind=str | dict)
-    if continues or (kept := kept if outer.has("input") else None):
+def _circumstances(outer: Fields, response: list[Any], used: set[str], reading: Reading) -> dict[str, Any]:
+    """The prompt's conversation and times, and whether it was a completion."""
+    body, kept = Fields(*response), outer.get("conversation", kind=str | dict) if outer.has("input") else None
+    if kept or outer.get("previous_response_id"):
         reading.remarks["The history was kept on the server, and is not in the log"] += 1
     used.update(strings_in(kept))
-    group = as_text(Fields(kept).get("id") or kept or outer.get(*settings.CONVERSATION_IDS)) or None
-    started, ended = settings.times_of(Fields(*around, *response))
-    if started is None and outer.get(*settings.STARTS):
-        reading.remarks["The time is neither ISO 8601 nor Unix time, and was left out"] += 1
-    names_completions = _COMPLETIONS.search(f"{outer.get('url', 'endpoint', 'path')} {body.get('object')}")
-    is_raw = bool(names_completions or Fields(*body.get("choices", kind=list) or ()).has("text"))
-    response_id = body.get("id", kind=str) if body.get("object") == "response" else None
-    prompts = [own for own in prompts for _ in range(max(1, len(choices) // len(prompts)))]
-    ids = settings.token_ids(Fields(*around, *response).take(*PROMPT_IDS, kind=list))
-    for prompt, choice in zip(prompts, chain(choices, repeat([])), strict=False):
-        answer = responses.answer_of(choice, around, reading)
-        prompt = replace(
-            _with_settings(prompt, found, used, reading),
-            token_ids=prompt.token_ids or settings.token_ids(Fields(*choice).take(*PROMPT_IDS, kind=list)) or ids,
-            answer=answer or Answer.of(Message("assistant", as_text(found.answer))),
-            raw=bool(prompt.text) and (prompt.raw or is_raw),
-            conversation=group,
-            started=started,
-            ended=ended,
-        )
-        yield _with_turns(prompt, found, used, reading)._replace(response_id=response_id, continues=continues)
+    name = as_text(Fields(kept).get("id") or kept or outer.get(*settings.CONVERSATION_IDS))
+    endpoint = f"{outer.get('url', 'endpoint', 'path')} {body.get('object')}"
+    is_raw = _COMPLETIONS.search(endpoint) or Fields(*body.get("choices", kind=list) or ()).has("text")
+    times = settings.times_of(Fields(*outer.objects, *response), reading)
+    return {"conversation": name or None, "raw": bool(is_raw), **times}
 
 
-def requests_of(found: Found, used: set[str], reading: Reading) -> Iterator[Last]:
-    outer = Fields(*found.around)
-    label = outer.get("category")
-    category = (as_text(label).replace("\n", ", ") if isinstance(label, list) else as_text(label)).strip() or None
-    used.update(strings_in(label))
-    prompts = [
-        Prompt(own, category=category, raw=bool(_TEMPLATED.match(own)))
-        if isinstance(own, str)
-        else Prompt("", category=category, token_ids=own)
-        for own in found.values
-    ]
-    is_bare = not (found.turns or found.answer or found.settings) and _BESIDE.isdisjoint(outer.places)
-    return map(Last, prompts) if is_bare and len(found.around) == 1 else _exchanges(prompts, found, used, reading)
+def requests_of(found: Found, answered: Any, set_by: Any, used: set[str], reading: Reading) -> Iterator[Last]:
+    """One for each choice. `answered` and `set_by` are what --answer-field and --settings-field lead to."""
+    outer = Fields(*found.around) if answered is None else Fields({"response": answered}, *found.around)
+    names, is_log, shared, links = outer.places, len(found.around) > 1, {}, []
+    response = [] if responses.NAMES.isdisjoint(names) else responses.response_of(outer)
+    if response or is_log or not responses.SIGNS.isdisjoint(names):
+        responses.check_is_traffic(outer, response, is_log)
+    if response or not _CIRCUMSTANCES.isdisjoint(names):
+        shared, body = _circumstances(outer, response, used, reading), Fields(*response)
+        links = [body.get("object") == "response" and str(body.get("id")), outer.get("previous_response_id", kind=str)]
+    if is_log or set_by or not _OPTIONS.isdisjoint(names):
+        groups = [outer.get(name, kind=dict) for name in names if name in settings.GROUPS]
+        shared |= _options((parsed(set_by), found.around[0], *groups), found, used, reading)
+    if "category" in names:
+        shared["category"] = _category(label := outer.get("category"))
+        used.update(strings_in(label))
+    earlier = [] if _EARLIER.isdisjoint(names) else _earlier_turns(found, outer, used)
+    listed = Fields(*response).get("choices", "candidates", kind=list) if response else None
+    choices: list[list[Any]] = [[*responses.inwards(choice), *response] for choice in listed] if listed else [response]
+    # The completions API answers each of several prompts as often.
+    values = [value for value in found.values for _ in range(len(choices) // len(found.values) or 1)]
+    for value, choice in zip(values, chain(choices, repeat([])), strict=False):
+        fields, text = Fields(*choice, *outer.objects) if choice else outer, value if isinstance(value, str) else ""
+        ids = value if value is not text else fields.get(*PROMPT_IDS, kind=list) or outer.get(*PROMPT_IDS, kind=list)
+        answer = responses.answer_of(choice, fields, reading)
+        answer = answer or (Answer(as_text(answered)) if answered not in (None, "") and not response else None)
+        turns, closing = _split(found.turns, text) if found.turns else ([], [])
+        turns = earlier + (turns or [Message("user", text)]) if earlier or shared.get("tools") else turns
+        prompt = Prompt(text, tuple(turns), token_ids=settings.token_ids(ids), answer=answer, **shared)
+        prompt.raw = bool(text and not turns and (prompt.raw or _TEMPLATED.match(text)))
+        if is_transcript := bool(closing) and not answer:
+            prompt.answer = answer = Answer.of(said := joined([turn for turn in closing if turn.role == "assistant"]))
+            prompt.started, prompt.ended = (turns[-1].time, said.time) if said.time else (prompt.started, prompt.ended)
+        if [turn for turn in closing if turn.content not in (answer.text if answer else "")]:
+            reading.remarks["A turn after the last question was left out"] += 1
+        yield Last(prompt, is_transcript, *links)

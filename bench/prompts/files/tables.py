@@ -7,7 +7,7 @@ from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple
 
 from bench.prompts.files.fields import is_prompt_name, missing, plain, quoted
-from bench.prompts.files.reading import MAX_RECORD_CHARS, TOO_LARGE, BadInput, Located, Reading
+from bench.prompts.files.reading import MAX_RECORD_CHARS, TOO_LARGE, BadInput, Reading, Records
 
 HEADER_ROWS = 30  # how far down the header is looked for
 _DELIMITERS = {",": "CSV", "\t": "TSV", ";": "CSV with semicolons", "|": "CSV with bars"}
@@ -24,10 +24,10 @@ class Row(NamedTuple):
         return [cell for cell in self.cells if cell.strip()]
 
 
-def delimited_records(lines: Iterator[str], head: str, field: str | None, reading: Reading) -> Iterator[Located]:
+def delimited_records(lines: Iterator[str], head: str, field: str | None, reading: Reading) -> Records:
     """The delimiter is the one under which a header names the prompt."""
     csv.field_size_limit(MAX_RECORD_CHARS)
-    starts = {own: _rows(head.split("\n"), 0, delimiter=own, skipinitialspace=own != "\t") for own in _DELIMITERS}
+    starts = {mark: _rows(head.split("\n"), 0, delimiter=mark, skipinitialspace=mark != "\t") for mark in _DELIMITERS}
     delimiter, header = next(iter(find_headers(starts, field, "line").items()))
     reading.container = _DELIMITERS[delimiter]
     above = [Row(0, [line.strip(delimiter)]) for line in islice(lines, header.number - 1)]
@@ -72,26 +72,22 @@ def find_headers(tables: Mapping[str, Iterable[Row]], field: str | None, unit: s
         widest = max(firsts, key=lambda row: (all(len(cell.split()) <= 3 for cell in row.cells), len(row.filled)))
         problem = missing(widest.filled, field, "column")
         raise BadInput(f"{problem} If there is no header row, add one.", f"{unit} {widest.number}")
-    headers: dict[str, Row] = {}
-    for *_, key, row in sorted(found, key=lambda entry: entry[:2]):
-        headers.setdefault(key, row)
-    return headers
+    found.sort(key=lambda entry: entry[:2])
+    return {key: next(row for *_, other, row in found if other == key) for *_, key, _ in found}
 
 
-def table_records(
-    rows: Iterable[Row], header: Row, field: str | None, reading: Reading, unit: str
-) -> Iterator[Located]:
+def table_records(rows: Iterator[Row], header: Row, field: str | None, reading: Reading, unit: str) -> Records:
     names = [cell.strip() for cell in header.cells]
     if twice := [name for name in names if is_prompt_name(name, field) and names.count(name) > 1]:
         raise BadInput(f"more than one column is named {quoted(twice[0])}. Rename one.", f"{unit} {header.number}")
     width = max(place for place, name in enumerate(names, 1) if name)  # headers may end in commas
     names = [name if name and name not in names[:at] else f"column {at + 1}" for at, name in enumerate(names[:width])]
-    for row in (row for row in rows if row.filled and row.number != header.number):
+    for row in (row for row in rows if (filled := row.filled) and row.number != header.number):
         if row.number < header.number:
             reading.skipped["above the header"] += 1
-        elif len(row.filled) > 1 and all(plain(a) == plain(b) for a, b in zip(row.cells, header.cells, strict=False)):
+        elif len(filled) > 1 and all(plain(a) == plain(b) for a, b in zip(row.cells, header.cells, strict=False)):
             reading.skipped["repeated header"] += 1
-        elif _TOTAL.fullmatch(" ".join(row.filled)):
+        elif _TOTAL.fullmatch(" ".join(filled)):
             reading.skipped["a row of totals"] += 1
         elif unit == "line" and "".join(row.cells[width:]).strip():  # an unquoted delimiter would cut a prompt short
             problem = f"the row has {len(row.cells)} cells and the header has {width}."
