@@ -15,6 +15,7 @@ from itertools import takewhile
 from typing import Any, NoReturn, get_type_hints
 
 from bench.commands.flags import Options, spelling
+from bench.errors import is_bad_input
 from bench.printable import printable
 
 _QUESTIONS = {
@@ -140,6 +141,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_: say_once(f"warning: {message}")
             return status if isinstance(status := command(options), int) else 0
     except ValueError as error:
+        if not is_bad_input(error):
+            raise
         _say(". ".join([f"decoder-bench: {error}", *getattr(error, "__notes__", ())]))
         return 2
     except KeyboardInterrupt as interrupt:

@@ -1,6 +1,7 @@
 """Decode from a language model. Only the names in `__all__` are public."""
 
 from decoder._batch import generate_batch
+from decoder._errors import InputError
 from decoder._generation import Output, generate, stream
 from decoder._state import Stats
 from decoder.models import load
@@ -20,6 +21,7 @@ __all__ = [
     "BigramModel",
     "DraftModel",
     "FunctionModel",
+    "InputError",
     "Model",
     "Optimistic",
     "Output",

@@ -6,6 +6,7 @@ from time import perf_counter
 from typing import Any
 
 from decoder._checks import refuse
+from decoder._errors import InputError
 from decoder._generation import DEFAULT_SAMPLING, PLAIN, Generation, Output, checked_prompt, decode
 from decoder._state import Prefill, State, Stats
 from decoder.models.base import Model
@@ -21,7 +22,7 @@ class Batch:
 
     def __init__(self, generations: Sequence[Generation]) -> None:
         if len({generation.model for generation in generations}) != 1:
-            raise ValueError("a batch needs at least one generation, and all of the same model")
+            raise InputError("a batch needs at least one generation, and all of the same model")
         self.generations = list(generations)
         self.is_batched = generations[0].model._capabilities.batches
         self._groups = [self.generations] if self.is_batched else [[generation] for generation in generations]
@@ -93,7 +94,7 @@ def _for_each(name: str, values: Any, count: int) -> list[Any]:
     if not _is_several(values) or getattr(values, "ndim", 1) == 0:
         return [values] * count
     if len(values := list(values)) != count:
-        raise ValueError(f"{name} must be one for all prompts or one for each, not {len(values)} for {count}")
+        raise InputError(f"{name} must be one for all prompts or one for each, not {len(values)} for {count}")
     return list(values)
 
 

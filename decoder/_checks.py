@@ -9,9 +9,11 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from decoder._errors import InputError
+
 
 def refuse(name: str, value: object, allowed: str) -> NoReturn:
-    raise ValueError(f"{name} must be {allowed}, not {reprlib.repr(value)}")
+    raise InputError(f"{name} must be {allowed}, not {reprlib.repr(value)}")
 
 
 def whole_number(name: str, value: object, least: int, most: int = 2**63 - 1) -> int:
@@ -55,7 +57,7 @@ def as_array(name: str, values: Any, allowed: str) -> NDArray[Any]:
 def logits_row(values: Any, name: str = "logits") -> NDArray[Any]:
     row = as_array(name, values, "one row of numbers")
     if row.ndim != 1 or row.size == 0:
-        raise ValueError(f"{name} must be one row with a number for each token, not of shape {row.shape}")
+        raise InputError(f"{name} must be one row with a number for each token, not of shape {row.shape}")
     return row
 
 
@@ -67,5 +69,5 @@ def token_ids(name: str, values: Any, vocab_size: int | None) -> list[int]:
     outside = ids < 0 if vocab_size is None else (ids < 0) | (ids >= vocab_size)
     if outside.any():
         span = "start at 0" if vocab_size is None else f"run from 0 to {vocab_size - 1}"
-        raise ValueError(f"{name} has the id {ids[outside][0]}, which is outside the vocabulary: ids {span}")
+        raise InputError(f"{name} has the id {ids[outside][0]}, which is outside the vocabulary: ids {span}")
     return list(ids.tolist())

@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from decoder._errors import InputError
 from decoder.models.config import cause
 from decoder.models.footprint import size_text
 
@@ -90,10 +91,10 @@ class Device:
         """The most that one program of a kernel may use."""
         raise NotImplementedError
 
-    def no_room(self, what: str, size_bytes: int | None, remedy: str) -> ValueError:
+    def no_room(self, what: str, size_bytes: int | None, remedy: str) -> InputError:
         size, free = "" if size_bytes is None else f" ({size_text(size_bytes)})", self.free_bytes()
         room = "" if free is None else f", which has {size_text(free)} free"
-        return ValueError(f"there is no room for {what}{size} on {self.label}{room}: {remedy}")
+        return InputError(f"there is no room for {what}{size} on {self.label}{room}: {remedy}")
 
     @contextmanager
     def room_for(self, what: str, size_bytes: int | None, remedy: str) -> Iterator[None]:
@@ -245,5 +246,5 @@ def open_device(name: str) -> Device:
         probe.cpu()
     except (RuntimeError, AssertionError, ImportError) as error:
         cause = str(error).partition("\n")[0]
-        raise ValueError(f"device {name!r} can't be used here ({cause}): try 'cpu'") from error
+        raise InputError(f"device {name!r} can't be used here ({cause}): try 'cpu'") from error
     return _device_at(probe.device)

@@ -6,6 +6,7 @@ from time import perf_counter
 from typing import Any
 
 from decoder._checks import refuse, token_ids, whole_number
+from decoder._errors import InputError
 from decoder._state import Asking, Prefill, State, Stats, Wanted, is_ended, stop_reason
 from decoder.models.base import Model, end_tokens
 from decoder.sampling import make_sampler
@@ -33,9 +34,9 @@ def checked_prompt(model: Model, prompt: Any, name: str = "prompt") -> list[int]
         refuse("model", model, "a model from decoder.load, a BigramModel or a FunctionModel")
     ids = token_ids(name, prompt, model.vocab_size)
     if not ids:
-        raise ValueError(f"{name} is empty: it must have at least one token")
+        raise InputError(f"{name} is empty: it must have at least one token")
     if model.context_length is not None and len(ids) > model.context_length:
-        raise ValueError(f"{name} has {len(ids)} tokens, more than the model's context of {model.context_length}")
+        raise InputError(f"{name} has {len(ids)} tokens, more than the model's context of {model.context_length}")
     return ids
 
 

@@ -5,6 +5,7 @@ from collections import deque
 from functools import cache
 from typing import Any
 
+from decoder._errors import InputError
 from decoder._openmp import Workers, workers_of
 
 _ERROR_LEVEL = 4  # GGML_LOG_LEVEL_ERROR
@@ -26,7 +27,7 @@ def library() -> Any:
     try:
         import llama_cpp
     except ImportError as error:
-        raise ValueError(
+        raise InputError(
             "llama.cpp is an optional extra: install it with `pip install llama-cpp-python gguf`, "
             "or in a checkout `pip install '.[llama-cpp-python]'`"
         ) from error

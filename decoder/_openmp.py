@@ -8,6 +8,8 @@ import os
 import sys
 from functools import cache
 
+from decoder._errors import InputError
+
 _HARD_PAUSE = 2  # omp_pause_hard
 
 
@@ -32,7 +34,7 @@ class Workers:
 
     def require(self, threads: int) -> None:
         if threads > 1 and self._lost:
-            raise ValueError(
+            raise InputError(
                 "this process was forked after a model had run on several threads, which this version of OpenMP "
                 "can't survive: start it with multiprocessing's 'spawn' method, or load with threads=1"
             )

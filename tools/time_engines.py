@@ -1,6 +1,6 @@
 """Time this checkout's CPU engine against another's, in turns, and check that their tokens agree.
 
-python -m tools.time_engines OTHER_CHECKOUT [ROUNDS]
+python -m tools.time_engines OTHER_CHECKOUT [PAIRS]
 """
 
 import json
@@ -8,12 +8,14 @@ import os
 import random
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 from bench.render.words import times
 from bench.runs.plan import SMALL
 from bench.stats.bootstrap import geometric_mean
 
+_SEEDS = 5
 _WORKER = f"""
 import json, sys, time
 import decoder
@@ -41,7 +43,11 @@ for line in sys.stdin:
 """
 
 
-def main(other: Path, rounds: int) -> None:
+Seconds = dict[str, float]  # by case
+
+
+def _one_pair(checkouts: list[Path], first_seed: int) -> tuple[list[Seconds], bool]:
+    """Two new processes, since where its weights lie in memory can move one's speed by a few percent."""
     workers = [
         subprocess.Popen(
             [sys.executable, "-c", _WORKER],
@@ -51,25 +57,29 @@ def main(other: Path, rounds: int) -> None:
             stdout=subprocess.PIPE,
             text=True,
         )
-        for checkout in (other.resolve(), Path(__file__).parents[1])
+        for checkout in checkouts
     ]
-
-    def answer(worker: subprocess.Popen, case: str, seed: int) -> tuple[float, list]:
-        print(json.dumps([case, seed]), file=worker.stdin, flush=True)
-        return json.loads(worker.stdout.readline())
-
     cases, _ = (json.loads(worker.stdout.readline()) for worker in workers)
-    for case in cases:
-        ratios, same = [], True
-        for seed in range(rounds + 1):
-            found = {worker: answer(worker, case, seed) for worker in random.Random(seed).sample(workers, 2)}
-            (theirs, their_tokens), (ours, our_tokens) = (found[worker] for worker in workers)
-            ratios.append(theirs / ours)
-            same &= our_tokens == their_tokens
-        print(f"{case}: {times(geometric_mean(ratios[1:]))} as fast, with {'the same' if same else 'OTHER'} tokens")
+    totals, same = [dict.fromkeys(cases, 0.0) for _ in workers], True
+    for seed, case in product(range(first_seed, first_seed + _SEEDS), cases):
+        tokens = []
+        for side in random.sample(range(2), 2):
+            print(json.dumps([case, seed]), file=workers[side].stdin, flush=True)
+            seconds, answers = json.loads(workers[side].stdout.readline())
+            totals[side][case] += seconds * (seed > first_seed)  # the first only warms up
+            tokens.append(answers)
+        same &= tokens[0] == tokens[1]
     for worker in workers:
         worker.communicate()
+    return totals, same
+
+
+def main(other: Path, pairs: int) -> None:
+    found = [_one_pair([other.resolve(), Path(__file__).parents[1]], pair * _SEEDS) for pair in range(pairs)]
+    for case in found[0][0][0]:
+        print(f"{case}: {times(geometric_mean([theirs[case] / ours[case] for (theirs, ours), _ in found]))} as fast")
+    print("The tokens are the same." if all(same for _, same in found) else "The tokens DIFFER.")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]) if len(sys.argv) > 2 else 60)
+    main(Path(sys.argv[1]), int(sys.argv[2]) if len(sys.argv) > 2 else 10)

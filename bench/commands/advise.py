@@ -22,6 +22,7 @@ from bench.commands.options import (
     WithSampler,
     switched_on,
 )
+from bench.errors import InputError
 from bench.experiments.speculation import plans
 from bench.printable import note
 from bench.prompts.encoded import Source
@@ -49,7 +50,7 @@ def _logged_settings(sources: dict[str, Source]) -> tuple[dict[str, Any], str]:
 def advise(options: AdviseOptions) -> Run:
     choices, name = options.choices(), options.one_model()
     if len(choices.batches) > 1:
-        raise ValueError("advise takes one --batch: `crossover --batch` compares several")
+        raise InputError("advise takes one --batch: `crossover --batch` compares several")
     sources = measuring.read_sources(options, choices.sets or ("chat",))
     logged, coverage = _logged_settings(sources) if options.temperature is None else ({}, "")
     if coverage:
@@ -59,8 +60,8 @@ def advise(options: AdviseOptions) -> Run:
                 sources[own] = replace(source, file=replace(source.file, notes=(*source.file.notes, coverage)))
     try:
         decoder.Sampling(**logged | options.settings())
-    except ValueError as error:
-        raise ValueError(f"the log's settings can't be used ({error}): give your own, with --temperature") from error
+    except decoder.InputError as error:
+        raise InputError(f"the log's settings can't be used ({error}): give your own, with --temperature") from error
     model = loading.load_model(options, name)
     settings = loading.served_settings(options, model, logged)
     overlaps = options.on_gpu or min(model.threads, _harness.usable_cores()) > 1

@@ -28,6 +28,7 @@ from bench.commands.reading import PromptReading
 from bench.commands.servers import MOST_STREAMS, Connecting, connect_to, read_workloads
 from bench.engines.local import samplers
 from bench.engines.settings import ORDERS
+from bench.errors import InputError
 from bench.printable import note, printable
 from bench.render import terminal
 from bench.render.as_json import print_json
@@ -86,7 +87,7 @@ def _check_server(options: CheckSamplerOptions) -> int:
     )
     against, witness = next(iter(others), None), endpoint.engine.witness
     if against and not (witness.scores_others and against.server.engine == endpoint.server.engine):
-        raise ValueError("--against must be a llama-server, a vLLM or an SGLang, like the one that is checked")
+        raise InputError("--against must be a llama-server, a vLLM or an SGLang, like the one that is checked")
     least = f", or up to {_LEAST_MINUTES:g} for the first" * (options.minutes < _LEAST_MINUTES)
     note(f"Writing and scoring answers for {options.minutes:g} minutes{least}")
     temperature = options.settings().get("temperature")
@@ -121,7 +122,7 @@ def check_sampler(options: CheckSamplerOptions) -> int:
         verdict = _examine(options)
     if not (verdict.passed or verdict.failures):
         reason = next(iter(verdict.not_checked.values()))
-        raise ValueError(f"sampler {options.sampler!r} declines every setting, so nothing was checked: {reason}")
+        raise InputError(f"sampler {options.sampler!r} declines every setting, so nothing was checked: {reason}")
     if options.json:
         print_json(report.as_data(options.sampler, verdict) | {"sha256": samplers.sha256(options.sampler)})
     else:

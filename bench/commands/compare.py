@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from bench.commands import measuring
 from bench.commands.flags import argument, flag
 from bench.commands.options import InProcess, Ladder, Quantising, WithDraftModel, WithSampler
+from bench.errors import InputError
 from bench.experiments.speculation import plans
 from bench.runs.run import Run
 
@@ -25,7 +26,7 @@ class CompareOptions(InProcess, Quantising, WithDraftModel, WithSampler, Ladder)
 
 def compare(options: CompareOptions) -> Run:
     if len(options.prompts) < 2:
-        raise ValueError("compare needs at least two prompt sets, with the real one last")
+        raise InputError("compare needs at least two prompt sets, with the real one last")
     if options.no_timing:
         options.refuse("sampler", since="nothing is timed")
     choices = options.choices()

@@ -12,6 +12,7 @@ from bench.commands import measuring
 from bench.commands.flags import flag
 from bench.commands.options import Batching, InProcess, Ladder, Quantising, WithDraftModel, WithSampler
 from bench.engines.local.strategies import drafters
+from bench.errors import InputError
 from bench.experiments.speculation import plans
 from bench.runs.run import Run
 
@@ -40,7 +41,7 @@ def crossover(options: CrossoverOptions) -> Run:
     if max(choices.batches, default=1) == 1:
         return measuring.measure(options, plans.crossover(choices, strategy, options.on_miss))
     if options.strategy == "optimistic":
-        raise ValueError(
+        raise InputError(
             f"--strategy optimistic can't be timed with --batch, since {_NO_GUESSES}: leave one of them out"
         )
     options.refuse("on_miss", since=_NO_GUESSES)

@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import Field, dataclass, field, fields
 from typing import Any, ClassVar, Literal
 
+from bench.errors import InputError
+
 Place = Literal["file", "model", "sampler", "url"]  # what a value names, which may give a folder or a secret away
 
 
@@ -46,7 +48,7 @@ class Options:
         names = [name for own in unused for name in ([own] if isinstance(own, str) else own.__dataclass_fields__)]
         for own, value in self.given():
             if own.name in names:
-                raise ValueError(f"{spelling(own.name, value)} would do nothing, since {since}")
+                raise InputError(f"{spelling(own.name, value)} would do nothing, since {since}")
 
 
 def number(kind: type, least: float, exclusive: bool = False, most: float = math.inf) -> Callable[[str], Any]:
@@ -82,7 +84,7 @@ def template_options(texts: tuple[str, ...]) -> dict[str, Any]:
     for text in texts:
         name, equals, found[name] = text.partition("=")
         if not (name.isidentifier() and equals):
-            raise ValueError(f"write --template-option as NAME=VALUE, such as enable_thinking=false, not {text!r}")
+            raise InputError(f"write --template-option as NAME=VALUE, such as enable_thinking=false, not {text!r}")
         with suppress(ValueError):  # what is not JSON is text
             found[name] = json.loads({"True": "true", "False": "false"}.get(found[name], found[name]))
     return found

@@ -19,6 +19,7 @@ from bench.commands.options import (
 from bench.commands.reading import Templating
 from bench.engines.local.samplers import resolve
 from bench.engines.local.strategies import STRATEGIES, drafters
+from bench.errors import InputError
 from bench.printable import note, printable
 from bench.runs.plan import WHOLE_ANSWER
 from decoder import Stats, _harness
@@ -60,9 +61,9 @@ def generate(options: GenerateOptions) -> None:
         template_options(options.template_option),
     )
     if way.needs_draft_model != bool(options.draft_model):
-        raise ValueError("--strategy draft and --draft-model go together")
+        raise InputError("--strategy draft and --draft-model go together")
     if not options.text:
-        raise ValueError("TEXT is empty: give a prompt")
+        raise InputError("TEXT is empty: give a prompt")
     if options.chat is False:
         options.refuse("template_option", since="--raw uses no chat template")
     if not way.guesses:
@@ -83,7 +84,7 @@ def generate(options: GenerateOptions) -> None:
     most = options.max_new_tokens or WHOLE_ANSWER
     generation = _harness.Generation(model, prompt, sampling, most, None, sampler, strategy)
     if generation.stop_reason:
-        raise ValueError("the prompt ends with an end token or fills the context, so nothing can follow it")
+        raise InputError("the prompt ends with an end token or fills the context, so nothing can follow it")
     for piece in _harness.text_pieces(lambda ids: model.decode(ids, special=False), prompt, generation):
         print("".join(char if char in "\n\t" else printable(char) for char in piece), end="", flush=True)
     print(flush=True)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from bench.commands.reading import PromptReading
+from bench.errors import InputError
 from bench.experiments.replay.encoding import Encoder
 from bench.experiments.replay.log import TokenLog
 from bench.prompts.catalogue import SHIPPED_AS_CHAT, SYNTHETIC, shipped_file
@@ -15,7 +16,7 @@ def open_logs(
     options: PromptReading, sources: Mapping[str, str], tokenizer: str | None, most: int | None = None
 ) -> list[TokenLog]:
     if synthetic := [source for source in sources.values() if source in SYNTHETIC]:
-        raise ValueError(f"{synthetic[0]!r} is a synthetic set, not a log: `compare` measures those")
+        raise InputError(f"{synthetic[0]!r} is a synthetic set, not a log: `compare` measures those")
     reading = options.read_options()
     loaded, logs = _harness.load_tokenizer(tokenizer) if tokenizer and sources else None, []
     paths = {source: Path(source).expanduser() for source in sources.values() if source not in SHIPPED_AS_CHAT}

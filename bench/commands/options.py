@@ -15,6 +15,7 @@ from bench.engines import ENGINES
 from bench.engines.filters import ENGINE_DEFAULTS
 from bench.engines.local import samplers
 from bench.engines.settings import ORDERS, SETTINGS
+from bench.errors import InputError
 from bench.prompts.catalogue import set_names
 from bench.runs.plan import PRESETS, SMALL, Choices
 
@@ -35,7 +36,7 @@ class Saving(Options):
     def folder(self) -> Path:
         name = self.name or datetime.now().strftime("%Y-%m-%d-%H%M%S")
         if not re.fullmatch(r"\w[\w.+ -]{0,99}", name):
-            raise ValueError(f"--name must be up to 100 letters, digits, spaces, '.', '+', '_' or '-', not {name!r}")
+            raise InputError(f"--name must be up to 100 letters, digits, spaces, '.', '+', '_' or '-', not {name!r}")
         return self.out / "results" / name
 
 
@@ -72,7 +73,7 @@ class Loading(Options):
 
     def one_model(self) -> str:
         if len(self.model) > 1:
-            raise ValueError(f"this command takes one --model, not {len(self.model)}")
+            raise InputError(f"this command takes one --model, not {len(self.model)}")
         return name_of(self, self.model[0]) if self.model else SMALL
 
 
@@ -161,7 +162,7 @@ class Measuring(Saving, Length, Filtering, PromptReading):
 
     def choices(self) -> Choices:
         if self.minutes and self.pairs:
-            raise ValueError("--minutes and --pairs both say how long to measure: give one of them")
+            raise InputError("--minutes and --pairs both say how long to measure: give one of them")
         draft_model = self.draft_model if isinstance(self, WithDraftModel) else None
         sampler = self.sampler if isinstance(self, WithSampler) else None
         return Choices(
@@ -186,7 +187,7 @@ class Measuring(Saving, Length, Filtering, PromptReading):
         choices = self.choices()
         for name, values in (("--prompts", choices.sets), ("--temperatures", choices.temperatures)):
             if len(values) > 1:
-                raise ValueError(f"this command takes one of {name}, not {len(values)}: run it once for each")
+                raise InputError(f"this command takes one of {name}, not {len(values)}: run it once for each")
         return choices
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from bench.commands import measuring
 from bench.commands.options import InProcess, Ladder, WithDraftModel
+from bench.errors import InputError
 from bench.experiments.peers import spec
 from bench.runs.run import Run
 
@@ -15,7 +16,7 @@ class PeersOptions(InProcess, WithDraftModel, Ladder):
 
 def peers(options: PeersOptions) -> Run:
     if any(model.lower().endswith(".gguf") for model in (*options.model, options.draft_model or "")):
-        raise ValueError(
+        raise InputError(
             "peers gives every engine the same weights, so --model must be the checkpoint, not a .gguf file"
         )
     return measuring.measure(options, spec.contests(options.one_cell()))

@@ -18,6 +18,7 @@ from bench.commands.flags import flag, number, required
 from bench.commands.options import LONGEST_MS, Filtering, InProcess, Ladder, Length, Loading, Quantising, WithDraftModel
 from bench.commands.reading import PromptReading
 from bench.costs import StepCosts
+from bench.errors import InputError
 from bench.experiments.speculation.plans import counted_only
 from bench.printable import note
 from bench.prompts.catalogue import is_named, set_names
@@ -70,7 +71,7 @@ def _replay_logs(options: PredictOptions, model: str) -> tuple[list[Study[Any]],
 def predict(options: PredictOptions) -> None:
     choices, model = options.choices(), options.one_model()
     if options.draft_step_ms is not None and options.extra_token_ms is None:
-        raise ValueError("--draft-step-ms needs --extra-token-ms: what each drafted token adds to the target's step")
+        raise InputError("--draft-step-ms needs --extra-token-ms: what each drafted token adds to the target's step")
     costs = StepCosts(
         step_seconds=options.step_ms / 1e3,
         sampler_seconds=options.sampler_ms / 1e3,
@@ -91,7 +92,7 @@ def predict(options: PredictOptions) -> None:
     if not run:
         options.refuse("curves", since="a model, prompts, sampling settings or other temperatures ask for new curves")
         if options.draft_step_ms is not None and not choices.draft_model:
-            raise ValueError("--draft-step-ms needs --draft-model when the curves are measured")
+            raise InputError("--draft-step-ms needs --draft-model when the curves are measured")
         note(f"No stored curves fit, so {model} will be loaded to answer prompts. That takes minutes: see --minutes")
         replays, blocks = _replay_logs(options, choices.locations.get(model, model))
         measuring.measure(options, [counted_only("predict", choices, model, costs=costs), *replays], ready=blocks)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import get_args
 
 from bench.commands.flags import Options, flag, template_options
+from bench.errors import InputError
 from bench.prompts.files import ReadOptions
 from bench.prompts.files.paths import paths_in
 from bench.prompts.files.reading import Split
@@ -36,11 +37,11 @@ class Templating(Options):
 class PromptReading(FileLayout, Templating):
     def read_options(self) -> ReadOptions:
         if self.field is not None and not self.field.strip():
-            raise ValueError("--field is empty. Give the name of the field that holds the prompt.")
+            raise InputError("--field is empty. Give the name of the field that holds the prompt.")
         if self.template is not None and not paths_in(self.template):
-            raise ValueError(r"--template names no field. Write it as '{context}\n\n{question}'.")
+            raise InputError(r"--template names no field. Write it as '{context}\n\n{question}'.")
         # 'Sheet2!' only picks a sheet, and 'items[*].q' the items that each get a prompt.
         if self.template and self.field and not (self.field.endswith("!") or "[*]" in self.field):
-            raise ValueError("--field and --template both say where the prompt is. Give one of them.")
+            raise InputError("--field and --template both say where the prompt is. Give one of them.")
         for_chat, paths = template_options(self.template_option), (self.answer_field, self.settings_field)
         return ReadOptions(self.field, self.split, self.template, self.answers, for_chat, *paths)

@@ -23,6 +23,7 @@ from bench.commands.options import LONGEST_MS, Loading, Quantising, Saving, Serv
 from bench.commands.reading import PromptReading
 from bench.costs import StepCosts
 from bench.engines import ENGINES, parse_rule
+from bench.errors import InputError
 from bench.experiments.peers import analyse as peers
 from bench.experiments.replay import section
 from bench.experiments.replay.costs import measured_costs
@@ -73,7 +74,7 @@ def _rules(options: ReplayOptions) -> list["Rule"]:
         return [rule for name, engine in ENGINES.items() if options.engine in (None, name) for rule in engine.sweep()]
     rules = list(dict.fromkeys(map(parse_rule, options.rule)))
     if foreign := [rule.name for rule in rules if options.engine not in (None, rule.engine)]:
-        raise ValueError(f"--rule {foreign[0]} is not a rule of --engine {options.engine}")
+        raise InputError(f"--rule {foreign[0]} is not a rule of --engine {options.engine}")
     return rules
 
 
@@ -112,7 +113,7 @@ def _supply_answers(options: ReplayOptions, logs: Sequence["TokenLog"]) -> dict[
         options.refuse(*loading, Quantising, Serving, since="every log has its own answers")
         return {}
     if not options.model:
-        raise ValueError(f"log {unanswered[0].name!r} holds no answers: log them too, or let --model MODEL write them")
+        raise InputError(f"log {unanswered[0].name!r} holds no answers: log them too, or let --model MODEL write them")
     model = load_model(options, name := options.one_model())
     write = answerer(model, served_settings(options, model), options.settings(), options.max_new_tokens)
     for log in unanswered:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.commands.flags import Options, argument, flag
+from bench.errors import InputError
 from bench.printable import printable
 from bench.render import write
 from bench.report.primer import write_pages
@@ -57,4 +58,4 @@ def report(options: ReportOptions) -> None:
             write_pages(runs[0], target)
         print(printable(str(target / "index.html")))
     if faults:
-        raise ValueError(". ".join(faults))
+        raise InputError(". ".join(faults))

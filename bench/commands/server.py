@@ -23,6 +23,7 @@ from bench.engines import engine_named
 from bench.engines.records import Server
 from bench.engines.serving.address import Address
 from bench.engines.serving.endpoint import Endpoint
+from bench.errors import InputError
 from bench.experiments.server import spec
 from bench.experiments.server.log import SavedLog, check_log_path
 from bench.experiments.server.measure import tasks
@@ -62,12 +63,12 @@ class ServerOptions(Measuring, Ladder, Connecting):
 
 def _check(options: ServerOptions) -> None:
     if options.label and not len(set(filter(str.strip, options.label))) == len(options.label) == len(options.urls):
-        raise ValueError(f"give --label once for each of the {len(options.urls)} servers, each time with another name")
+        raise InputError(f"give --label once for each of the {len(options.urls)} servers, each time with another name")
     logs = [path.expanduser().resolve() for path in options.save_log]
     if len(logs) > len(options.urls) or len(set(logs)) < len(logs):
-        raise ValueError("give --save-log at most once for each server, each time with another file")
+        raise InputError("give --save-log at most once for each server, each time with another file")
     if set(logs) & {Path(source).expanduser().resolve() for source in (*options.prompts, *map(str, options.answers))}:
-        raise ValueError("--save-log names a file that is read, which it would replace: choose another")
+        raise InputError("--save-log names a file that is read, which it would replace: choose another")
 
 
 def _connect(options: ServerOptions, addresses: Sequence[Address], workloads: Sequence[Workload]) -> list[Endpoint]:
@@ -125,10 +126,10 @@ def server(options: ServerOptions) -> Run:
         note(line)
     if options.minutes and not run.blocks:
         least = studies[0].least_pairs * options.minutes
-        raise ValueError(
+        raise InputError(
             f"not one pair of turns ended within --minutes {options.minutes:g}, so the least is over {least:g} "
             "minutes. Give it more, or lower --concurrency or --max-new-tokens"
         )
     if not cells(run):
-        raise ValueError("no request was answered well enough to time: the warnings say why")
+        raise InputError("no request was answered well enough to time: the warnings say why")
     return run

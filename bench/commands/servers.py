@@ -12,6 +12,7 @@ from bench.engines.serving.address import Address, addresses_of
 from bench.engines.serving.client import Client, Unusable
 from bench.engines.serving.endpoint import Endpoint, connect
 from bench.engines.settings import SETTINGS
+from bench.errors import InputError
 from bench.experiments.server.workload import Overrides, Workload, workload_of
 from bench.printable import note
 from bench.prompts.catalogue import is_named, set_names
@@ -36,7 +37,7 @@ class Connecting(Options):
 
     def addresses(self, urls: Sequence[str]) -> list[Address]:
         if len(self.model) not in (0, 1, len(urls)):
-            raise ValueError(f"give --model once, or once for each of the {len(urls)} servers")
+            raise InputError(f"give --model once, or once for each of the {len(urls)} servers")
         return addresses_of(urls, self.api_key_env, os.environ)
 
 
@@ -65,15 +66,15 @@ def connect_to(
                 Client(address, options.timeout, deadline), name, model, any(own.facts.chat for own in workloads)
             )
         except Unusable as error:
-            raise ValueError(str(error)) from None
+            raise InputError(str(error)) from None
         except OutOfTime:
-            raise ValueError(f"--minutes ran out before {name} had answered one short request") from None
+            raise InputError(f"--minutes ran out before {name} had answered one short request") from None
         endpoints[name] = own
         note(f"{name}: {own.server.model} on {own.engine.label}, drafter {own.server.drafter or 'not known'}")
         given = switched_on({**workloads[0].overrides.settings})
         if unset := [setting for setting in given if setting in own.server.cannot_set]:
-            raise ValueError(f"{name} takes no --{unset[0].replace('_', '-')} from a request: leave that flag out")
+            raise InputError(f"{name} takes no --{unset[0].replace('_', '-')} from a request: leave that flag out")
         refusals = (own.engine.refusal(entry.content) for workload in workloads for entry in workload.entries)
         if refusal := next(filter(None, refusals), None):
-            raise ValueError(f"{name} {refusal}")
+            raise InputError(f"{name} {refusal}")
     return [*endpoints.values()]

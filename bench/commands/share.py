@@ -14,6 +14,7 @@ from bench.commands import measuring
 from bench.commands.flags import flag, number
 from bench.commands.locations import name_of
 from bench.commands.options import Batching, InProcess, Ladder, Quantising, WithSampler
+from bench.errors import InputError
 from bench.experiments.share import spec
 from bench.experiments.share.declined import declined_arms
 from bench.experiments.share.gate import gate_of
@@ -35,11 +36,11 @@ class ShareOptions(InProcess, Quantising, WithSampler, Ladder, Batching):
 
 def share(options: ShareOptions) -> int:
     if options.max_slowdown is not None and not options.against:
-        raise ValueError("--max-slowdown needs --against, the sampler to compare with")
+        raise InputError("--max-slowdown needs --against, the sampler to compare with")
     if options.against and not options.sampler:
-        raise ValueError("--against needs --sampler, the sampler to compare")
+        raise InputError("--against needs --sampler, the sampler to compare")
     if options.max_slowdown is not None and options.pairs == 1:
-        raise ValueError("--max-slowdown needs --pairs 2 or more: one pair gives no interval, so it could never fail")
+        raise InputError("--max-slowdown needs --pairs 2 or more: one pair gives no interval, so it could never fail")
     choices = options.one_cell()
     studies: Sequence[Any] = spec.plan(choices)
     if options.against:

@@ -30,6 +30,7 @@ from bench.commands.servers import MOST_STREAMS, read_workloads, timeout_flag
 from bench.engines.launching import Flags
 from bench.engines.serving.address import addresses_of
 from bench.engines.serving.command import check_launchable, self_contained, without_speculation, words_in
+from bench.errors import InputError
 from bench.experiments.server.workload import Workload
 from bench.printable import note
 from bench.render import words
@@ -74,9 +75,9 @@ def _tries(options: TuneOptions) -> list[Flags]:
     try:
         tries = [tuple(shlex.split(own)) for own in options.try_]
     except ValueError as error:
-        raise ValueError(f"--try can't be read as flags: {str(error).lower()}") from None
+        raise InputError(f"--try can't be read as flags: {str(error).lower()}") from None
     if not all(tries):
-        raise ValueError("--try is empty: give it flags, such as '--spec-type ngram-mod'")
+        raise InputError("--try is empty: give it flags, such as '--spec-type ngram-mod'")
     return tries
 
 

@@ -11,6 +11,7 @@ from bench.engines.ollama import Ollama
 from bench.engines.sglang import Sglang
 from bench.engines.transformers import Transformers
 from bench.engines.vllm import Vllm
+from bench.errors import InputError
 
 if TYPE_CHECKING:
     from bench.engines.drafting.rule import Rule
@@ -29,15 +30,15 @@ def parse_rule(text: str) -> "Rule":
     rules = {rule.name: type(rule) for engine in ENGINES.values() for rule in engine.sweep()}
     name, _, listed = (part.strip() for part in text.partition(":"))
     if name not in rules:
-        raise ValueError(f"there is no rule {name!r}. The rules are {', '.join(rules)}")
+        raise InputError(f"there is no rule {name!r}. The rules are {', '.join(rules)}")
     known, given = [field.name for field in fields(rules[name])], {}
     for setting in listed.split(",") if listed else ():
         key, _, value = (part.strip() for part in setting.partition("="))
         if key not in known:
-            raise ValueError(f"{name} has no setting {key!r}. It has {', '.join(known)}")
+            raise InputError(f"{name} has no setting {key!r}. It has {', '.join(known)}")
         if key in given:
-            raise ValueError(f"{name}: {key} is given twice")
+            raise InputError(f"{name}: {key} is given twice")
         if not re.fullmatch(r"-?[0-9]{1,18}", value):
-            raise ValueError(f"{name}: {key} must be a whole number, not {value!r}")
+            raise InputError(f"{name}: {key} must be a whole number, not {value!r}")
         given[key] = int(value)
     return rules[name].of(given)

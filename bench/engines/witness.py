@@ -10,6 +10,7 @@ from typing import Any
 from bench.engines.records import Question, Server, Streamed
 from bench.engines.settings import ORDERS, SETTINGS
 from bench.engines.structure import at
+from bench.errors import InputError
 
 Call = tuple[str, Any]
 Token = int | str
@@ -27,7 +28,7 @@ _OTHER_SAMPLERS: dict[str, Any] = {
 }
 
 
-class NoLogprobs(ValueError):
+class NoLogprobs(InputError):
     """The server can't be the judge."""
 
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 import decoder
 from bench.engines.local import samplers
 from bench.engines.local.strategies import Arm
+from bench.errors import InputError
 from bench.lab.records import Timing
 from bench.lab.threads import best_threads
 from bench.printable import note
@@ -63,7 +64,7 @@ def _with_what_they_serve(studies: Sequence[Study[Any] | None]) -> list[Study[An
 
 def refuse_batches(studies: Sequence[Study[Any]], backend: str) -> None:
     if any(max(getattr(study, "batches", [getattr(study, "batch", 1)])) > 1 for study in studies):
-        raise ValueError(f"--batch needs the native backend: {backend} decodes one sequence after another")
+        raise InputError(f"--batch needs the native backend: {backend} decodes one sequence after another")
 
 
 def any_guesses(studies: Sequence[Study[Any]]) -> bool:
@@ -87,7 +88,7 @@ class Lab:
         sampling = sampling_of(study, study.temperatures[0] if study.temperatures else 1.0)
         try:
             return _harness.samples_on_gpu(self.models[study.model], samplers.resolve(self.located(sampler)), sampling)
-        except ValueError:  # it declines these settings or is broken, which whoever uses it will say
+        except decoder.InputError:  # it declines these settings or is broken, which whoever uses it will say
             return False
 
     def _for_the_gpu(self, studies: Sequence[Study[Any]]) -> list[Study[Any]]:
@@ -96,7 +97,7 @@ class Lab:
         if any_guesses(studies) and not any_guesses(kept):
             reason = "optimistic forward hides a sampler on the host, and this one runs on the GPU"
             if not any(hasattr(study, "arms") or hasattr(study, "samplers") for study in kept):
-                raise ValueError(f"{reason}: give another --sampler, such as reference or fused-host")
+                raise InputError(f"{reason}: give another --sampler, such as reference or fused-host")
             note(f"warning: {reason}, so it is left out")
             kept = [study for study in kept if not getattr(study, "narrows", None)]
         return kept
@@ -109,7 +110,7 @@ class Lab:
         )
         if not any(study.sets for study in kept):
             name = min(limited)
-            raise ValueError(f"{name} allows only plain decoding, since {_harness.no_rollback(self.models[name])}")
+            raise InputError(f"{name} allows only plain decoding, since {_harness.no_rollback(self.models[name])}")
         return self._for_the_gpu(kept) if any(map(_harness.is_on_gpu, self.models.values())) else kept
 
     def watched(self, study: Study[Any], tasks: Iterable[Task]) -> Iterator[Task]:

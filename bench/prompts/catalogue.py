@@ -4,6 +4,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from bench.errors import InputError
+
 SYNTHETIC = ("filler", "filler-chat", "loop", "random")
 FILLERS = SYNTHETIC[:2]  # as raw text, and as a user turn
 # Model-written, each with whether it goes through the chat template.
@@ -27,7 +29,7 @@ def set_names(sources: Sequence[str]) -> dict[str, str]:
     for source in sources:
         if not is_named(source) and not Path(source).expanduser().exists():
             known = ", ".join((*SYNTHETIC, *REALISTIC))
-            raise ValueError(f"prompt set {source!r} is neither a file, a folder, nor one of {known}")
+            raise InputError(f"prompt set {source!r} is neither a file, a folder, nor one of {known}")
         base = source if is_named(source) else Path(source).expanduser().resolve().name
         name = base = os.fsencode(base).decode(errors="backslashreplace")  # a file's name need not be UTF-8
         copies = 1

@@ -14,6 +14,7 @@ from statistics import mean, median
 from typing import Any, Literal
 
 import decoder
+from bench.errors import InputError
 from bench.prompts import synthetic, texture
 from bench.prompts.catalogue import SHIPPED_AS_CHAT, SYNTHETIC, shipped_file
 from bench.prompts.files import ReadOptions
@@ -73,7 +74,7 @@ def _encode(prompt: Prompt, model: decoder.Model, chat: bool, options: dict[str,
     """Text comes before a log's token ids, which may be another tokenizer's."""
     if not prompt.text.strip():
         if max(prompt.token_ids) >= (model.vocab_size or float("inf")):
-            raise ValueError(f"token ids outside the vocabulary of {model.vocab_size}")
+            raise InputError(f"token ids outside the vocabulary of {model.vocab_size}")
         warnings.warn("token ids went in as they are, so they must be from this model's tokenizer", stacklevel=2)
         return list(prompt.token_ids), Prompt(model.decode(prompt.token_ids) if _harness.tokenizer(model) else "")
     has_calls = any(turn.tool_calls for turn in prompt.messages)
@@ -132,7 +133,7 @@ def encode_set(source: Source, model: decoder.Model, new_tokens: int, day: datet
             usable.append((ids, prompt))
     if not usable:
         reasons = "; ".join(f"{reason} ({count})" for reason, count in skipped.items())
-        raise ValueError(f"prompt set {source.name!r} has no usable prompt: {reasons}")
+        raise InputError(f"prompt set {source.name!r} has no usable prompt: {reasons}")
     prompts, texts = [ids for ids, _ in usable], [prompt.whole_text() for _, prompt in usable]
     facts = SetFacts(
         origin=source.origin,

@@ -26,11 +26,21 @@ def compressibility(text: str) -> float:
     return max(0.0, 1 - len(zlib.compress(raw, 9, wbits=-15)) / len(raw)) if raw else 0.0
 
 
+def _is_repeating(words: Sequence[object]) -> bool:
+    return len(words) >= 20 and len(set(words)) < 0.2 * len(words)
+
+
+def ids_look_synthetic(ids: Sequence[int]) -> bool:
+    """For a prompt with no text: whether half of it is a few tokens over and over."""
+    starts = range(0, max(len(ids) - _WORDS_COUNTED // 2, 1), max(len(ids) // _WINDOWS, 1))
+    return 2 * sum(_is_repeating(ids[start : start + _WORDS_COUNTED]) for start in starts) >= len(starts)
+
+
 def looks_synthetic(text: str) -> bool:
     """Whether half of it is a few words over and over, or many words with hardly a repeat, as random tokens give."""
     starts = range(0, max(len(text) - _LEAST_CHARS, 1), max(len(text) // _WINDOWS, 1))
     windows = [_first_words(text[start : start + _WINDOW_CHARS]) for start in starts]
-    repeating = sum(len(words) >= 20 and len(set(words)) < 0.2 * len(words) for words in windows)
+    repeating = sum(map(_is_repeating, windows))
     random = sum(len(words) >= 60 and len(set(words)) > 0.96 * len(words) for words in windows)
     return 2 * (repeating + random) >= len(windows)
 

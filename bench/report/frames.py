@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 from msgspec.structs import asdict
 
+from bench.errors import InputError
 from bench.render.words import filters
 from bench.runs.records import Block, Study
 from bench.studies import open_run
@@ -41,7 +42,7 @@ class Results:
     def frame(self, kind: str) -> pd.DataFrame:
         """A row for each block and arm."""
         if kind not in self.kinds:
-            raise ValueError(f"run {self._run.name!r} has no results of kind {kind!r}: its kinds are {self.kinds}")
+            raise InputError(f"run {self._run.name!r} has no results of kind {kind!r}: its kinds are {self.kinds}")
         studies = [study for study in self._run.studies if study.kind == kind]
         return pd.DataFrame([row for own in studies for block in self._run.blocks_of(own) for row in _rows(own, block)])
 

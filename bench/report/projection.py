@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from bench.costs import MISS_EXCESS, StepCosts
 from bench.engines.local.strategies import STRATEGIES, scored_drafters
+from bench.errors import InputError
 from bench.experiments.replay.analyse import logs
 from bench.experiments.speculation.counted.analyse import TextCell, text_cells
 from bench.experiments.speculation.counted.spec import Curves
@@ -77,7 +78,7 @@ def _projections(run: Run, costs: StepCosts) -> tuple[list[Projection], list[Stu
         way = STRATEGIES[strategy]
         if not (sets := _sets_with(run, strategy)):
             remedy = "--model and --draft-model" if way.needs_draft_model else "--prompts"
-            raise ValueError(f"run {run.name!r} has no curves for {way.label}: measure some with {remedy}")
+            raise InputError(f"run {run.name!r} has no curves for {way.label}: measure some with {remedy}")
         logged = {
             log.name: log
             for log in logs(run)
@@ -88,7 +89,7 @@ def _projections(run: Run, costs: StepCosts) -> tuple[list[Projection], list[Stu
             found.append(project_logged(log, costs, strategy) if log else project_drafting(cells, costs, strategy))
         studies.append(sets[0][0].study)
     if not found and not run.measured(Curves):
-        raise ValueError(f"run {run.name!r} has no sampled answers: give one made by `run`, `advise` or `compare`")
+        raise InputError(f"run {run.name!r} has no sampled answers: give one made by `run`, `advise` or `compare`")
     return found, studies
 
 

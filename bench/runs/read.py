@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from bench.errors import InputError
 from bench.fields import Size
 from bench.runs import migrations
 from bench.runs.conditions import differences
@@ -41,7 +42,7 @@ def _checking(path: Path, place: str = "") -> Iterator[None]:
         yield
     except (ValueError, RecursionError, msgspec.ValidationError) as fault:
         remedy = "restore it, or measure again under another --name"
-        raise ValueError(f"{path} is damaged ({place}{fault}): {remedy}") from fault
+        raise InputError(f"{path} is damaged ({place}{fault}): {remedy}") from fault
 
 
 def _check_names(header: Header[Study[Any]]) -> None:
@@ -63,14 +64,14 @@ def _read_header(path: Path, kinds: Kinds) -> Header[Study[Any]]:
         version = msgspec.convert(stored, _Version).format_version
     if version > FORMAT_VERSION:
         newer = f"format {version}, newer than this version's {FORMAT_VERSION}"
-        raise ValueError(f"{path} has {newer}: upgrade decoder-bench")
+        raise InputError(f"{path} has {newer}: upgrade decoder-bench")
     with _checking(path):
         stored = migrations.header(stored, version)
         any_study: Any = reduce(operator.or_, kinds)
         header = msgspec.convert(stored, Header[any_study])
         # Every field is written, so one that a default had to fill in was lost.
         if lost := differences(stored, json.loads(json.dumps(msgspec.to_builtins(header))), absent="absent"):
-            raise ValueError(f"{lost[0][0]} is {lost[0][1]}")
+            raise InputError(f"{lost[0][0]} is {lost[0][1]}")
         _check_names(header)
     return header
 
@@ -113,7 +114,7 @@ def _check_pyperf(path: Path) -> None:
 
 def read_run(folder: Path, kinds: Kinds) -> Run:
     if not (folder / HEADER_FILE).is_file():
-        raise ValueError(f"{folder} is not a run: it has no {HEADER_FILE}. Give a folder such as results/NAME")
+        raise InputError(f"{folder} is not a run: it has no {HEADER_FILE}. Give a folder such as results/NAME")
     header = _read_header(folder / HEADER_FILE, kinds)
     if (folder / PYPERF_FILE).exists():
         _check_pyperf(folder / PYPERF_FILE)

@@ -12,6 +12,7 @@ from typing import Any
 import filelock
 import msgspec
 
+from bench.errors import InputError
 from bench.fields import Record
 from bench.runs.conditions import differences
 from bench.runs.read import Kinds, checksum, read_run
@@ -52,9 +53,9 @@ class Store:
         self.folder = folder
         self._earlier = read_run(folder, kinds) if (folder / HEADER_FILE).exists() and not overwrite else None
         if self._earlier and self._earlier.header.finished:
-            raise ValueError(f"{folder} holds a finished run: choose another --name, or replace it with --overwrite")
+            raise InputError(f"{folder} holds a finished run: choose another --name, or replace it with --overwrite")
         if not self._earlier and not overwrite and any((folder / name).exists() for name in (BLOCKS_FILE, PYPERF_FILE)):
-            raise ValueError(f"{folder} holds results but no {HEADER_FILE}: choose another --name, or --overwrite")
+            raise InputError(f"{folder} holds results but no {HEADER_FILE}: choose another --name, or --overwrite")
         self.started = self._earlier.header.started if self._earlier else datetime.now(UTC).isoformat("T", "seconds")
         self.is_resuming = self._earlier is not None
 
@@ -74,7 +75,7 @@ class Store:
         if changed := [change for change in differences(*plans) if not change[0].endswith(".notes")]:
             what, before, now = changed[0]
             where = "on another machine" if what.startswith("conditions.machine") else "with other settings"
-            raise ValueError(
+            raise InputError(
                 f"{self.folder} was begun {where} ({what} was {before}, and is now {now}): "
                 "repeat its command there, choose another --name, or start again with --overwrite"
             )
@@ -116,9 +117,9 @@ def open_store(folder: Path, overwrite: bool, kinds: Kinds) -> Iterator[Store]:
         folder.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)  # the system frees it if we are killed
     except filelock.Timeout:
-        raise ValueError(f"another process is measuring into {folder}: wait for it, or choose another --name") from None
+        raise InputError(f"another process is measuring into {folder}: wait for it, or choose another --name") from None
     except OSError as error:
-        raise ValueError(f"{folder} can't be written ({error.strerror}): choose another --out") from error
+        raise InputError(f"{folder} can't be written ({error.strerror}): choose another --out") from error
     with lock:
         try:
             yield Store(folder, overwrite, kinds)

@@ -7,7 +7,7 @@ from enum import Enum
 import numpy as np
 from numpy.typing import NDArray
 
-from decoder import Sampling, _harness, make_sampler
+from decoder import InputError, Sampling, _harness, make_sampler
 from decoder.sampling.base import Row, Sampler
 from decoder.sampling.custom import Factory, SamplerError
 
@@ -79,7 +79,7 @@ def draw(sampler: str | Factory, case: Case, device: str = "cpu") -> Ids:
             ids = [call(made, row, step) for step in range(case.draws)]
         else:
             ids = _in_batches(made, case, device)
-    except ValueError as error:  # it has accepted these settings, so this is no refusal
+    except InputError as error:  # it has accepted these settings, so this is no refusal
         raise SamplerError(str(error)) from error
     if not np.array_equal(row, case.logits):
         raise SamplerError("it wrote into its row of logits: copy it first")
@@ -91,11 +91,11 @@ def draws_batches(sampler: str | Factory, samplings: Iterable[Sampling], device:
     for sampling in samplings:
         try:
             made = make_sampler(sampler, sampling)
-        except ValueError:  # the checks will say why
+        except InputError:  # the checks will say why
             continue
         if device == "cpu":
             return _harness.takes_tensors(sampler, sampling)
         if not _harness.runs_on(made, device):
-            raise ValueError(f"--device would do nothing, since this sampler runs on the host even beside {device}")
+            raise InputError(f"--device would do nothing, since this sampler runs on the host even beside {device}")
         return True
     return False

@@ -9,6 +9,7 @@ from bench.sampler_check.checks import Check
 from bench.sampler_check.judge import Limits, Tally
 from bench.sampler_check.rules import Rules
 from bench.sampler_check.suspects import Observed, likely_causes
+from decoder import InputError
 from decoder.sampling.custom import Factory, SamplerError, reason_for
 
 # The most that a whole run risks of failing a right sampler. It is shared out among the rows, and then their tests.
@@ -66,7 +67,7 @@ class _Examination:
         except SamplerError as error:
             verdict.failures.append(Failure(check.name, case, str(error)))
             return False
-        except ValueError as refusal:
+        except InputError as refusal:
             verdict.not_checked[check.name] = reason_for(refusal)
             return False
         verdict.sizes.append(len(case.logits))

@@ -10,6 +10,7 @@ from typing import Any
 
 from bench.engines.records import Question, Streamed, Traffic
 from bench.engines.serving.endpoint import Endpoint
+from bench.errors import InputError
 from bench.experiments.server.workload import Entry, Workload
 from bench.prompts.prompt import Answer
 from bench.runs.plan import WHOLE_ANSWER
@@ -22,7 +23,7 @@ def halves(workload: Workload) -> tuple[Workload, Workload]:
     """One to choose on, in the log's order, and one to time on. A conversation falls in one of them."""
     units = [visit[0].prompt.conversation or number for number, visit in enumerate(workload.visits)]
     if len(distinct := list(dict.fromkeys(units))) < LEAST_CONVERSATIONS:
-        raise ValueError(
+        raise InputError(
             f"the log has {len(distinct)} distinct requests or conversations. It needs {LEAST_CONVERSATIONS}, and "
             "better 200: settings are chosen on half of them, and timed on the rest"
         )

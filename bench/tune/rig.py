@@ -14,6 +14,7 @@ from bench.engines.serving.client import Client, Unusable
 from bench.engines.serving.command import closed_script_file, with_flags
 from bench.engines.serving.endpoint import Endpoint, connect, listed_models
 from bench.engines.serving.launcher import START_SECONDS, NotStarted, Started, last_lines, serving
+from bench.errors import InputError
 from bench.experiments.server.leaving_out import used_by, uses, with_only
 from bench.experiments.server.workload import Workload
 from bench.printable import note
@@ -96,7 +97,7 @@ class Rig:
             note(f"    {line}")
         if launch.flags or (self.switching_off and not self.baseline):
             return Failed(output)
-        return ValueError(f"the command {how}, without its speculation flags. Its last lines are above")
+        return InputError(f"the command {how}, without its speculation flags. Its last lines are above")
 
     def _start(self, flags: Flags, stack: ExitStack) -> Started:
         command = command_for(self.command, restored(flags, self.originals), self.switching_off)

@@ -12,6 +12,7 @@ from statistics import geometric_mean, mean
 from bench.costs import StepCosts
 from bench.engines.launching import Flags, Launching
 from bench.engines.serving.endpoint import Endpoint
+from bench.errors import InputError
 from bench.experiments.server.workload import Workload
 from bench.printable import note
 from bench.prompts.files import PromptStream
@@ -217,7 +218,7 @@ def search(rig: Rig, study: Tuning, own_flags: Flags, workload: Workload, second
     models = _Models(rig, workload, plain, costs, answers.usual_context(), _TIMING_A_MODEL * seconds)
     if study.draft_model:
         if not (flags := launching.draft_model(study.draft_model)):
-            raise ValueError(f"the flags for a draft model on {rig.engine.label} aren't known: give them with --try")
+            raise InputError(f"the flags for a draft model on {rig.engine.label} aren't known: give them with --try")
         is_tunable = launching.drafts_by_a_model(flags) and not baseline.drafts
         candidates.append(
             models.at_best_lengths(flags, "draft model") if is_tunable else Candidate(flags=flags, origin="draft model")

@@ -11,6 +11,7 @@ from bench.engines.launching import Flags
 from bench.engines.records import Streamed, Turn
 from bench.engines.serving.client import Unusable
 from bench.engines.serving.endpoint import Endpoint
+from bench.errors import InputError
 from bench.experiments.server.turns import plans_of_a_launch
 from bench.printable import note
 from bench.render import words
@@ -144,7 +145,7 @@ class Stages:
     def _resume(self) -> None:
         tuned = self._tuned
         if not self.files().issuperset(tuned.search.files):
-            raise ValueError(
+            raise InputError(
                 "a file that the command names is not the one that the run began with: put that back, or start "
                 "again with --overwrite"
             )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from decoder._checks import one_of, refuse, whole_number
 from decoder._cores import default_threads, usable_cores
+from decoder._errors import InputError
 from decoder.models.base import Model
 from decoder.models.tokenizer import Tokenizer
 
@@ -43,7 +44,7 @@ def _is_gguf(name: str | os.PathLike[str]) -> bool:
 def _fall_back(name: str, backend: str, lack: Exception) -> None:
     reason = f"backend 'native' can't run {name}: {lack}"
     if backend == "native":
-        raise ValueError(f"{reason}; use backend 'transformers'") from None
+        raise InputError(f"{reason}; use backend 'transformers'") from None
     warnings.warn(f"{reason}; using 'transformers', which is slower", stacklevel=3)
 
 
@@ -60,7 +61,7 @@ def load_tokenizer(name: str | os.PathLike[str]) -> Tokenizer:
 
         found = open_tokenizer(os.fspath(name))
     if found is None:
-        raise ValueError(f"model {os.fspath(name)!r} has no tokenizer")
+        raise InputError(f"model {os.fspath(name)!r} has no tokenizer")
     return found
 
 
@@ -91,7 +92,7 @@ def load(
     if weights is not None:
         one_of("weights", weights, ("q8_0",))
         if backend not in ("auto", "native") or _is_gguf(model) or dtype is not None:
-            raise ValueError(f"weights={weights!r} needs backend 'native', and so no .gguf file and no dtype")
+            raise InputError(f"weights={weights!r} needs backend 'native', and so no .gguf file and no dtype")
         if device != "cpu":
             refuse("device", device, f"'cpu' for weights={weights!r}")
         backend = "native"

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from decoder._checks import refuse, token_ids
+from decoder._errors import InputError
 from decoder.models.chat import Conversation, TemplateOptions, Tools
 from decoder.models.step import BlockingCache, Cache, Overlap, Pending, Step
 from decoder.models.tokenizer import Tokenizer
@@ -64,7 +65,7 @@ class Model(ABC):
 
     def _require_tokenizer(self) -> Tokenizer:
         if self._tokenizer is None:
-            raise ValueError(f"this {self.backend} model has no tokenizer: work with token ids")
+            raise InputError(f"this {self.backend} model has no tokenizer: work with token ids")
         return self._tokenizer
 
     def encode(
@@ -85,7 +86,7 @@ class Model(ABC):
         if not isinstance(text, str):
             refuse("text", text, "a string or, with chat=True, a list of messages with 'role' and 'content'")
         if tools or template_options:
-            raise ValueError("tools and template_options go to the chat template, so they need chat=True")
+            raise InputError("tools and template_options go to the chat template, so they need chat=True")
         return tokenizer.encode(text)
 
     def decode(self, ids: Any, *, special: bool = True) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from decoder._checks import as_array
 from decoder._cores import usable_cores
+from decoder._errors import InputError
 from decoder._logits import Rows
 from decoder.models.base import Model
 from decoder.models.step import BlockingCache, Cache
@@ -20,7 +21,7 @@ class BigramModel(Model):
     def __init__(self, table: Any) -> None:
         array = as_array("table", table, "a square table of numbers, not ragged: every row of one length")
         if array.ndim != 2 or array.size == 0 or array.shape[0] != array.shape[1]:
-            raise ValueError(f"table must be square, with a row and a column a token, not of shape {array.shape}")
+            raise InputError(f"table must be square, with a row and a column a token, not of shape {array.shape}")
         self._table = np.array(array, np.float32, order="C")
         self.vocab_size, self.context_length, self.eos, self.threads = len(array), None, (), usable_cores()
 

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 from decoder._checks import refuse
+from decoder._errors import InputError
 
 Conversation = Sequence[Mapping[str, Any]]
 Tools = Sequence[Mapping[str, Any]] | None
@@ -36,7 +37,7 @@ def check_chat(messages: Conversation, tools: Tools, options: TemplateOptions) -
         refuse("template_options", options, "a dict of names and values, such as {'enable_thinking': False}")
     for name in _RESERVED_OPTIONS:
         if name in (options or ()):
-            raise ValueError(f"template_options can't set {name!r}, which is not an option")
+            raise InputError(f"template_options can't set {name!r}, which is not an option")
 
 
 def _with_parsed_arguments(call: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -117,7 +118,7 @@ def render_chat(
         unread = {*options, *(["tools"] if tools else [])} - _names_in(template) - {_CONTINUE}
         text = _render(clock + template, {**variables, **markers, **options})
     except (jinja2.TemplateError, TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
-        raise ValueError(f"the model's chat template refuses this conversation: {error}") from error
+        raise InputError(f"the model's chat template refuses this conversation: {error}") from error
     for name in sorted(unread):
         warnings.warn(f"the model's chat template never reads {name!r}, so the prompt is without it", stacklevel=4)
     return text

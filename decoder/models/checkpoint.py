@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from decoder._errors import InputError
 from decoder.models import hub
 from decoder.models.base import Model
 from decoder.models.config import (
@@ -69,7 +70,7 @@ class Checkpoint:
             with torch.device("meta"):
                 network = transformers.AutoModelForCausalLM.from_config(config)  # type: ignore[no-untyped-call]
         except Exception as error:  # each family's class fails in its own way
-            raise ValueError(f"transformers rejects {self.folder / 'config.json'} ({cause(error)})") from error
+            raise InputError(f"transformers rejects {self.folder / 'config.json'} ({cause(error)})") from error
         return int(network.num_parameters())
 
     def fetch_weights(self, device: "Device | None", bytes_per_weight: float | None, weight_count: int | None) -> None:
@@ -85,9 +86,9 @@ class Checkpoint:
             stored = download.stored_bytes
         elif files:
             missing = next(file for file in files if not file.is_file())
-            raise ValueError(f"{missing} is missing, though the index beside it lists it: download it again")
+            raise InputError(f"{missing} is missing, though the index beside it lists it: download it again")
         else:
-            raise ValueError(f"model {self.name!r} has no weights: {self.folder} lacks {' or '.join(WEIGHT_FILES)}")
+            raise InputError(f"model {self.name!r} has no weights: {self.folder} lacks {' or '.join(WEIGHT_FILES)}")
         bytes_per_weight = bytes_per_weight or (2 if self.is_widened_on(device) else None)
         needed = stored if bytes_per_weight is None else int((weight_count or self._weight_count()) * bytes_per_weight)
         require_room(self.name, needed, device)
@@ -123,17 +124,17 @@ def open_checkpoint(name: str, revision: str | None) -> Checkpoint:
     folder, commit = Path(name).expanduser(), None
     if folder.is_dir():
         if revision is not None:
-            raise ValueError(f"revision {revision!r} applies to a hub id, but model {name!r} is a folder")
+            raise InputError(f"revision {revision!r} applies to a hub id, but model {name!r} is a folder")
     elif folder.exists():
-        raise ValueError(f"model {name!r} is a file: give the folder that holds config.json and the weights")
+        raise InputError(f"model {name!r} is a file: give the folder that holds config.json and the weights")
     else:
         folder = hub.fetch_small_files(name, revision)
         commit = folder.name
     if not (folder / "config.json").is_file():
         problem = f"model {name!r} has no config.json, so it is not a transformers checkpoint"
         if gguf := min(folder.glob("*.gguf"), default=None):
-            raise ValueError(f"{problem}: give a file in it, such as {gguf}")
-        raise ValueError(f"{problem}. {hub.gguf_advice(name)}" if commit else problem)
+            raise InputError(f"{problem}: give a file in it, such as {gguf}")
+        raise InputError(f"{problem}. {hub.gguf_advice(name)}" if commit else problem)
     config = read_plain_config(folder, read_json(folder / "config.json")) or read_config(name, folder)
     return Checkpoint(name, folder, commit, config, revision)
 

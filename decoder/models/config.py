@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from decoder._errors import InputError
+
 # In order of preference.
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 _SIZES = """
@@ -15,9 +17,9 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_text(encoding="utf-8"))
     except (OSError, ValueError) as error:
-        raise ValueError(f"{path} can't be read as JSON: {error}") from error
+        raise InputError(f"{path} can't be read as JSON: {error}") from error
     if not isinstance(content, dict):
-        raise ValueError(f"{path} must hold a JSON object")
+        raise InputError(f"{path} must hold a JSON object")
     return content
 
 
@@ -39,7 +41,7 @@ def rotary_settings(config: Any) -> list[dict[str, Any]]:
 def _check_sizes(path: Path, stored: dict[str, Any]) -> None:
     for name in _SIZES.split():
         if isinstance(stored.get(name), int | float) and stored[name] < 1:
-            raise ValueError(f"{path} sets {name} to {stored[name]}, and it must be at least 1")
+            raise InputError(f"{path} sets {name} to {stored[name]}, and it must be at least 1")
     if isinstance(stored.get("text_config"), dict):
         _check_sizes(path, stored["text_config"])
 
@@ -53,7 +55,7 @@ def read_config(name: str, folder: Path) -> Any:
     stored = read_json(path)
     model_type = stored.get("model_type")
     if not isinstance(model_type, str) or model_type not in transformers.CONFIG_MAPPING:
-        raise ValueError(
+        raise InputError(
             f"model {name!r} has model_type {model_type!r} in its config.json, which transformers "
             f"{transformers.__version__} doesn't know, and a checkpoint's own code is never run"
         )
@@ -61,13 +63,13 @@ def read_config(name: str, folder: Path) -> Any:
     try:
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     except Exception as error:  # each family's class fails in its own way
-        raise ValueError(f"transformers rejects {path} ({cause(error)})") from error
+        raise InputError(f"transformers rejects {path} ({cause(error)})") from error
     if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-        raise ValueError(f"model {name!r} is a {config.model_type}, not a causal language model")
+        raise InputError(f"model {name!r} is a {config.model_type}, not a causal language model")
     known = ["default", *ROPE_INIT_FUNCTIONS]
     for rope in rotary_settings(config):
         if rope.get("rope_type", "default") not in known:
-            raise ValueError(f"{path} sets rope_type to {rope['rope_type']!r}, which is not one of {', '.join(known)}")
+            raise InputError(f"{path} sets rope_type to {rope['rope_type']!r}, which is not one of {', '.join(known)}")
     return config
 
 
@@ -81,7 +83,7 @@ def listed_ends(folder: Path, config: Any) -> tuple[int, ...]:
         eos, source = getattr(config, "eos_token_id", None), "config.json"
     ends = () if eos is None else tuple(eos) if isinstance(eos, list | tuple) else (eos,)
     if not all(isinstance(end, int) for end in ends):
-        raise ValueError(f"{folder / source} sets eos_token_id to {eos!r}, and it must be an id or a list of ids")
+        raise InputError(f"{folder / source} sets eos_token_id to {eos!r}, and it must be an id or a list of ids")
     return ends
 
 
@@ -93,6 +95,6 @@ def weight_files(folder: Path) -> list[Path]:
         if (index := folder / f"{name}.index.json").exists():
             shards = read_json(index).get("weight_map")
             if not (isinstance(shards, dict) and shards and all(isinstance(file, str) for file in shards.values())):
-                raise ValueError(f"{index} has no weight_map of tensors to files: download it again")
+                raise InputError(f"{index} has no weight_map of tensors to files: download it again")
             return [folder / file for file in sorted(set(shards.values()))]
     return []

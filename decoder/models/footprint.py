@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import psutil
 
+from decoder._errors import InputError
 from decoder._limits import memory_limit
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ def require_room(name: str, weight_bytes: int, device: "Device | None" = None) -
     """Only the weights count, so a model that is refused could never have run from memory. None is the host."""
     remedy = "choose a smaller model, or a quantised .gguf file of this one"
     if device is None and weight_bytes > (limit := memory_limit()):
-        raise ValueError(
+        raise InputError(
             f"model {name!r} needs {size_text(weight_bytes)} of memory for its weights, "
             f"and this process can have {size_text(limit)}: {remedy}"
         )

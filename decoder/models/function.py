@@ -7,6 +7,7 @@ import numpy as np
 
 from decoder._checks import logits_row, refuse, token_ids, whole_number
 from decoder._cores import usable_cores
+from decoder._errors import InputError
 from decoder._logits import Rows
 from decoder.models.base import Model, end_tokens
 from decoder.models.step import BlockingCache, Cache
@@ -40,7 +41,7 @@ class FunctionModel(Model):
             token_ids("prompt", tokens, len(row))
             self.vocab_size = len(row)
         if len(row) != self.vocab_size:
-            raise ValueError(f"logits_fn returned {len(row)} logits after {self.vocab_size}: rows must have one length")
+            raise InputError(f"logits_fn returned {len(row)} logits after {self.vocab_size}: rows must have one length")
         return row
 
 

@@ -13,6 +13,7 @@ import huggingface_hub
 from huggingface_hub import RepoFile, errors
 from huggingface_hub.utils.tqdm import tqdm
 
+from decoder._errors import InputError
 from decoder.models.footprint import size_text
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
@@ -37,26 +38,26 @@ def _explained(name: str, revision: str | None) -> Iterator[None]:
     try:
         yield
     except errors.HFValidationError as error:
-        raise ValueError(f"{unknown}: give a folder, or an id such as 'owner/name'") from error
+        raise InputError(f"{unknown}: give a folder, or an id such as 'owner/name'") from error
     except errors.GatedRepoError as error:
-        raise ValueError(
+        raise InputError(
             f"model {name!r} is gated: accept its terms at https://huggingface.co/{name}, "
             "then run `hf auth login` or set HF_TOKEN"
         ) from error
     except errors.RevisionNotFoundError as error:
-        raise ValueError(f"model {name!r} has no revision {revision!r}") from error
+        raise InputError(f"model {name!r} has no revision {revision!r}") from error
     except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled) as error:
         response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
         if getattr(response, "status_code", None) in (401, 403, 404):
-            raise ValueError(
+            raise InputError(
                 f"{unknown}: check the spelling{_spelling_hint(name)}, and run `hf auth login` if it is private"
             ) from error
-        raise ValueError(
+        raise InputError(
             f"model {name!r} is not in the local cache and the hub can't be reached: "
             f"check the network and HF_HUB_OFFLINE, or give a folder{_spelling_hint(name)}"
         ) from error
     except Exception as error:  # a full disk, or a lost connection in whichever HTTP library the hub's client uses
-        raise ValueError(f"model {name!r} could not be downloaded: {error}") from error
+        raise InputError(f"model {name!r} could not be downloaded: {error}") from error
 
 
 def _sizes(name: str, revision: str | None) -> dict[str, int]:
@@ -82,7 +83,7 @@ def fetch_small_files(name: str, revision: str | None) -> Path:
             commit = folder.name if folder else revision  # so that all come from one commit
             folder = Path(huggingface_hub.hf_hub_download(name, file, revision=commit, tqdm_class=_NoBar)).parent
     if folder is None:
-        raise ValueError(f"model {name!r} has no config.json and no tokenizer. {gguf_advice(name)}")
+        raise InputError(f"model {name!r} has no config.json and no tokenizer. {gguf_advice(name)}")
     return folder
 
 
@@ -97,7 +98,7 @@ class Download:
     def check_disk(self) -> None:
         cache = huggingface_hub.constants.HF_HUB_CACHE
         if self.missing_bytes > (free := shutil.disk_usage(cache).free):
-            raise ValueError(
+            raise InputError(
                 f"model {self.name!r} is a download of {size_text(self.missing_bytes)}, and {cache} has "
                 f"{size_text(free)} free: make room, or set HF_HOME to a folder on another disk"
             )
@@ -116,7 +117,7 @@ def plan_download(name: str, revision: str | None, folder: Path) -> Download:
         if files := _matching(sizes, pattern):
             missing = sum(sizes[file] for file in files if not (folder / file).is_file())
             return Download(name, folder.name, files, sum(sizes[file] for file in files), missing)
-    raise ValueError(f"model {name!r} has no weights named {' or '.join(_WEIGHTS)}. {gguf_advice(name)}")
+    raise InputError(f"model {name!r} has no weights named {' or '.join(_WEIGHTS)}. {gguf_advice(name)}")
 
 
 def gguf_advice(name: str) -> str:

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
+from decoder._errors import InputError
 from decoder.models.chat import Conversation, TemplateOptions, Tools, check_chat, render_chat
 
 _QUESTION = {"role": "user", "content": "a"}
@@ -59,7 +60,7 @@ class Tokenizer(ABC):
     ) -> list[int]:
         check_chat(messages, tools, template_options)
         if not self.has_chat_template:
-            raise ValueError("chat=True needs a chat template, and this model has none: encode the text raw")
+            raise InputError("chat=True needs a chat template, and this model has none: encode the text raw")
         template = self._templates["tool_use" if tools and "tool_use" in self._templates else "default"]
         return self._encode_rendered(render_chat(template, self._markers, messages, tools, template_options))
 

@@ -18,6 +18,7 @@ from transformers.utils.quantization_config import Mxfp4Config
 
 from decoder._cores import torch_threads
 from decoder._device import Device
+from decoder._errors import InputError
 from decoder._openmp import workers_of
 from decoder.models.agreement import TOLERANCE, disagreement, probe_tokens
 from decoder.models.base import Capabilities, Model
@@ -58,13 +59,13 @@ def _load_network(checkpoint: Checkpoint, device: Device | None, dtype: str | No
     try:
         loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(checkpoint.folder, **options)
     except Exception as error:  # each family and each file format fails in its own way
-        raise ValueError(
+        raise InputError(
             f"model {checkpoint.name!r} can't be loaded by transformers ({cause(error)}): "
             f"check {checkpoint.folder / 'config.json'} and the weights beside it"
         ) from error
     network, report = loaded
     if report["missing_keys"]:  # transformers would fill them with random numbers
-        raise ValueError(f"model {checkpoint.name!r} lacks the weights {sorted(report['missing_keys'])[0]}")
+        raise InputError(f"model {checkpoint.name!r} lacks the weights {sorted(report['missing_keys'])[0]}")
     if device:
         with device.room_for(f"model {checkpoint.name!r}", _weight_bytes(network), "choose a smaller model"):
             network.to(device.place)
@@ -96,7 +97,7 @@ class TransformersModel(Model):
         self._keeps_some_logits = "logits_to_keep" in parameters
         probe = self._probe(checkpoint) if self._cache_argument else None
         if probe is None:
-            raise ValueError(f"model {checkpoint.name!r} keeps no key-value cache, which decoding needs")
+            raise InputError(f"model {checkpoint.name!r} keeps no key-value cache, which decoding needs")
         layers = {type(layer) for layer in getattr(probe, "layers", ())}
         rolls_back = type(probe) is transformers.DynamicCache and layers <= set(_PLAIN_LAYERS)
         self._capabilities = Capabilities(
@@ -119,7 +120,7 @@ class TransformersModel(Model):
                 return self._forward([0], None, 1)[1]
         except Exception as error:  # settings that don't fit together show only now
             config = checkpoint.folder / "config.json"
-            raise ValueError(f"transformers can't run the model that {config} describes ({cause(error)})") from error
+            raise InputError(f"transformers can't run the model that {config} describes ({cause(error)})") from error
 
     def _try_graphs(self, checkpoint: Checkpoint, device: Device) -> str | None:
         """Switches to graphs if they can be captured and give the eager step's logits, or else says why not."""

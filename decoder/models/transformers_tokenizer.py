@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from decoder._errors import InputError
 from decoder.models.config import cause
 from decoder.models.hub_tokenizer import HubTokenizer
 
@@ -20,7 +21,7 @@ class TransformersTokenizer(HubTokenizer):
         try:
             return getattr(transformers, self._class_name).from_pretrained(self._folder, trust_remote_code=False)
         except Exception as error:  # the tokenizers library raises nothing narrower
-            raise ValueError(f"the tokenizer in {self._folder} can't be loaded ({cause(error)})") from error
+            raise InputError(f"the tokenizer in {self._folder} can't be loaded ({cause(error)})") from error
 
     @cached_property
     def pieces(self) -> Sequence[str]:

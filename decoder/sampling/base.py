@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decoder._checks import logits_row, token_ids, whole_number
+from decoder._errors import InputError
 from decoder.sampling.settings import Sampling, has_penalties
 
 if TYPE_CHECKING:
@@ -35,8 +36,8 @@ def checked_history(tokens: Any, prompt_length: int, vocab_size: int) -> History
 def refuse_row(row: Row) -> NoReturn:
     for fault, where in (("NaN", np.isnan(row)), ("+inf", np.isposinf(row))):
         if where.any():
-            raise ValueError(f"logits has {fault} at id {where.argmax()}: each must be a finite float32 or -inf")
-    raise ValueError("logits are all -inf, so there is no valid token: at least one must be finite")
+            raise InputError(f"logits has {fault} at id {where.argmax()}: each must be a finite float32 or -inf")
+    raise InputError("logits are all -inf, so there is no valid token: at least one must be finite")
 
 
 class Sampler(ABC):

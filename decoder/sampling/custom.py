@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from decoder._errors import InputError
 from decoder.sampling.base import History, Row, Sampler
 from decoder.sampling.settings import Sampling
 
@@ -21,11 +22,11 @@ Factory = Callable[[Sampling], Callable[..., Any]]
 _COMPARED_CALLS = 4
 
 
-class SamplerError(ValueError):
-    """A user's sampler is broken. Any other ValueError from making one means that it declines the settings."""
+class SamplerError(InputError):
+    """A user's sampler is broken. Any other InputError from making one means that it declines the settings."""
 
 
-class _Declined(ValueError):
+class _Declined(InputError):
     """Raised from the user's own ValueError."""
 
 

@@ -39,9 +39,8 @@ def _top_k(logits: Tensor, k: int) -> Tensor:
 def _top_p(logits: Tensor, p: float, top: Tensor, temperature: float) -> Tensor:
     ranked, order = logits.sort(descending=True, stable=True)
     running = _softmax(ranked, top, temperature).cumsum(-1, dtype=torch.float64)  # a float32 sum drifts
-    last = torch.searchsorted(running, (p - EDGE_TOLERANCE) * running[..., -1:])
-    ranks = torch.arange(logits.shape[-1], device=logits.device)
-    return logits.scatter(-1, order, ranked.masked_fill_(ranks > last, -math.inf))
+    ranked[..., 1:].masked_fill_(running[..., :-1] >= (p - EDGE_TOLERANCE) * running[..., -1:], -math.inf)
+    return torch.empty_like(logits).scatter_(-1, order, ranked)
 
 
 def _min_p(logits: Tensor, top: Tensor, sampling: Sampling) -> Tensor:

@@ -4,6 +4,7 @@ import torch
 import transformers
 
 from decoder._cores import torch_threads
+from decoder._errors import InputError
 from decoder.sampling.base import History, Row, Sampler, refuse_row
 from decoder.sampling.settings import Sampling
 
@@ -11,7 +12,7 @@ from decoder.sampling.settings import Sampling
 class TransformersSampler(Sampler):
     def __init__(self, sampling: Sampling) -> None:
         if sampling.presence_penalty or sampling.frequency_penalty:
-            raise ValueError(
+            raise InputError(
                 "sampler 'transformers' has no presence_penalty or frequency_penalty: use 'fused' or 'reference'"
             )
         super().__init__(sampling)
@@ -48,7 +49,7 @@ class TransformersSampler(Sampler):
             return torch.zeros_like(scores).index_fill(0, scores.argmax(), 1.0)
         probabilities = scores.softmax(0)
         if probabilities[0].isnan():
-            raise ValueError(f"temperature {self._sampling.temperature} overflows sampler 'transformers': raise it")
+            raise InputError(f"temperature {self._sampling.temperature} overflows sampler 'transformers': raise it")
         return probabilities
 
     def _distribution(self, row: Row, history: History) -> Row:

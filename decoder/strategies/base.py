@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
+from decoder._errors import InputError
 from decoder._state import Asking, State
 from decoder.models.base import Model
 from decoder.sampling.base import Sampler
@@ -22,4 +23,4 @@ class Strategy(ABC):
 
     def _require_rollback(self, model: Model, role: str = "model") -> None:
         if reason := model._capabilities.no_rollback:
-            raise ValueError(f"{type(self).__name__} must roll back the {role}, but {reason}: use Plain()")
+            raise InputError(f"{type(self).__name__} must roll back the {role}, but {reason}: use Plain()")

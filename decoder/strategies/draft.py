@@ -7,6 +7,7 @@ from time import perf_counter
 import numpy as np
 
 from decoder._checks import refuse, whole_number
+from decoder._errors import InputError
 from decoder._logits import Logits
 from decoder._state import Asking, State
 from decoder.models.base import Model
@@ -38,7 +39,7 @@ class DraftModel(Strategy):
         self._require_rollback(model)
         self._require_rollback(self.draft_model, "draft model")
         if sampler._sampling.temperature > 0 and not sampler._has_distribution:
-            raise ValueError(
+            raise InputError(
                 "a sampled DraftModel needs the sampler's distribution: use sampler 'fused' or 'reference'"
             )
         ours, theirs = model._tokenizer, self.draft_model._tokenizer
@@ -46,7 +47,7 @@ class DraftModel(Strategy):
             # One may merely have added tokens at the end.
             for token, (piece, drafted) in enumerate(zip(ours.pieces, theirs.pieces, strict=False)):
                 if piece != drafted:
-                    raise ValueError(
+                    raise InputError(
                         f"draft_model must share the model's tokenizer, but id {token} is {piece!r} "
                         f"in the model and {drafted!r} in the draft"
                     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from decoder._checks import one_of, real_number
 from decoder._cores import usable_cores
+from decoder._errors import InputError
 from decoder._logits import Logits
 from decoder._state import Asking, State
 from decoder.models.base import Model
@@ -55,7 +56,7 @@ class Optimistic(Strategy):
 def require_two_cores(threads: int) -> None:
     if min(threads, usable_cores()) < 2:
         cause = "this process has a single core" if usable_cores() < 2 else f"threads is {threads}"
-        raise ValueError(f"optimistic forward needs two cores, one for the step and one for the sampler, but {cause}")
+        raise InputError(f"optimistic forward needs two cores, one for the step and one for the sampler, but {cause}")
 
 
 def _step_alone(state: State, overlap: Overlap) -> Logits:

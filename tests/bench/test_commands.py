@@ -322,3 +322,10 @@ def test_advise_draws_nothing_from_filler(command):
     found = json.loads(out)
     assert (status, found["fastest"]) == (0, {})
     assert found["replies"][0]["action"] == "Run it again on prompts from real traffic."
+
+
+def test_a_bug_is_not_taken_for_bad_input(command, monkeypatch):
+    assert command("share", "--top-p", 2)[0] == 2  # which `decoder` refuses
+    monkeypatch.setattr("bench.experiments.share.spec.plan", lambda choices: int("not a number"))
+    with pytest.raises(ValueError, match="not a number"):
+        command("share")

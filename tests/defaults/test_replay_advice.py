@@ -95,6 +95,11 @@ def test_prompts_padded_with_filler_get_no_advice(found, replay, log):
     assert "--speculative-config" not in replay(file, *TEXT)[1]
 
 
+def test_nor_does_filler_that_is_logged_as_ids(found, log):
+    records = [{"prompt_token_ids": [first, *[260] * 200], "token_ids": [260] * 40} for first in range(30)]
+    assert best(found(log(records), "--rule", "vllm/ngram-old", *COSTS))[0] == "unresolved"
+
+
 def test_the_spread_of_a_peers_runs_costs_reaches_the_interval(found, log):
     """Every request gains alike, so the interval is the costs' own."""
     costs = Path(__file__).parents[1] / "release/c63779a/peers"

@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple, Self
 from bench.costs import StepCosts
 from bench.engines.drafting.index import Ints
 from bench.engines.drafting.transcript import Transcript
+from bench.errors import InputError
 
 
 class Steps(NamedTuple):
@@ -45,7 +46,7 @@ class Rule(ABC):
 
     def _require(self, setting: str, least: int, most: int) -> None:
         if not least <= self.settings[setting] <= most:
-            raise ValueError(f"{self.name}: {setting} must be from {least} to {most}, not {self.settings[setting]}")
+            raise InputError(f"{self.name}: {setting} must be from {least} to {most}, not {self.settings[setting]}")
 
     @property
     @abstractmethod

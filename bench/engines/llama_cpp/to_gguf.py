@@ -10,6 +10,7 @@ import gguf
 import transformers
 from safetensors import safe_open
 
+from bench.errors import InputError
 from decoder import _harness
 
 _ARCHITECTURES = {"llama": "llama", "mistral": "llama", "qwen2": "qwen2", "qwen3": "qwen3"}
@@ -74,7 +75,7 @@ def _write_q4_0(folder: Path, target: Path) -> None:
         settings = llama_cpp.llama_model_quantize_default_params()
         settings.ftype = llama_cpp.LLAMA_FTYPE_MOSTLY_Q4_0
         if llama_cpp.llama_model_quantize(bytes(source), bytes(target), ctypes.byref(settings)):
-            raise ValueError(f"llama.cpp could not quantise {folder} to Q4_0")
+            raise InputError(f"llama.cpp could not quantise {folder} to Q4_0")
 
 
 def write_gguf(folder: Path, target: Path, precision: str) -> None:
@@ -83,7 +84,7 @@ def write_gguf(folder: Path, target: Path, precision: str) -> None:
         _write_q4_0(folder, target)
         return
     if not (weights := sorted(folder.glob("model*.safetensors"))):
-        raise ValueError(f"{folder} has no weights in safetensors files")
+        raise InputError(f"{folder} has no weights in safetensors files")
     config = transformers.AutoConfig.from_pretrained(folder)
     architecture = _ARCHITECTURES[config.model_type]
     writer = gguf.GGUFWriter(target, architecture, use_temp_file=True)

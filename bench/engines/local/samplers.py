@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
 from bench.engines.local.imported_files import imported_files
+from bench.errors import InputError
 
 if TYPE_CHECKING:
     from decoder import Sampling
@@ -140,7 +141,7 @@ def require_repeatable(name: str, sampling: "Sampling", vocab_size: int) -> None
     for step in range(16):
         first, second = (twin(row, step, history, prompt_length=1) for twin in twins)
         if first != second:
-            raise ValueError(
+            raise InputError(
                 f"sampler {name!r} drew different tokens from the same logits and seed, so strategies can't be timed "
                 "on the same text: give each sampler its own generator, seeded with sampling.seed. "
                 "`share` and `check-sampler` don't need that"

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from bench.errors import InputError
+
 USUAL_KEY = "OPENAI_API_KEY"
 _LONG_SECRET = 8  # a shorter one may be part of an ordinary word
 
@@ -41,9 +43,9 @@ def parse_address(url: str, key: str = "", place: int = 1) -> Address:
     except ValueError:
         is_sound = False
     if not is_sound or "@" in parts.path + parts.query + parts.fragment or not url.isprintable():
-        raise ValueError(f"server {place}'s URL can't be read. {advice}")
+        raise InputError(f"server {place}'s URL can't be read. {advice}")
     if not (key.isascii() and key.isprintable()):
-        raise ValueError(f"server {place}'s key holds a character that a header can't carry: set it again")
+        raise InputError(f"server {place}'s key holds a character that a header can't carry: set it again")
     origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
     path = re.sub(r"(/chat)?/completions$", "", parts.path.rstrip("/")) or "/v1"
     secrets = [key, parts.query, *(value for _, value in parse_qsl(parts.query))]
@@ -67,10 +69,10 @@ def _usual_key_names(urls: Sequence[str]) -> list[str]:
 def addresses_of(urls: Sequence[str], key_names: Sequence[str], environment: Mapping[str, str]) -> list[Address]:
     """`key_names` are variables: none, one for all the servers, or one for each. "" stands for no key."""
     if len(key_names) not in (0, 1, len(urls)):
-        raise ValueError(f"give --api-key-env once, or once for each of the {len(urls)} servers")
+        raise InputError(f"give --api-key-env once, or once for each of the {len(urls)} servers")
     for place, name in enumerate(key_names, 1):
         if name and not environment.get(name, "").strip():  # it isn't repeated, since it may be the key itself
-            raise ValueError(f"--api-key-env number {place} names no variable that is set: give a name, not the key")
+            raise InputError(f"--api-key-env number {place} names no variable that is set: give a name, not the key")
     names = [*key_names] * (len(urls) // len(key_names)) if key_names else _usual_key_names(urls)
     found = [
         replace(parse_address(url, environment.get(name, "").strip(), place), key_name=name)

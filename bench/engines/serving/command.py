@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from bench.engines.launching import Flags, named, split_off
+from bench.errors import InputError
 from bench.printable import printable
 
 PORT = "{port}"
@@ -78,14 +79,14 @@ def _container(words: Sequence[str]) -> str | None:
 def check_launchable(command: Sequence[str]) -> None:
     """Refuses a command whose server would never answer on our port, or would outlive us."""
     if not command or _program_at(command) >= len(command):
-        raise ValueError("give the command that starts your server after --, as in: tune LOG -- llama-server -m FILE")
+        raise InputError("give the command that starts your server after --, as in: tune LOG -- llama-server -m FILE")
     words = words_in(command)
     if flags := split_off(words, _NOT_PLAIN_HTTP)[1]:
-        raise ValueError(f"the server is reached by plain HTTP on loopback: leave out {flags[0].partition('=')[0]}")
+        raise InputError(f"the server is reached by plain HTTP on loopback: leave out {flags[0].partition('=')[0]}")
     if _container(words) and (flag := next(filter(_BACKGROUND_OR_TERMINAL.fullmatch, words), None)):
-        raise ValueError(f"the container must run in the foreground, with no terminal: leave out {flag}")
+        raise InputError(f"the container must run in the foreground, with no terminal: leave out {flag}")
     if not any(PORT in word for word in command) and (wrapper := _drops_added_flags(command)):
-        raise ValueError(
+        raise InputError(
             f"an added --port wouldn't get through {wrapper}. Write {PORT} where the port goes, as in: "
             f'bash -c "vllm serve MODEL --port {PORT}", or docker run --rm -p 127.0.0.1:{PORT}:8000 IMAGE ...'
         )

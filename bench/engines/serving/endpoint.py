@@ -15,6 +15,7 @@ from bench.engines.serving.client import Call, Calls, Client, Unusable
 from bench.engines.serving.stream import failed
 from bench.engines.settings import SETTINGS
 from bench.engines.structure import at
+from bench.errors import InputError
 from bench.render import words
 
 _PROMPTS_OWN: tuple[Fault, ...] = ("prompt too long", "refused", "empty answer", "endless answer")
@@ -182,7 +183,7 @@ def _listed_model(client: Client, wanted: str | None) -> Mapping[str, Any]:
     listed = listed_models(client)
     if len(listed) > 1 and not wanted:
         names = client.shorten(", ".join(own["id"] for own in listed))
-        raise ValueError(f"{client.address.shown} serves several models: choose one with --model ({names})")
+        raise InputError(f"{client.address.shown} serves several models: choose one with --model ({names})")
     # llama-server answers to any name, so its one model is the truth.
     return listed[0] if len(listed) == 1 else next((own for own in listed if own["id"] == wanted), {})
 

@@ -16,6 +16,7 @@ from bench.engines.launching import named, split_off
 from bench.engines.serving.address import Address, parse_address
 from bench.engines.serving.client import Client
 from bench.engines.serving.command import SPECULATION_VARIABLE, on_port, words_in
+from bench.errors import InputError
 from bench.printable import note
 from bench.runs.deadline import NO_DEADLINE, Deadline
 
@@ -29,7 +30,7 @@ def last_lines(output: str, count: int = _LAST_LINES) -> str:
     return "\n".join(output.strip().splitlines()[-count:])[-_LAST_CHARACTERS:]
 
 
-class NotStarted(ValueError):
+class NotStarted(InputError):
     def __init__(self, how: str, output: str, has_ended: bool) -> None:
         super().__init__(f"{how}: {last_lines(output)}")
         self.how, self.output, self.has_ended = how, output, has_ended

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import decoder
+from bench.errors import InputError
 from decoder import _harness
 
 
@@ -22,7 +23,7 @@ class LlamaBatch:
         settings.n_threads = settings.n_threads_batch = model.threads
         self._context = context = llama.llama_init_from_model(weights, settings)
         if not context:
-            raise ValueError(f"llama.cpp can't make a context for {size} sequences")
+            raise InputError(f"llama.cpp can't make a context for {size} sequences")
         self._batch = llama.llama_batch_init(max(len(prompt), size), 0, 1)
         weakref.finalize(self, lambda model: llama.llama_free(context), model)  # the model must outlive its context
         weakref.finalize(self, llama.llama_batch_free, self._batch)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from bench.costs import StepCosts
 from bench.engines import engine_named
+from bench.errors import InputError
 from bench.runs.run import Run, grouped
 
 
@@ -28,7 +29,7 @@ def measured_costs(
 ) -> dict[str, StepCosts]:
     """A curve for each of `engines` that the run timed: by default its first model, at the lowest load."""
     if not every:
-        raise ValueError(f"run {run.name!r} has no step times by width: give --costs a run of `peers` or `server`")
+        raise InputError(f"run {run.name!r} has no step times by width: give --costs a run of `peers` or `server`")
     fitting = [
         curve
         for curve in sorted(every, key=lambda curve: curve.load or 1)
@@ -36,7 +37,7 @@ def measured_costs(
     ]
     if not fitting:
         wanted = " or ".join(engines) + (f" with {model}" if model else "") + (f" at --load {load}" if load else "")
-        raise ValueError(
+        raise InputError(
             f"run {run.name!r} has no step times of {wanted}, and one engine's say nothing of another's. "
             f"It has {_described(every)}"
         )

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from bench.engines.drafting.index import Ints, shared_start
+from bench.errors import InputError
 from bench.experiments.replay.growing import Growing
 from bench.experiments.replay.screening import without_echo, without_padding
 from bench.prompts.prompt import Answer, Message, Prompt, ToolCall
@@ -47,7 +48,7 @@ class Encoder:
     def __post_init__(self) -> None:
         if self.tokenizer and not self.tokenizer.has_chat_template:
             if self.chat:
-                raise ValueError("--chat needs a chat template, and this tokenizer has none: use --raw")
+                raise InputError("--chat needs a chat template, and this tokenizer has none: use --raw")
             self.chat = False
 
     @property
@@ -68,7 +69,7 @@ class Encoder:
     @property
     def _needed(self) -> _harness.Tokenizer:
         if self.tokenizer is None:
-            raise ValueError(
+            raise InputError(
                 "the log holds text, so it needs --tokenizer MODEL: the served model's hub id, folder or .gguf file. "
                 "No weights are fetched"
             )

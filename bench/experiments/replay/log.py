@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from bench.engines.drafting.index import Index, Ints
 from bench.engines.drafting.transcript import Transcript
+from bench.errors import InputError
 from bench.experiments.replay.encoding import Encoder, Unreplayable
 from bench.experiments.replay.screening import Originals, digest, is_runaway
 from bench.prompts import texture
@@ -94,12 +95,16 @@ class TokenLog:
         self.name, self.progress, self._stream, self._encoder, self._most = name, Progress(), stream, encoder, most
         self._origin: Literal["model-written", "file"] = "model-written" if is_shipped else "file"
         self._answerer: Answerer | None = None
-        self.answers, self._synthetic, self._texts = 0, 0, list[str]()
+        self.answers, self._are_synthetic, self._texts = 0, list[bool](), list[str]()
         for prompt in stream:
             self.answers += _has_answer(prompt)
-            if len(self._texts) < _JUDGED and (text := prompt.whole_text()):
+            if len(self._are_synthetic) == _JUDGED:
+                continue
+            if text := prompt.whole_text():
                 self._texts.append(text[:10_000])
-                self._synthetic += texture.looks_synthetic(text)
+                self._are_synthetic.append(texture.looks_synthetic(text))
+            else:
+                self._are_synthetic.append(texture.ids_look_synthetic(prompt.token_ids))
         self.requests, self._skipped, self._notes = stream.total, Counter(stream.skipped), [*stream.notes]
 
     def answer_with(self, answerer: Answerer, model: str) -> None:
@@ -152,7 +157,7 @@ class TokenLog:
                 break
         if not so_far.lengths:
             reasons = "; ".join(f"{reason} ({count:,})" for reason, count in so_far.skipped.items())
-            raise ValueError(f"log {self.name!r} has no request to replay: {reasons}")
+            raise InputError(f"log {self.name!r} has no request to replay: {reasons}")
 
     @cached_property
     def facts_before(self) -> SetFacts:
@@ -173,7 +178,7 @@ class TokenLog:
             median_tokens=0,
             distinct_word_ratio=float(average(texture.distinct_word_ratio)),
             compressibility=float(average(texture.compressibility)),
-            looks_synthetic=self._synthetic >= max(len(self._texts), 1) / 2,
+            looks_synthetic=sum(self._are_synthetic) >= max(len(self._are_synthetic), 1) / 2,
         )
 
     @property

@@ -10,6 +10,7 @@ from typing import Any
 from bench.engines.records import Question, Streamed
 from bench.engines.serving.endpoint import Endpoint
 from bench.engines.settings import ORDERS
+from bench.errors import InputError
 from bench.experiments.server.workload import Entry
 from bench.render.words import counted
 from bench.runs.store import Store, write_atomically, writing_in
@@ -26,12 +27,12 @@ def _response(question: Question, answer: Streamed) -> dict[str, Any]:
 def check_log_path(path: Path, may_exist: bool) -> None:
     """Before anything is deleted or sent."""
     if path.exists() and not path.is_file():
-        raise ValueError(f"{path} is a folder or a device: give --save-log a file's name")
+        raise InputError(f"{path} is a folder or a device: give --save-log a file's name")
     if path.exists() and not may_exist:
-        raise ValueError(f"{path} exists: give --save-log another file, or replace it with --overwrite")
+        raise InputError(f"{path} exists: give --save-log another file, or replace it with --overwrite")
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not (folder.is_dir() and all(os.access(own, os.W_OK) for own in (folder, path) if own.exists())):
-        raise ValueError(f"{path} can't be written: give --save-log another file")
+        raise InputError(f"{path} can't be written: give --save-log another file")
 
 
 class SavedLog:
@@ -50,11 +51,11 @@ class SavedLog:
         start = json.dumps({"run": self._run}).removesuffix("}").encode()
         *lines, torn = self._path.read_bytes().split(b"\n")
         if not (all(line.startswith(start) for line in lines) and start.startswith(torn[: len(start)])):
-            raise ValueError(f"{self._path} is not this run's log: give --save-log another file")
+            raise InputError(f"{self._path} is not this run's log: give --save-log another file")
         try:
             self._ids = {json.loads(line)["id"] for line in lines}
         except (ValueError, LookupError) as error:
-            raise ValueError(f"{self._path} is damaged: give --save-log another file") from error
+            raise InputError(f"{self._path} is damaged: give --save-log another file") from error
         os.truncate(self._path, self._path.stat().st_size - len(torn))
 
     def summary(self) -> Iterator[str]:

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from bench.engines.serving.endpoint import Endpoint
+from bench.errors import InputError
 from bench.experiments.server.spec import PROMPTS_SENT
 from bench.experiments.server.workload import digest
 from bench.fields import Record
@@ -28,7 +29,7 @@ class Memory:
         try:
             self._sent = msgspec.json.decode(self._path.read_bytes(), type=_Sent) if self._path.exists() else _Sent()
         except msgspec.DecodeError as error:
-            raise ValueError(f"{self._path} is damaged: delete it, and restart {endpoint.server.name}") from error
+            raise InputError(f"{self._path} is damaged: delete it, and restart {endpoint.server.name}") from error
         if (work := endpoint.earlier_work) is not None:
             if work < self._sent.work:  # it was restarted
                 self._sent = _Sent()

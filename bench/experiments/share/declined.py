@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import decoder
 from bench.engines.local.samplers import resolve
+from bench.errors import InputError
 from bench.experiments.share.spec import InPlace, Isolated
 from decoder.sampling.custom import SamplerError, reason_for
 
@@ -14,7 +15,7 @@ def refusal(study: InPlace | Isolated, sampler: str, label: str) -> str | None:
         decoder.make_sampler(resolve(sampler), sampling)
     except SamplerError:
         raise
-    except ValueError as error:
+    except decoder.InputError as error:
         return reason_for(error)
     return None
 
@@ -28,5 +29,5 @@ def declined_arms(study: InPlace, locations: Mapping[str, str]) -> dict[str, str
     if {study.arms_by_name()[arm][1] for arm in declined} == set(study.filters):
         arm, reason = next(iter(declined.items()))
         sampler, label = study.arms_by_name()[arm]
-        raise ValueError(f"every filter is declined, so nothing can be timed. Sampler {sampler!r} on {label}: {reason}")
+        raise InputError(f"every filter is declined, so nothing can be timed. Sampler {sampler!r} on {label}: {reason}")
     return declined

@@ -18,6 +18,7 @@ import pyperf
 import decoder
 from bench.engines.filters import FILTERS
 from bench.engines.local.samplers import BUILT_IN, resolve
+from bench.errors import InputError
 from bench.experiments.share.declined import refusal
 from bench.experiments.share.spec import Isolated, IsolatedBlock
 from bench.lab.lab import Lab
@@ -54,7 +55,7 @@ def _measure(lab: Lab, study: Isolated, size: int, sampler: str, label: str) -> 
         if done.returncode and sampler not in BUILT_IN:
             said = [line for line in done.stderr.splitlines() if line.startswith(f"sampler {typed!r}")]
             cause = said[0] if said else "".join(done.stderr.splitlines()[-1:])
-            raise ValueError(f"pyperf's process failed on sampler {sampler!r} with {label}: {cause}")
+            raise InputError(f"pyperf's process failed on sampler {sampler!r} with {label}: {cause}")
         if done.returncode:
             raise RuntimeError(f"pyperf failed on {name}:\n{done.stderr}")
         measured = json.loads(result.read_text())

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from bench.costs import StepCosts
 from bench.engines.local.strategies import STRATEGIES, Arm, drafters
+from bench.errors import InputError
 from bench.experiments.speculation import spec
 from bench.experiments.speculation.counted.spec import FEW_PROMPTS, Curves
 from bench.experiments.speculation.spec import ESTIMATING, FIRST_LOOK, STAGES, Timed, plain, timed
@@ -181,7 +182,7 @@ def whole_run(choices: Choices) -> Studies:
 
 def _require_draft_model(choices: Choices, strategy: str) -> None:
     if STRATEGIES[strategy].needs_draft_model and not choices.draft_model:
-        raise ValueError(f"--strategy {strategy} needs --draft-model: a smaller model with the same tokenizer")
+        raise InputError(f"--strategy {strategy} needs --draft-model: a smaller model with the same tokenizer")
 
 
 def by_batch(choices: Choices, strategy: str | None) -> Studies:

@@ -7,6 +7,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from bench.engines.local.strategies import Arm
+from bench.errors import InputError
 from bench.fields import NOT_EMPTY, Record, Seconds, Size
 from bench.lab.records import AnswerBlock, Timing
 from bench.runs.records import Block, Study
@@ -135,7 +136,7 @@ def optimistic(name: str, model: str, sampler: str, modes: list[str], **fields: 
     # The gate is never open for greedy decoding, where the sampler's work is the guess itself.
     fields["temperatures"] = tuple(rung for rung in fields["temperatures"] if rung > 0)
     if not fields["temperatures"]:
-        raise ValueError("--temperatures needs one above 0: optimistic forward doesn't guess when greedy")
+        raise InputError("--temperatures needs one above 0: optimistic forward doesn't guess when greedy")
     arms, pairs = [] if modes == ["original"] else [plain("best", sampler)], []
     if "wait" in modes or "original" in modes:
         arms += [plain("reserved", sampler), Arm("wait", "wait", sampler, "all")]

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from bench.errors import InputError
 from bench.printable import printable
 from bench.prompts.files.fields import TEXT_FIELDS, is_broken, plain, quoted
 from bench.prompts.files.formats import open_records
@@ -127,14 +128,14 @@ def _explained(path: Path) -> Iterator[None]:
     try:
         yield
     except BadInput as error:
-        raise ValueError(printable(f"{path}{error.where and ', '}{error.where}: {error}")) from error
+        raise InputError(printable(f"{path}{error.where and ', '}{error.where}: {error}")) from error
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ValueError(printable(f"{path}: the gzip data is damaged or cut short. Copy the file again.")) from error
+        raise InputError(printable(f"{path}: the gzip data is damaged or cut short. Copy the file again.")) from error
     except sqlite3.OperationalError as error:
-        raise ValueError(printable(f"{path}: {error}. Set TMPDIR to a folder with room to sort a copy.")) from error
+        raise InputError(printable(f"{path}: {error}. Set TMPDIR to a folder with room to sort a copy.")) from error
     except OSError as error:
         problem = f"cannot be read ({error.strerror or error}). Check the path and its permissions."
-        raise ValueError(printable(f"{error.filename or path}: {problem}")) from error
+        raise InputError(printable(f"{error.filename or path}: {problem}")) from error
 
 
 def _is_usable(prompt: Prompt, reading: Reading) -> bool:

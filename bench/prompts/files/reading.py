@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from bench.errors import InputError
+
 MAX_RECORD_CHARS = 8_000_000  # about two million tokens, so past any model's context
 MAX_DEPTH = 64
 MAX_UNPACKED_BYTES = 256_000_000  # for the formats that cannot be read as a stream
@@ -43,7 +45,7 @@ class Reading:
     refusals: dict[str, "BadInput | None"] = field(default_factory=dict)  # by flags' paths, until a record has one
 
 
-class BadInput(ValueError):
+class BadInput(InputError):
     """A problem and its remedy. The reader adds the file's name."""
 
     def __init__(self, problem: str, where: str = "") -> None:

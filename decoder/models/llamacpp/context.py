@@ -10,6 +10,7 @@ from typing import Any
 import numba
 import numpy as np
 
+from decoder._errors import InputError
 from decoder._llamacpp import library, recent_errors, workers
 from decoder._logits import Rows
 from decoder.models.step import BlockingCache, StepCancelled
@@ -67,7 +68,7 @@ class LlamaCppCache(BlockingCache):
         settings.flash_attn_type = self._model._flash_attention
         context = llama.llama_init_from_model(self._model._weights.handle, settings)
         if not context:
-            raise ValueError(f"llama.cpp can't make a context of {length} tokens: {'; '.join(recent_errors)}")
+            raise InputError(f"llama.cpp can't make a context of {length} tokens: {'; '.join(recent_errors)}")
         # The weights ride along, since they must outlive the context.
         release = weakref.finalize(self, lambda weights: llama.llama_free(context), self._model._weights)
         callback = ctypes.cast(_abort_callback().address, llama.ggml_abort_callback)

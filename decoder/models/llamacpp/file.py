@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from decoder._checks import refuse
+from decoder._errors import InputError
 from decoder._llamacpp import library, recent_errors
 from decoder.models.footprint import announce, require_room
 
@@ -44,7 +45,7 @@ class GgufFile:
         recent_errors.clear()
         self.handle = llama.llama_model_load_from_file(os.fsencode(path), settings)
         if not self.handle:
-            raise ValueError(
+            raise InputError(
                 f"llama.cpp can't load model {str(path)!r}: {'; '.join(recent_errors) or 'not a GGUF file'}"
             )
         weakref.finalize(self, llama.llama_model_free, self.handle).atexit = False

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from decoder._errors import InputError
 from decoder.models.config import cause
 from decoder.models.native import rotary
 from decoder.models.plain_config import PlainConfig
@@ -106,8 +107,8 @@ def _biased(config: Any) -> frozenset[str]:
     return frozenset(names)
 
 
-def _faulty(config: Any, fault: str) -> ValueError:
-    return ValueError(f"{os.path.join(config.name_or_path, 'config.json')} has {fault}")
+def _faulty(config: Any, fault: str) -> InputError:
+    return InputError(f"{os.path.join(config.name_or_path, 'config.json')} has {fault}")
 
 
 def _check_sizes(config: Any, head_size: int) -> None:

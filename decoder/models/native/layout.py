@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from decoder._errors import InputError
 from decoder.models.native.architecture import Architecture, UnsupportedError
 from decoder.models.native.tensors import Tensor
 
@@ -43,7 +44,7 @@ class _Reader:
             raise UnsupportedError(f"it has no tensor {name}")
         tensor = self.unused.pop(name)
         if tensor.shape != sizes:
-            raise ValueError(f"{name} has shape {tensor.shape}, but config.json implies {sizes}")
+            raise InputError(f"{name} has shape {tensor.shape}, but config.json implies {sizes}")
         return tensor
 
     def linear(self, prefix: str, columns: int, **rows: int) -> Linear:

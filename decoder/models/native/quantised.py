@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from decoder._errors import InputError
 from decoder._jit.compile import float32, int64, kernel
 from decoder._jit.memory import address_of, viewer
 from decoder._jit.target import LANES
@@ -66,7 +67,7 @@ def pack(rows: Floats, places: NDArray[np.int64], panels: NDArray[Any]) -> None:
     scales = np.empty((len(rows), strips.shape[2]), np.float32)
     _pack_levels(rows, places, strips, scales)
     if not (scales <= np.finfo(np.float16).max).all():
-        raise ValueError("a weight is not finite, or is too large for q8_0's 16-bit scales: load it without `weights`")
+        raise InputError("a weight is not finite, or is too large for q8_0's 16-bit scales: load it without `weights`")
     _scales(strips)[places // LANES % 4, places // CHUNK, :, places % LANES] = scales
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
+from decoder._errors import InputError
 from decoder.models.config import weight_files
 from decoder.models.native.architecture import UnsupportedError
 from decoder.models.native.panels import BF16, F16, F32, KINDS, STORAGE
@@ -50,7 +51,7 @@ class Tensor:
             for first in range(0, self.shape[0], len(buffer)):
                 piece = buffer[: self.shape[0] - first]
                 if file.readinto(piece.data) != piece.nbytes:
-                    raise ValueError(f"{self.path} ends within {self.name}: download it again")
+                    raise InputError(f"{self.path} ends within {self.name}: download it again")
                 yield first, piece
 
 
@@ -65,7 +66,7 @@ def list_tensors(folder: Path) -> dict[str, Tensor]:
                 header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
                 start = file.tell()
         except (OSError, SafetensorError) as error:
-            raise ValueError(f"{path} is missing or damaged ({error}): download it again") from error
+            raise InputError(f"{path} is missing or damaged ({error}): download it again") from error
         header.pop("__metadata__", None)
         for name, entry in header.items():
             offset = start + entry["data_offsets"][0]

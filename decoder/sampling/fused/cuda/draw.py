@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from decoder._device import Device, Stopwatch
+from decoder._errors import InputError
 from decoder._triton import launch
 from decoder.sampling.base import TensorRow
 from decoder.sampling.fused.cuda import common, rejection, selection
@@ -117,7 +118,7 @@ def queue_draws(logits: Tensor, settings: Tensor, method: Method) -> Tensor:
 def draw_rows(logits: Tensor, rows: Sequence[TensorRow], device: Device, stopwatch: Stopwatch) -> list[int]:
     """All of `rows` must have one method."""
     if logits.shape[1] > common.LAST_ID.value:
-        raise ValueError(f"sampler 'fused' takes at most {common.LAST_ID.value:,} logits on a GPU: use 'fused-host'")
+        raise InputError(f"sampler 'fused' takes at most {common.LAST_ID.value:,} logits on a GPU: use 'fused-host'")
     logits, settings = penalised(logits, rows, device).contiguous(), device.send(packed_settings(rows))
     if logits.data_ptr() % _ALIGNMENT:
         logits = logits.clone()
