@@ -5,6 +5,7 @@ import json
 import pytest
 
 from bench.cli import main
+from bench.errors import InputError
 
 PREDICT = ["predict", "--step-ms", "5", "--sampler-ms", "1", "--json"]
 
@@ -12,7 +13,7 @@ PREDICT = ["predict", "--step-ms", "5", "--sampler-ms", "1", "--json"]
 @pytest.fixture(autouse=True)
 def no_model(monkeypatch):
     def refuse(*_, **__):
-        raise ValueError("a model was about to be loaded")
+        raise InputError("a model was about to be loaded")
 
     monkeypatch.setattr("bench.commands.measuring.measure", refuse)
 

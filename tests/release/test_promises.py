@@ -16,7 +16,7 @@ from bench.render.write import csv_text
 from bench.report.primer import tables
 from bench.studies import STUDIES, open_run
 
-# The first two releases' timed figures are now the check beside each estimate, and their own projections are replaced by it.
+# The first two releases' timed figures are now the check beside each estimate, which replaces their projections.
 TIMED = re.compile(r"drafts|optimistic|main-rungs(-\d)?")
 REPLACED = {"gates", "crossovers", "draft-crossovers", "cost-model", "crossover-by-vocabulary"}
 CHANGED = {
