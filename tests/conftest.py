@@ -1,5 +1,8 @@
+import gc
+import os
 import shutil
 import signal
+from types import SimpleNamespace
 
 import hypothesis
 import pytest
@@ -12,6 +15,18 @@ hypothesis.settings.load_profile("seeded")
 
 # A shell's background job ignores SIGINT, and so would every process that a test of Ctrl-C starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Two processes run the tests, so a thread that spins while it waits takes the other's core.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def few_collections():
+    """With every test's imports in the process, the full collection that begins each run takes half a second."""
+    gc.freeze()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("bench.runs.schedule.gc", SimpleNamespace(collect=int, freeze=int, unfreeze=int))
+        yield
 
 
 @pytest.fixture(scope="session")

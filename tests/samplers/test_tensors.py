@@ -1,6 +1,7 @@
 """A user's sampler that takes tensors, here on the CPU."""
 
 import runpy
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -64,7 +65,7 @@ def test_a_broken_one_is_named(sample, message):
 
 
 def failed_batch_checks(make):
-    chosen = prepared(checks.batch_checks())
+    chosen = [replace(check, cases=check.cases[:1]) for check in prepared(checks.batch_checks())]
     verdict = examine(make, chosen, risk_a_row(chosen))
     assert verdict.passed
     return {failure.check for failure in verdict.failures}

@@ -27,7 +27,6 @@ def serve(tmp_path, capsys, monkeypatch):
     """Run the command. The report is slow to draw, so it is written only on request."""
     monkeypatch.setattr(client, "RETRY_SECONDS", (0, 0, 0))
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
-    monkeypatch.setattr("gc.collect", lambda: 0)
     write_report = measuring.write_pages
 
     def run(*words, pairs=3, temperatures="0", report=False, as_json=True, name="run"):
