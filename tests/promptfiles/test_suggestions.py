@@ -142,3 +142,9 @@ def test_neither_a_reply_nor_an_answer_is_offered_as_the_prompt(write, run):
     turns = [{"role": "assistant", "content": "It is at nine."}]
     assert run(write("a.jsonl", lines({"prompt": "When?", "later": turns}))) == (0, ["When?"], "")
     assert "Found: 'query'. " in run(write("a.jsonl", lines({"query": "When?", "solution": "It is at nine."})))[2]
+
+
+def test_the_hint_for_lists_of_turns_gives_their_text(run):
+    path = SAMPLES / "lists_of_turns.jsonl"
+    [flags] = suggestions(run(path)[2])
+    assert run(path, *flags)[:2] == (0, ["Make a folder.\nNow list it."])

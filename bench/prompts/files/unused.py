@@ -84,7 +84,8 @@ class Unused:
     def _note(self, named: list[str], records: int) -> str:
         more, times = " and more fields" * (len(self._counts) > len(named)), max(self._counts[path] for path in named)
         hinted = [path for path in named if not _MAY_ANSWER.search(_WORD_BREAK.sub("_", path).casefold())]
-        prompt = [] if self._template.removesuffix("[0]}")[1:] in hinted else [self._template]
+        turns = self._template[1:-1].removesuffix("[0]")  # a path through all of them includes the first
+        prompt = [] if any(path.partition("[*][*]")[0] == turns for path in hinted) else [self._template]
         before, after = ([f"{{{path}}}" for path in hinted if self._leads[path] == side] for side in (True, False))
         template = shlex.quote(r"\n\n".join([*before, *prompt, *after]))
         hint = f" --template {template} includes {'it' if hinted == named else listed(hinted)}." if hinted else ""
