@@ -64,9 +64,9 @@ class Figure(NamedTuple):
     at_most: float | None = None
 
     def __str__(self) -> str:
-        middle, spread = median(self.values), f"{min(self.values):.3g} to {max(self.values):.3g}"
+        middle, spread = median(self.values), f" ({min(self.values):.3g} to {max(self.values):.3g})"
         verdict = "" if self.at_most is None else f"{self.at_most:.3g}, {'met' if middle <= self.at_most else 'MISSED'}"
-        return f"| {self.name} | {middle:.3g} {self.unit} ({spread}) | {verdict} |"
+        return f"| {self.name} | {middle:.3g} {self.unit}{spread * (len(self.values) > 1)} | {verdict} |"
 
 
 def _prompts(model: decoder.Model, count: int, length: int) -> list[list[int]]:

@@ -2,8 +2,8 @@
 
 python -m tools.stand_in 1.5B FOLDER
 
-Every added weight reads from a zero or writes through one. So the logits are the small model's, and a step costs what
-the large one's does. Each added token is the mean of two of the least likely ones.
+Every added weight reads from a zero or writes through one. So the logits are the small model's, up to rounding, and a
+step costs what the large one's does. Each added token is the mean of two of the least likely ones.
 """
 
 import json

@@ -13,7 +13,8 @@ from triton.runtime.jit import JITFunction
 from decoder._device import Device
 from decoder.models.native.architecture import Architecture
 from decoder.models.native.cuda.network import Network
-from decoder.models.native.cuda.weights import Layer, Linear, Weights
+from decoder.models.native.cuda.weights import Linear, Weights
+from decoder.models.native.layout import Layer
 from decoder.sampling.fused.cuda.draw import queue_draws
 
 capability, shared_bytes = map(int, sys.argv[1:3])

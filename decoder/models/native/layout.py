@@ -1,10 +1,14 @@
 """Which of a checkpoint's tensors make up each layer, checked against its config. Both engines load from this."""
 
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from decoder._errors import InputError
 from decoder.models.native.architecture import Architecture, UnsupportedError
 from decoder.models.native.tensors import Tensor
+
+Gain = TypeVar("Gain")
+Product = TypeVar("Product")
 
 
 @dataclass(frozen=True)
@@ -16,21 +20,26 @@ class Linear:
 
 
 @dataclass(frozen=True)
-class Layer:
-    attention_gain: Tensor
-    qkv: Linear
-    query_gain: Tensor | None
-    key_gain: Tensor | None
-    out: Linear
-    mlp_gain: Tensor
-    gate_up: Linear
-    down: Linear
+class Layer(Generic[Gain, Product]):
+    """As stored, or as an engine holds it."""
+
+    attention_gain: Gain
+    qkv: Product
+    query_gain: Gain | None
+    key_gain: Gain | None
+    out: Product
+    mlp_gain: Gain
+    gate_up: Product
+    down: Product
+
+
+StoredLayer = Layer[Tensor, Linear]
 
 
 @dataclass(frozen=True)
 class Layout:
     embedding: Linear
-    layers: list[Layer]
+    layers: list[StoredLayer]
     final_gain: Tensor
     head: Linear | None  # None where it is the embedding
 
@@ -55,7 +64,7 @@ class _Reader:
             [self.take(f"{prefix}{name}.bias", rows[name]) for name in biased],
         )
 
-    def layer(self, prefix: str) -> Layer:
+    def layer(self, prefix: str) -> StoredLayer:
         shape, attention, mlp = self._shape, f"{prefix}.self_attn.", f"{prefix}.mlp."
         queries, keys, inner = shape.heads * shape.head_size, shape.kv_heads * shape.head_size, shape.intermediate
         if shape.fused:

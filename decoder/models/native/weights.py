@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from decoder._jit.memory import aligned_zeros
 from decoder.models.native import records
 from decoder.models.native.architecture import Architecture, UnsupportedError
-from decoder.models.native.layout import Layer, Layout, Linear
+from decoder.models.native.layout import Layout, Linear, StoredLayer
 from decoder.models.native.matrix import Matrix, Places
 from decoder.models.native.panels import CHUNK, PANEL, Q8, STORAGE, packed_shape, round_up, widen
 from decoder.models.native.tensors import Tensor
@@ -71,7 +71,7 @@ class _Packer:
         return matrix
 
 
-def _pack_layer(packer: _Packer, shape: Architecture, layer: Layer, phases: NDArray[Any]) -> None:
+def _pack_layer(packer: _Packer, shape: Architecture, layer: StoredLayer, phases: NDArray[Any]) -> None:
     qkv, _, out, expand, contract = phases
     width = round_up(shape.head_size, CHUNK)
     head_rows = np.arange((shape.heads + 2 * shape.kv_heads) * shape.head_size)

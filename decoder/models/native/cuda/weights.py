@@ -16,16 +16,7 @@ class Linear:
     bias: Tensor | None = None
 
 
-@dataclass(frozen=True)
-class Layer:
-    attention_gain: Tensor
-    qkv: Linear
-    query_gain: Tensor | None
-    key_gain: Tensor | None
-    out: Linear
-    mlp_gain: Tensor
-    gate_up: Linear
-    down: Linear
+Layer = layout.Layer[Tensor, Linear]
 
 
 @dataclass(frozen=True)
@@ -50,8 +41,8 @@ def load_weights(stored: layout.Layout, place: torch.device) -> Weights:
     def gain(tensor: tensors.Tensor) -> Tensor:
         return joined([tensor]).float()
 
-    def layer(parts: layout.Layer) -> Layer:
-        return Layer(
+    def layer(parts: layout.StoredLayer) -> Layer:
+        return layout.Layer(
             attention_gain=gain(parts.attention_gain),
             qkv=linear(parts.qkv),
             query_gain=gain(parts.query_gain) if parts.query_gain else None,
