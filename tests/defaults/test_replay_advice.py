@@ -96,8 +96,11 @@ def test_prompts_padded_with_filler_get_no_advice(found, replay, log):
 
 
 def test_nor_does_filler_that_is_logged_as_ids(found, log):
-    records = [{"prompt_token_ids": [first, *[260] * 200], "token_ids": [260] * 40} for first in range(30)]
-    assert best(found(log(records), "--rule", "vllm/ngram-old", *COSTS))[0] == "unresolved"
+    records, flags = ids(copied=0.9), ("--rule", "vllm/ngram-old", *COSTS)
+    assert best(found(log(records), *flags))[0] == "on"
+    for record in records:
+        record["prompt_token_ids"] = [260] * 1000 + record["prompt_token_ids"]
+    assert best(found(log(records), *flags))[0] == "unresolved"
 
 
 def test_the_spread_of_a_peers_runs_costs_reaches_the_interval(found, log):
