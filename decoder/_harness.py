@@ -22,9 +22,8 @@ from decoder.models.text_stream import text_pieces
 from decoder.models.thinking import stops_inside_thinking
 from decoder.models.tokenizer import Tokenizer
 from decoder.sampling import make_sampler
-from decoder.sampling.base import History, Row, Sampler, TensorSampler
+from decoder.sampling.base import History, Row, Sampler
 from decoder.sampling.batch import Draw, draw_together
-from decoder.sampling.custom import Factory
 from decoder.sampling.settings import Sampling
 from decoder.sampling.tensors import CustomTensorSampler
 from decoder.strategies.base import Strategy
@@ -67,7 +66,6 @@ __all__ = [
     "require_two_cores",
     "rows_along",
     "runs_on",
-    "sampled_on_gpu",
     "samples_on_gpu",
     "set_flash_attention",
     "shared_prefill",
@@ -108,23 +106,20 @@ def gpu_uuid(model: Model) -> str | None:
     return model._device.uuid if model._device else None
 
 
-def samples_on_gpu(model: Model, sampler: str | Factory, sampling: Sampling) -> bool:
-    return make_sampler(sampler, sampling)._runs_on(model._device)
+def samples_on_gpu(model: Model, sampler: Sampler) -> bool:
+    return sampler._runs_on(model._device)
 
 
 def runs_on(sampler: Sampler, device: str) -> bool:
+    """The same with no model, for a device by its name."""
     from decoder._device import open_device
 
     return sampler._runs_on(open_device(device))
 
 
-def sampled_on_gpu(state: State) -> bool:
-    return state.sampler._runs_on(state.model._device)
-
-
-def takes_tensors(sampler: str | Factory, sampling: Sampling) -> bool:
+def takes_tensors(sampler: Sampler) -> bool:
     """Whether it is a user's under `on_device`, which draws for a batch in one call only if that has one seed."""
-    return isinstance(make_sampler(sampler, sampling), CustomTensorSampler)
+    return isinstance(sampler, CustomTensorSampler)
 
 
 def checkpoint_folder(model: Model) -> Path | None:
@@ -217,8 +212,7 @@ def draw_batch(sampler: Sampler, rows: Rows, step: int, history: History, device
         place = open_device(device)
         logits = Logits.of(place.send(rows), place)
     # Sequences that are given one seed and one step get the same noise from our own samplers.
-    apart = not isinstance(sampler, TensorSampler) or sampler._is_stateless
-    steps = [step * len(rows) + row if apart else step for row in range(len(rows))]
+    steps = [step if takes_tensors(sampler) else step * len(rows) + row for row in range(len(rows))]
     draw_together(draws := [Draw(sampler, logits.part(row, 1), at, history) for row, at in enumerate(steps)])
     return [draw.tokens[0] for draw in draws]
 

@@ -78,7 +78,7 @@ def generate(options: GenerateOptions) -> None:
     sampling = decoder.Sampling(**loading.served_settings(options, model), seed=options.seed)
     if name == "optimistic" and not 0 < sampling.temperature <= options.max_temperature:
         note(f"The gate is closed: it opens for 0 < T ≤ {options.max_temperature:g} (--max-temperature)")
-    elif name == "optimistic" and _harness.samples_on_gpu(model, sampler, sampling):
+    elif name == "optimistic" and _harness.samples_on_gpu(model, decoder.make_sampler(sampler, sampling)):
         note("The gate is closed, since this sampler runs on the GPU: give --sampler fused-host or reference")
     tokenizer = _harness.tokenizer(model)
     chat = bool(for_template or (tokenizer and tokenizer.has_chat_template)) if options.chat is None else options.chat

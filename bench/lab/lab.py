@@ -44,7 +44,7 @@ def _timing(run: _harness.Generation | _harness.Batch, seconds: float) -> Timing
         seconds=seconds,
         tokens=sum(state.new_tokens for state in states),
         threads=states[0].cache.threads,
-        sampled_on_gpu=_harness.sampled_on_gpu(states[0]),
+        sampled_on_gpu=_harness.samples_on_gpu(states[0].model, states[0].sampler),
         cut_off=states[0].stop_reason != "eos",
         drafts=[(step.position, step.drafted, step.accepted) for step in checked],
         **counts,
@@ -87,9 +87,10 @@ class Lab:
     def _samples_on_gpu(self, study: Study[Any], sampler: str) -> bool:
         sampling = sampling_of(study, study.temperatures[0] if study.temperatures else 1.0)
         try:
-            return _harness.samples_on_gpu(self.models[study.model], samplers.resolve(self.located(sampler)), sampling)
+            made = decoder.make_sampler(samplers.resolve(self.located(sampler)), sampling)
         except decoder.InputError:  # it declines these settings or is broken, which whoever uses it will say
             return False
+        return _harness.samples_on_gpu(self.models[study.model], made)
 
     def _for_the_gpu(self, studies: Sequence[Study[Any]]) -> list[Study[Any]]:
         moved = [study.on_gpu(partial(self._samples_on_gpu, study)) for study in studies]

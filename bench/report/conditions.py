@@ -47,8 +47,13 @@ def _load(run: Run) -> list[Point]:
     return [Point("Other load.", text)] if loads else []
 
 
+def _others_on_the_gpu(run: Run) -> list[int]:
+    """How many other processes there were, in each block for which the driver told."""
+    return [block.other_gpu_processes for block in run.blocks if block.other_gpu_processes is not None]
+
+
 def _gpu_load(run: Run) -> list[Point]:
-    others = [block.other_gpu_processes for block in run.blocks if block.other_gpu_processes is not None]
+    others = _others_on_the_gpu(run)
     text = (
         f"Up to {max(others, default=0)} were using it during {sum(map(bool, others))} of {len(others)} timed blocks. "
         "Their work slows the step and not a sampler on the host. Stop them and measure again."
@@ -133,7 +138,7 @@ def how_to_repeat(run: Run) -> list[Element]:
     if machine.gpus:
         rows["GPUs"] = ", ".join(gpu.name for gpu in machine.gpus) + f", driver {machine.gpus[0].driver}"
     if run.gpu:
-        others = [block.other_gpu_processes for block in run.blocks if block.other_gpu_processes is not None]
+        others = _others_on_the_gpu(run)
         rows["Other processes on the GPU"] = f"at most {max(others)}" if others else "not known"
     for name, facts in conditions.models.items():
         revision = f", revision {facts.revision[:12]}" if facts.revision else ""

@@ -94,7 +94,7 @@ def draws_batches(sampler: str | Factory, samplings: Iterable[Sampling], device:
         except InputError:  # the checks will say why
             continue
         if device == "cpu":
-            return _harness.takes_tensors(sampler, sampling)
+            return _harness.takes_tensors(made)
         if not _harness.runs_on(made, device):
             raise InputError(f"--device would do nothing, since this sampler runs on the host even beside {device}")
         return True

@@ -44,7 +44,7 @@ def _started(
     """`first` numbers the first sequence's seed."""
     sampler, label = study.arms_by_name()[arm]
     make, sampling = resolve(lab.located(sampler)), decoder.Sampling(**study.settings(label))
-    one_seed, tokens = _harness.takes_tensors(make, sampling), study.max_new_tokens + 1
+    one_seed, tokens = _harness.takes_tensors(decoder.make_sampler(make, sampling)), study.max_new_tokens + 1
     generations = []
     for number, prefill in enumerate(prefills, first):
         seeded = replace(sampling, seed=seed_of(first if one_seed else number))

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from statistics import median
 
 from msgspec.structs import replace
@@ -123,12 +123,12 @@ class _Cell:
     def model(self) -> decoder.Model:
         return _model_of(self.lab, self.study) or self.lab.models[self.study.model]
 
-    @property
+    @cached_property
     def has_one_seed(self) -> bool:
         """A user's sampler that takes tensors draws for a whole batch only if that has one seed."""
-        samplers = (resolve(self.lab.located(arm.sampler)) for arm in self.study.arms)
         sampling = sampling_of(self.study, self.temperature)
-        return self.study.batch > 1 and any(_harness.takes_tensors(sampler, sampling) for sampler in samplers)
+        samplers = (decoder.make_sampler(resolve(self.lab.located(arm.sampler)), sampling) for arm in self.study.arms)
+        return self.study.batch > 1 and any(map(_harness.takes_tensors, samplers))
 
     @property
     def known_answers(self) -> dict[int, list[list[int]]]:
