@@ -224,7 +224,7 @@ def test_minutes_is_a_limit_however_long_the_answers(tune):
 
 
 def test_a_clear_loss_at_one_load_is_off_and_says_where_it_pays():
-    run = open_run(folder := Path(__file__).with_name("tune-7b"))
+    run = open_run(folder := Path(__file__).parents[1] / "release/ccac70a/gpu-tune-7b")
     assert primer.as_data(run)["verdict"] == "off"
     page = page_of(folder)
     assert "pays at concurrency 1, with 1.24× (1.05 to 1.35), and loses at 32, with 0.78× (0.66 to 0.89)" in page

@@ -5,7 +5,8 @@ import re
 from pathlib import Path
 
 RELEASE = Path(__file__).parent / "d016277"
-RUNS = sorted(path.parent for path in RELEASE.parent.glob("*/*/run.json"))
+RELEASES = RELEASE.parent
+RUNS = sorted(path.parent for path in RELEASES.glob("*/*/run.json"))
 
 
 def figures(text):

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from release.interface import RUNS, figures
+from release.interface import RELEASES, RUNS, figures
 
 import decoder
 from bench.cli import parse
+from bench.render.as_json import print_json
 from bench.render.write import csv_text
-from bench.report.primer import tables
+from bench.report.primer import as_data, tables
 from bench.studies import STUDIES, open_run
 
 # The first two releases' timed figures are now the check beside each estimate, which replaces their projections.
@@ -28,8 +29,7 @@ CHANGED = {
 
 def test_every_kind_of_study_is_pinned():
     kinds = {study["kind"] for run in RUNS for study in json.loads((run / "run.json").read_text())["studies"]}
-    unpinned = {"server-settings", "tune"}  # examples/results and tests/defaults hold runs of `tune`
-    assert kinds == {kind.__struct_config__.tag for kind in STUDIES} - unpinned
+    assert kinds == {kind.__struct_config__.tag for kind in STUDIES}
 
 
 def corrected(column, cell):
@@ -60,6 +60,18 @@ def test_a_released_run_opens_whole_with_the_same_figures(folder):
             for column in columns.keys() - CHANGED.get(name, ()):
                 expected = " ".join(corrected(column, cell) for cell in columns[column].split(" "))
                 assert now[name].get(column, None if expected.strip() else expected) == expected, (name, column)
+
+
+@pytest.mark.parametrize("pinned", sorted(RELEASES.glob("*/*/crossovers.json")), ids=lambda path: path.parent.name)
+def test_a_released_run_has_the_same_crossovers(pinned, capsys):
+    print_json(as_data(open_run(pinned.parent)))
+    now = json.loads(capsys.readouterr().out)
+    found = now.get("crossovers") or [{**row, "temperature": row["crossover"]} for row in now["projections"]]
+    expected = json.loads(pinned.read_text())
+    assert len(found) == len(expected)
+    for crossover, was in zip(found, expected, strict=True):
+        assert crossover.pop("temperature") == pytest.approx(was.pop("temperature"))
+        assert {key: crossover[key] for key in was} == was
 
 
 def test_a_program_with_positional_arguments_still_runs(tiny_folder):
