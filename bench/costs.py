@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench.fields import Amount, Record, Seconds, Size
-from bench.stats.bootstrap import Draws, Estimate, Unit
+from bench.stats.bootstrap import Bootstrap, Estimate, Unit
 
 LONGEST_DRAFT = 1024  # llama-server's own bound
 # What a miss costs beyond the wasted step, in plain tokens: the middle and the range over engines and machines.
@@ -37,7 +37,7 @@ class Width(Record):
 
 def widths_of(rounds: Mapping[Unit, Mapping[int, float]], key: str) -> tuple[Width, ...]:
     """From seconds by width. Each is paired with width 1, so that one that a slow round lacks doesn't look cheap."""
-    draws, found = Draws(rounds, key), []
+    draws, found = Bootstrap(rounds, key), []
     for width in sorted({width for own in rounds.values() for width in own}):
         units = [unit for unit, own in rounds.items() if width in own]
         times = draws.ratio(units, [rounds[unit][width] for unit in units], [rounds[unit][1] for unit in units])

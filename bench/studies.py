@@ -1,9 +1,12 @@
 """Each kind of study, with the folder that holds its `measure` and its `section`."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+import pandas as pd
 
 from bench.experiments.peers.spec import Peers
 from bench.experiments.replay.spec import Replay
@@ -14,7 +17,8 @@ from bench.experiments.speculation.spec import StepTimes, Timed
 from bench.lab.threads import Threads
 from bench.runs.read import read_run
 from bench.runs.records import Study
-from bench.runs.run import Run
+from bench.runs.run import Run, once
+from bench.stats.estimates import rows_of, table_of
 from bench.tune.spec import Tuning
 
 # In the order of a report.
@@ -41,6 +45,16 @@ def open_run(folder: Path) -> Run:
 
 def sections() -> list[ModuleType]:
     return [import_module(f"{package}.section") for package in dict.fromkeys(STUDIES.values())]
+
+
+@once
+def estimates(run: Run) -> pd.DataFrame:
+    """Every experiment's, in one table."""
+    packages = dict.fromkeys(package for kind, package in STUDIES.items() if run.planned(kind))
+    analyses = [import_module(f"{package}.analyse") for package in packages if find_spec(f"{package}.analyse")]
+    return table_of(
+        row for module in analyses if hasattr(module, "estimates") for row in rows_of(module.estimates(run))
+    )
 
 
 def measurer(study: Study[Any]) -> ModuleType:

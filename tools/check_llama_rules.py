@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from bench.engines import parse_rule
-from bench.engines.drafting.rule import Rule
+from bench.engines.drafting.simulator import DrafterSimulator
 from bench.engines.drafting.transcript import Transcript
 from bench.engines.llama_cpp.launch import Llama
 from bench.engines.serving.address import parse_address
@@ -59,7 +59,7 @@ def record(url: str, max_tokens: int) -> Iterator[dict[str, Any]]:
         }
 
 
-def check(rule: Rule, records: list[dict[str, Any]]) -> bool:
+def check(rule: DrafterSimulator, records: list[dict[str, Any]]) -> bool:
     replayed, exact, at_the_end = rule.start(), 0, 0
     for number, logged in enumerate(records):
         steps = replayed(Transcript(logged["prompt_token_ids"], logged["token_ids"], logged["max_tokens"]))

@@ -24,7 +24,7 @@ import numpy as np
 import torch
 
 from bench.engines import parse_rule
-from bench.engines.drafting.rule import Rule
+from bench.engines.drafting.simulator import DrafterSimulator
 from bench.engines.drafting.transcript import Transcript
 
 RULES = (
@@ -82,7 +82,7 @@ def module_from(wheel: Path, member: str, folder: str) -> ModuleType:
     return module
 
 
-def config_of(rule: Rule) -> SimpleNamespace:
+def config_of(rule: DrafterSimulator) -> SimpleNamespace:
     """From the very flags that `replay` prints, over vLLM's defaults."""
     defaults = {
         "suffix_decoding_max_tree_depth": 24,
@@ -99,7 +99,7 @@ def config_of(rule: Rule) -> SimpleNamespace:
 
 
 class OldDrafter:
-    def __init__(self, module: ModuleType, rule: Rule) -> None:
+    def __init__(self, module: ModuleType, rule: DrafterSimulator) -> None:
         self._propose, self._settings = module._find_longest_matched_ngram_and_propose_tokens, rule.settings
 
     def propose(self, tokens: list[int]) -> list[int]:
@@ -111,7 +111,7 @@ class OldDrafter:
 
 
 class Drafter:
-    def __init__(self, speculator: Callable[..., Any], rule: Rule) -> None:
+    def __init__(self, speculator: Callable[..., Any], rule: DrafterSimulator) -> None:
         self._states = SimpleNamespace(
             all_token_ids=SimpleNamespace(gpu=torch.zeros((1, CONTEXT), dtype=torch.int32)),
             total_len=SimpleNamespace(gpu=torch.zeros(1, dtype=torch.int32)),
@@ -154,7 +154,7 @@ def their_counts(drafter: Drafter | OldDrafter, prompt: list[int], answer: list[
     return [steps, drafted, accepted]
 
 
-def check(rule: Rule, log: list[Logged], counts: list[list[int]]) -> bool:
+def check(rule: DrafterSimulator, log: list[Logged], counts: list[list[int]]) -> bool:
     replayed, exact = rule.start(), 0
     for number, ((prompt, answer), theirs) in enumerate(zip(log, counts, strict=True)):
         by_draft, accepted = replayed(Transcript(prompt, answer))

@@ -11,7 +11,7 @@ import sys
 import urllib.request
 from typing import Any
 
-from bench.engines.records import Question
+from bench.engines.records import Request
 from bench.engines.serving.address import parse_address
 from bench.engines.serving.client import Client
 from bench.engines.serving.endpoint import connect
@@ -27,10 +27,10 @@ def _chat(text: str) -> dict[str, Any]:
 
 
 _QUESTIONS = (
-    Question({"prompt": "red green blue red green blue red green"}, {"temperature": 0.0}, 1, 14),
-    Question(_chat(_PROOF), {"temperature": 0.0}, 2, 24),
-    Question(_chat(_PROOF.replace("nine", "six")), {"temperature": 0.7}, 3, 24),
-    Question(_chat("I live in Leeds. Where do I live?"), {"temperature": 0.0}, 4, 16, _SCHEMA),
+    Request({"prompt": "red green blue red green blue red green"}, {"temperature": 0.0}, 1, 14),
+    Request(_chat(_PROOF), {"temperature": 0.0}, 2, 24),
+    Request(_chat(_PROOF.replace("nine", "six")), {"temperature": 0.7}, 3, 24),
+    Request(_chat("I live in Leeds. Where do I live?"), {"temperature": 0.0}, 4, 16, _SCHEMA),
 )
 
 

@@ -85,7 +85,7 @@ def _check_server(options: CheckSamplerOptions) -> int:
     endpoint, *others = connect_to(
         options, addresses, workloads, Deadline.of(max(options.minutes, _LEAST_MINUTES), started)
     )
-    against, witness = next(iter(others), None), endpoint.engine.witness
+    against, witness = next(iter(others), None), endpoint.engine.logprob_scorer
     if against and not (witness.scores_others and against.server.engine == endpoint.server.engine):
         raise InputError("--against must be a llama-server, a vLLM or an SGLang, like the one that is checked")
     least = f", or up to {_LEAST_MINUTES:g} for the first" * (options.minutes < _LEAST_MINUTES)

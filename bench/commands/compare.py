@@ -10,14 +10,14 @@ from dataclasses import dataclass
 
 from bench.commands import measuring
 from bench.commands.flags import argument, flag
-from bench.commands.options import InProcess, Ladder, Quantising, WithDraftModel, WithSampler
+from bench.commands.options import InProcess, Quantising, Temperatures, WithDraftModel, WithSampler
 from bench.errors import InputError
 from bench.experiments.speculation import plans
 from bench.runs.run import Run
 
 
 @dataclass(frozen=True, kw_only=True)
-class CompareOptions(InProcess, Quantising, WithDraftModel, WithSampler, Ladder):
+class CompareOptions(InProcess, Quantising, WithDraftModel, WithSampler, Temperatures):
     first = "model", "no_timing", "temperatures", "minutes", "json"
 
     prompts: tuple[str, ...] = argument("SET", "shipped names, files or folders", "file", nargs="+")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from bench.commands import measuring
 from bench.commands.flags import flag
-from bench.commands.options import Batching, InProcess, Ladder, Quantising, WithDraftModel, WithSampler
+from bench.commands.options import Batching, InProcess, Quantising, Temperatures, WithDraftModel, WithSampler
 from bench.engines.local.strategies import drafters
 from bench.errors import InputError
 from bench.experiments.speculation import plans
@@ -20,7 +20,7 @@ _NO_GUESSES = "optimistic forward doesn't guess in a shared step"
 
 
 @dataclass(frozen=True, kw_only=True)
-class CrossoverOptions(InProcess, Quantising, WithDraftModel, WithSampler, Ladder, Batching):
+class CrossoverOptions(InProcess, Quantising, WithDraftModel, WithSampler, Temperatures, Batching):
     """The strategy"""
 
     first = "strategy", "prompts", "model", "batch", "minutes"

@@ -66,7 +66,7 @@ def generate(options: GenerateOptions) -> None:
         raise InputError("TEXT is empty: give a prompt")
     if options.chat is False:
         options.refuse("template_option", since="--raw uses no chat template")
-    if not way.guesses:
+    if not way.is_optimistic:
         options.refuse("max_temperature", "on_miss", since=f"the strategy is {name}")
     options.settings()
     decoder.Optimistic(options.max_temperature)  # refused before a model is loaded

@@ -99,7 +99,7 @@ class WithSampler(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ladder(Options):
+class Temperatures(Options):
     """Sampling"""
 
     temperatures: tuple[float, ...] = flag((), "such as 0.2,0.7,1", "T", type=numbers(float, 0), nargs="+")
@@ -172,7 +172,7 @@ class Measuring(Saving, Length, Filtering, PromptReading):
             sampler=sampler and name_of(self, sampler),
             defaults=self.defaults,
             sampling=switched_on(self.settings()),
-            temperatures=tuple(sorted(set(self.temperatures))) if isinstance(self, Ladder) else (),
+            temperatures=tuple(sorted(set(self.temperatures))) if isinstance(self, Temperatures) else (),
             sets=tuple(set_names(self.prompts)),
             max_new_tokens=self.max_new_tokens,
             batches=tuple(sorted(set(self.batch))) if isinstance(self, Batching) else (),

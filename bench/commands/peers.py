@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from bench.commands import measuring
-from bench.commands.options import InProcess, Ladder, WithDraftModel
+from bench.commands.options import InProcess, Temperatures, WithDraftModel
 from bench.errors import InputError
 from bench.experiments.peers import spec
 from bench.runs.run import Run
 
 
 @dataclass(frozen=True, kw_only=True)
-class PeersOptions(InProcess, WithDraftModel, Ladder):
+class PeersOptions(InProcess, WithDraftModel, Temperatures):
     first = "model", "preset", "minutes", "threads", "name"
 
 

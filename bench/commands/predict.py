@@ -15,7 +15,16 @@ from typing import Any
 
 from bench.commands import measuring
 from bench.commands.flags import flag, number, required
-from bench.commands.options import LONGEST_MS, Filtering, InProcess, Ladder, Length, Loading, Quantising, WithDraftModel
+from bench.commands.options import (
+    LONGEST_MS,
+    Filtering,
+    InProcess,
+    Length,
+    Loading,
+    Quantising,
+    Temperatures,
+    WithDraftModel,
+)
 from bench.commands.reading import PromptReading
 from bench.costs import StepCosts
 from bench.errors import InputError
@@ -32,7 +41,7 @@ _POSITIVE, _COST = number(float, 0, True, LONGEST_MS), number(float, 0, most=LON
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictOptions(InProcess, Quantising, WithDraftModel, Ladder):
+class PredictOptions(InProcess, Quantising, WithDraftModel, Temperatures):
     """Your engine"""
 
     first = "step_ms", "sampler_ms", "extra_token_ms", "prompts", "model"

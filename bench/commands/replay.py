@@ -42,7 +42,7 @@ from bench.studies import STUDIES, open_run
 from decoder import _harness
 
 if TYPE_CHECKING:  # they need numba, which --help doesn't
-    from bench.engines.drafting.rule import Rule
+    from bench.engines.drafting.simulator import DrafterSimulator
     from bench.experiments.replay.log import TokenLog
 
 _COST = number(float, 0, most=LONGEST_MS)
@@ -69,7 +69,7 @@ class ReplayOptions(Saving, PromptReading, Loading, Quantising, Serving):
     requests: int | None = flag(None, "the first N (default: all; 100 if generated)", "N", type=number(int, 1))
 
 
-def _rules(options: ReplayOptions) -> list["Rule"]:
+def _rules(options: ReplayOptions) -> list["DrafterSimulator"]:
     if not options.rule:
         return [rule for name, engine in ENGINES.items() if options.engine in (None, name) for rule in engine.sweep()]
     rules = list(dict.fromkeys(map(parse_rule, options.rule)))

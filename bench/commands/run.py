@@ -7,14 +7,14 @@ decoder-bench run --preset quick   2 minutes, with wide intervals
 from dataclasses import dataclass
 
 from bench.commands import measuring
-from bench.commands.options import InProcess, Ladder, Quantising, WithDraftModel, WithSampler
+from bench.commands.options import InProcess, Quantising, Temperatures, WithDraftModel, WithSampler
 from bench.experiments.share import spec as share
 from bench.experiments.speculation import plans
 from bench.runs.run import Run
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions(InProcess, Quantising, WithDraftModel, WithSampler, Ladder):
+class RunOptions(InProcess, Quantising, WithDraftModel, WithSampler, Temperatures):
     first = "preset", "model", "prompts", "minutes", "name"
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from bench.commands import measuring
 from bench.commands.options import (
     InProcess,
-    Ladder,
     Quantising,
+    Temperatures,
     WithSampler,
 )
 from bench.experiments.speculation.analyse import all_curves
@@ -15,7 +15,7 @@ from bench.experiments.speculation.selfcheck.analyse import self_checks
 
 
 @dataclass(frozen=True, kw_only=True)
-class SelfcheckOptions(InProcess, Quantising, WithSampler, Ladder):
+class SelfcheckOptions(InProcess, Quantising, WithSampler, Temperatures):
     first = "model", "minutes", "threads", "preset", "name"
 
 

@@ -17,7 +17,7 @@ from typing import Any
 from bench.commands import measuring
 from bench.commands.flags import argument, flag, numbers
 from bench.commands.locations import command_line
-from bench.commands.options import Ladder, Measuring
+from bench.commands.options import Measuring, Temperatures
 from bench.commands.servers import MOST_REQUESTS, MOST_STREAMS, Connecting, connect_to, read_workloads
 from bench.engines import engine_named
 from bench.engines.records import Server
@@ -42,7 +42,7 @@ from bench.studies import STUDIES
 
 
 @dataclass(frozen=True, kw_only=True)
-class ServerOptions(Measuring, Ladder, Connecting):
+class ServerOptions(Measuring, Temperatures, Connecting):
     """The servers"""
 
     first = "prompts", "temperatures", "concurrency", "minutes", "save_log"

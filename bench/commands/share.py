@@ -13,7 +13,7 @@ from typing import Any
 from bench.commands import measuring
 from bench.commands.flags import flag, number
 from bench.commands.locations import name_of
-from bench.commands.options import Batching, InProcess, Ladder, Quantising, WithSampler
+from bench.commands.options import Batching, InProcess, Quantising, Temperatures, WithSampler
 from bench.errors import InputError
 from bench.experiments.share import spec
 from bench.experiments.share.declined import declined_arms
@@ -22,7 +22,7 @@ from bench.runs.run import Run
 
 
 @dataclass(frozen=True, kw_only=True)
-class ShareOptions(InProcess, Quantising, WithSampler, Ladder, Batching):
+class ShareOptions(InProcess, Quantising, WithSampler, Temperatures, Batching):
     first = "sampler", "model", "batch", "against", "max_slowdown"
 
     against: str | None = flag(None, "time this and --sampler in turns", "SAMPLER", "sampler")

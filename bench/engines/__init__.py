@@ -14,7 +14,7 @@ from bench.engines.vllm import Vllm
 from bench.errors import InputError
 
 if TYPE_CHECKING:
-    from bench.engines.drafting.rule import Rule
+    from bench.engines.drafting.simulator import DrafterSimulator
 
 ENGINES: dict[str, Engine] = {
     own.name: own for own in (Vllm(), LlamaCpp(), Sglang(), Transformers(), Ollama(), Local())
@@ -25,7 +25,7 @@ def engine_named(name: str) -> Engine:
     return ENGINES.get(name, Engine())
 
 
-def parse_rule(text: str) -> "Rule":
+def parse_rule(text: str) -> "DrafterSimulator":
     """`llama.cpp/ngram-simple:n=3,m=6`, or any other rule's name with any of its settings."""
     rules = {rule.name: type(rule) for engine in ENGINES.values() for rule in engine.sweep()}
     name, _, listed = (part.strip() for part in text.partition(":"))

@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from bench.engines.launching import Launching
-from bench.engines.records import Question, Reported, Server, Streamed, WidthMethod
+from bench.engines.logprobs import LogprobScorer
+from bench.engines.records import Reported, Request, Server, Streamed, WidthMethod
 from bench.engines.settings import ORDERS
-from bench.engines.witness import Witness
 
 if TYPE_CHECKING:
-    from bench.engines.drafting.rule import Rule
+    from bench.engines.drafting.simulator import DrafterSimulator
 
 BEYOND_OPENAI = ("top_k", "min_p", "repetition_penalty")
 Ask = Callable[..., Any]  # a path, with any body to post there, to the JSON or text that comes back, or None
@@ -39,7 +39,7 @@ class Engine:
     owner: str | None = None  # of its models, as /v1/models lists them
     defaults: Mapping[str, Any] = {}  # where neither the request nor the model says. docs/samplers.md has the sources
     order: Mapping[str, bool] = {}  # of its filters, where its defaults don't show it
-    witness: type[Witness] = Witness
+    logprob_scorer: type[LogprobScorer] = LogprobScorer
     launching: Launching = Launching()
     can_skip_cache = False
     salts_its_cache = False  # requests share it only if they have one salt
@@ -50,7 +50,7 @@ class Engine:
     how_to_count_drafts = ""
     how_to_time_steps = ""
 
-    def fields(self, question: Question, settings: Mapping[str, Any], server: Server) -> dict[str, Any]:
+    def fields(self, question: Request, settings: Mapping[str, Any], server: Server) -> dict[str, Any]:
         """Those beyond OpenAI's."""
         own = {name: settings[name] for name in BEYOND_OPENAI if name in settings}
         return own | ({"top_k": -1} if own.get("top_k") == 0 else {})
@@ -97,7 +97,7 @@ class Engine:
         """For the settings that a request leaves out, or None. `output` is what it printed, if we started it."""
         return None
 
-    def tokenise_again(self, ask: Ask, question: Question, answer: Streamed) -> tuple[list[int], list[int]] | None:
+    def tokenise_again(self, ask: Ask, question: Request, answer: Streamed) -> tuple[list[int], list[int]] | None:
         """The ids of a prompt and of its answer, where the stream gives none."""
         return None
 
@@ -108,7 +108,7 @@ class Engine:
         """Only for an engine that has a `width_method`."""
         raise NotImplementedError
 
-    def sweep(self) -> Sequence["Rule"]:
+    def sweep(self) -> Sequence["DrafterSimulator"]:
         """Each rule's defaults, then settings from short drafts to long ones. Rules need numba, so import them here."""
         return ()
 

@@ -67,7 +67,7 @@ class Server(Record, kw_only=True):
         return self.remembers is not False
 
 
-class Reply(Record, kw_only=True, omit_defaults=True):
+class Response(Record, kw_only=True, omit_defaults=True):
     """One request. With a fault, nothing else is set."""
 
     fault: Fault | None = None
@@ -92,10 +92,10 @@ class Reply(Record, kw_only=True, omit_defaults=True):
         return max(1, self.tokens - 1 - (self.accepted or 0))
 
 
-class Turn(Record, kw_only=True, omit_defaults=True):
+class Round(Record, kw_only=True, omit_defaults=True):
     """The timed requests of one server's turn."""
 
-    replies: Annotated[list[Reply], NOT_EMPTY]
+    replies: Annotated[list[Response], NOT_EMPTY]
     seconds: Seconds  # that they took of the server: their own times, over the load
     client_seconds: Amount  # of this program's own processor time, in that time
     writing: Amount = 1.0  # the mean number of answers being written, while one of these was
@@ -103,7 +103,7 @@ class Turn(Record, kw_only=True, omit_defaults=True):
 
 
 @dataclass(frozen=True)
-class Question:
+class Request:
     content: Mapping[str, Any]  # `messages` with any `tools`, or `prompt`
     settings: Mapping[str, Any]  # by `Sampling`'s names. What is left out is left to the server
     seed: int  # ours, for an engine on which a seed costs nothing. A logged one is among the settings
@@ -128,17 +128,17 @@ class Question:
 class Traffic:
     """One turn's requests. `load` of them are open at every moment, and a visit's are sent one after another."""
 
-    visits: Sequence[Sequence[Question]]
+    visits: Sequence[Sequence[Request]]
     load: int
-    lead: Sequence[Question] = ()  # untimed, one for each place. They end at different times
-    tail: Sequence[Question] = ()  # untimed. They hold the load until the last timed one ends
+    lead: Sequence[Request] = ()  # untimed, one for each place. They end at different times
+    tail: Sequence[Request] = ()  # untimed. They hold the load until the last timed one ends
 
     @classmethod
-    def together(cls, questions: Sequence[Question]) -> Self:
+    def together(cls, questions: Sequence[Request]) -> Self:
         return cls([[question] for question in questions], len(questions))
 
     @property
-    def questions(self) -> list[Question]:
+    def questions(self) -> list[Request]:
         return [question for visit in self.visits for question in visit]
 
 
@@ -156,7 +156,7 @@ class Reported(NamedTuple):
 class Streamed:
     """Only `reply` is ever stored with the results."""
 
-    reply: Reply = field(default_factory=Reply)
+    reply: Response = field(default_factory=Response)
     detail: str = ""  # of a fault, in the server's words
     is_turned_away: bool = False  # the server was busy or away, so it is worth sending again
     whole: Any = None  # the JSON of an answer that wasn't streamed

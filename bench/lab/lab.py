@@ -68,7 +68,7 @@ def refuse_batches(studies: Sequence[Study[Any]], backend: str) -> None:
 
 
 def any_guesses(studies: Sequence[Study[Any]]) -> bool:
-    return any(arm.way.guesses for study in studies for arm in getattr(study, "arms", ()))
+    return any(arm.traits.is_optimistic for study in studies for arm in getattr(study, "arms", ()))
 
 
 @dataclass
@@ -203,6 +203,6 @@ class Lab:
     ) -> _harness.Generation:
         """With any gate forced open. `model` stands in for the study's own, such as with a resized head."""
         model = model or self.models[study.model]
-        strategy = strategy or arm.way.build(draft_model=self.models.get(study.draft_model or ""))
+        strategy = strategy or arm.traits.build(draft_model=self.models.get(study.draft_model or ""))
         sampler = samplers.resolve(self.located(arm.sampler))
         return _harness.Generation(model, prompt, sampling, study.max_new_tokens, None, sampler, strategy)

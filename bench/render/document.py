@@ -25,6 +25,7 @@ class Point:
 
     lead: str
     text: str
+    code: str = ""  # which finding or warning it is, for programs
 
     def __str__(self) -> str:
         return f"{self.lead} {self.text}"
@@ -40,6 +41,15 @@ class Column:
     key: str  # in JSON
     name: str
     format: str = "{}"
+    shows: str = ""  # a quantity or a column of the estimates, if that isn't `key`
+    read: Callable[[Any], Any] | None = None  # or else a label, made from a row of the estimates
+
+    @property
+    def source(self) -> str:
+        return self.shows or self.key
+
+    def of(self, row: Any) -> Any:
+        return self.read(row) if self.read else getattr(row, self.source)
 
     def show(self, value: Any) -> str:
         if isinstance(value, Estimate):
@@ -91,7 +101,8 @@ class Headline:
 class Findings:
     """What one experiment adds to each part of a report."""
 
-    verdict: Sequence[Element] = ()
+    headlines: Sequence[Headline] = ()
+    verdict: Sequence[Element] = ()  # findings that answer none of the three questions
     advice: Sequence[Element] = ()
     holds_for: Sequence[Point] = ()  # where that is not a model in this process
     overview: Sequence[Element] = ()  # details that the terminal and the first page show too
@@ -102,5 +113,5 @@ class Findings:
     data: dict[str, Any] = field(default_factory=dict)  # keys for --json
 
     def __add__(self, other: "Findings") -> "Findings":
-        parts = {name: [*own, *getattr(other, name)] for name, own in vars(self).items() if name != "data"}
+        parts = {name: [*part, *getattr(other, name)] for name, part in vars(self).items() if name != "data"}
         return Findings(**parts, data=self.data | other.data)

@@ -13,11 +13,16 @@ SPEEDUP, TEMPERATURE, PAIRS = (
     Column("temperature", "T", "{:g}"),
     Column("pairs", "Pairs"),
 )
-MODEL = Column("model", "Model")
 PROMPT_SET = Column("prompt_set", "Prompt set")
 SAMPLER = Column("sampler", "Sampler")
 FILTER = Column("filter", "Filter")
 VERDICT = Column("verdict", "Verdict")
+MODEL = Column("model", "Model", read=lambda row: row.model and short(row.model))
+SAMPLER_QUESTION, PROMPTS_QUESTION, SPECULATION_QUESTION = QUESTIONS = (
+    "What does my sampler cost?",
+    "Do my benchmark prompts mislead me?",
+    "Does speculative decoding pay at my temperature?",
+)
 USUAL_TEMPERATURE = 0.7  # at which a first answer is given, where the user named none
 _ON_GPU = " on the GPU"
 _SAMPLERS = {
@@ -51,8 +56,8 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" + ("" if count == 1 else "s")
 
 
-def rungs(temperatures: Sequence[float]) -> str:
-    return "T = " + listed([f"{temperature:g}" for temperature in temperatures])
+def temperatures(values: Sequence[float]) -> str:
+    return "T = " + listed([f"{temperature:g}" for temperature in values])
 
 
 def filters(sampling: Mapping[Any, Any]) -> str:
@@ -60,13 +65,13 @@ def filters(sampling: Mapping[Any, Any]) -> str:
     return ", ".join(names) or "temperature only"
 
 
-def crossing(temperature: Estimate, ladder: Sequence[float]) -> str:
-    """With whichever bounds the data set. No number is invented for what lies off the ladder."""
+def crossing(temperature: Estimate, sweep: Sequence[float]) -> str:
+    """With whichever bounds the data set. No number is invented for what lies off the sweep."""
     value, low, high = temperature.value, temperature.low, temperature.high
     if low == math.inf:
-        return f"above {ladder[-1]:g}" if len(ladder) > 1 else f"pays at T = {ladder[0]:g}"
+        return f"above {sweep[-1]:g}" if len(sweep) > 1 else f"pays at T = {sweep[0]:g}"
     if high == -math.inf:
-        return f"below {ladder[0]:g}" if len(ladder) > 1 else f"doesn't pay at T = {ladder[0]:g}"
+        return f"below {sweep[0]:g}" if len(sweep) > 1 else f"doesn't pay at T = {sweep[0]:g}"
     if high == 0:
         return "never pays"
     if math.isnan(value) or (low, high) == (-math.inf, math.inf):

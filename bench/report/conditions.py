@@ -80,7 +80,7 @@ def _loops(run: Run) -> list[Point]:
     looping = grouped(
         sorted({cell[1:] for cell, own in cells.items() if len(own) > 1 and often_loops(own)}), lambda cell: cell[0]
     )
-    where = "; ".join(f"{name} at {words.rungs([rung for _, rung in own])}" for name, own in looping.items())
+    where = "; ".join(f"{name} at {words.temperatures([rung for _, rung in own])}" for name, own in looping.items())
     text = (
         f"On {where}, a quarter or more of a model's answers mostly repeat themselves. Any speculation wins on a "
         "loop, so the speed-ups there leave the looping answers out. A repetition penalty may stop the loops."

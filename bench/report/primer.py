@@ -1,21 +1,28 @@
 """Put one run's findings in order: for the terminal, as JSON, and as a page with its appendix."""
 
+import json
 from pathlib import Path
 from typing import Any
 
 from bench.experiments.speculation.selfcheck import section as selfcheck
 from bench.render import as_json, write
-from bench.render.document import APPENDIX, Element, Findings, Heading, Link, Point, Table
+from bench.render.document import APPENDIX, Element, Findings, Heading, Headline, Link, Point, Table
 from bench.report import conclusions, conditions, projection
-from bench.report.replies import QUESTIONS, overview, replies, what_next
+from bench.report.replies import QUESTIONS, overview, what_next
+from bench.report.replies import replies as local_replies
 from bench.runs.run import Run, once
-from bench.studies import sections
+from bench.stats.estimates import public
+from bench.studies import estimates, sections
 
 
 @once
 def findings(run: Run) -> Findings:
     parts = [section.findings(run) for section in (projection, *sections(), selfcheck)]
     return sum([*parts, Findings(details=conclusions.section(run))], Findings(cautions=conditions.cautions(run)))
+
+
+def replies(run: Run) -> list[Headline]:
+    return [*local_replies(run), *findings(run).headlines]
 
 
 def _holds_for(run: Run) -> Point:
@@ -94,6 +101,8 @@ def as_data(run: Run) -> dict[str, Any]:
         "summary": [str(element) for element in (*found.verdict, *found.advice) if isinstance(element, Point)],
         "holds_for": _holds_for(run).text,
         "warnings": [str(point) for point in found.cautions],
+        "warning_codes": [point.code for point in found.cautions],
         **found.data,
+        "estimates": json.loads(public(estimates(run)).to_json(orient="records", double_precision=15)),
         "tables": {table.name: as_json.records(table) for table in tables(run)},
     }

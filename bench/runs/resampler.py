@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
-from bench.stats.bootstrap import Draws, Samples, Unit
+from bench.stats.bootstrap import Bootstrap, Samples, Unit
 
 
 class Paired(Protocol):
@@ -25,7 +25,7 @@ def _units(blocks: Sequence[Paired]) -> list[Unit]:
 
 class Resampler:
     def __init__(self, blocks: Sequence[Paired], key: str) -> None:
-        self._draws = Draws(_units(blocks), key)
+        self._draws = Bootstrap(_units(blocks), key)
 
     def ratio(
         self, blocks: Sequence[P], above: Callable[[P], float], below: Callable[[P], float], most: float | None = None

@@ -1,4 +1,4 @@
-"""Intervals by resampling.
+"""Intervals by the percentile bootstrap.
 
 A statistic is carried as `Samples`: its estimate first, then its value in each resample. Arithmetic on
 samples gives the samples of the result, so a difference or a fitted crossover gets its interval the same way.
@@ -6,7 +6,7 @@ samples gives the samples of the result, so a difference or a fitted crossover g
 
 import math
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
@@ -45,11 +45,11 @@ class Estimate:
     def includes(self, value: float) -> bool:
         return self.low <= value <= self.high
 
-    def among(self, looks: int, pairs: int) -> "Estimate":
-        """A ratio's bounds, stretched to hold for `looks` ratios at once. Resamples can't reach that far out."""
-        if not self.is_bounded or looks == 1:
+    def among(self, comparisons: int, pairs: int) -> "Estimate":
+        """A ratio's bounds under Bonferroni's correction, by stretching them, since resamples can't reach that far."""
+        if not self.is_bounded or comparisons == 1:
             return self
-        stretch = student_factor(pairs, looks) / student_factor(pairs)
+        stretch = student_factor(pairs, comparisons) / student_factor(pairs)
         with np.errstate(over="ignore"):
             return Estimate(
                 self.value, *(self.value * (np.array([self.low, self.high]) / self.value) ** stretch).tolist()
@@ -70,9 +70,9 @@ def show_estimate(estimate: Estimate, pattern: str) -> str:
 
 
 @cache
-def student_factor(count: int, looks: int = 1) -> float:
-    """The two-sided 95% point of Student's t for a mean of `count` values, for `looks` means at once (Bonferroni)."""
-    return float(special.stdtrit(count - 1, 1 - (1 - LEVEL) / (2 * looks))) if count > 1 else math.inf
+def student_factor(count: int, comparisons: int = 1) -> float:
+    """The two-sided 95% point of Student's t for a mean of `count` values, with Bonferroni's correction."""
+    return float(special.stdtrit(count - 1, 1 - (1 - LEVEL) / (2 * comparisons))) if count > 1 else math.inf
 
 
 def widening(count: int) -> float:
@@ -91,7 +91,7 @@ def unit_errors(key: str) -> Samples:
     return np.append(0, np.random.default_rng(zlib.crc32(key.encode())).normal(0, 1 / 1.959964, RESAMPLES))
 
 
-class Draws:
+class Bootstrap:
     """One set of resamples of some units, such as prompts. Statistics from the same one stay paired.
 
     A unit is a stratum and a number. Strata are drawn apart, so that each keeps its count.
@@ -99,22 +99,22 @@ class Draws:
 
     def __init__(self, units: Iterable[Unit], key: str) -> None:
         random, seen = np.random.default_rng(zlib.crc32(key.encode())), sorted(set(units))
-        sizes = [len(list(own)) for _, own in groupby(seen, key=lambda unit: unit[0])]
+        sizes = [len(list(stratum)) for _, stratum in groupby(seen, key=lambda unit: unit[0])]
         counts = [random.multinomial(size, [1 / size] * size, RESAMPLES) for size in sizes]
         self._column = {unit: column for column, unit in enumerate(seen)}
         self._counts = np.vstack([np.ones(len(seen)), np.hstack([np.empty((RESAMPLES, 0)), *counts])])
 
-    def totals(self, units: Sequence[Unit], values: ArrayLike) -> Samples:
+    def totals(self, units: Iterable[Unit], values: ArrayLike) -> Samples:
         by_unit = np.bincount([self._column[unit] for unit in units], np.asarray(values, float), len(self._column))
         return np.asarray((self._counts * by_unit).sum(axis=1), np.float64)
 
-    def mean(self, units: Sequence[Unit], values: ArrayLike, weights: ArrayLike) -> Samples:
+    def mean(self, units: Iterable[Unit], values: ArrayLike, weights: ArrayLike) -> Samples:
         """Unlike `ratio`, it has a value in a resample that draws none of these units."""
         mean, total = np.average(np.asarray(values), weights=np.asarray(weights)), np.sum(np.asarray(weights))
         deviations = self.totals(units, np.multiply(np.subtract(values, mean), weights)) / total
         return np.append(mean, mean + deviations[1:] * widening(len(set(units))))
 
-    def ratio(self, units: Sequence[Unit], above: ArrayLike, below: ArrayLike, most: float | None = None) -> Samples:
+    def ratio(self, units: Iterable[Unit], above: ArrayLike, below: ArrayLike, most: float | None = None) -> Samples:
         """The total of `above` over the total of `below`. Give `most` for a rate, which may be 0 and is bounded."""
         factor = widening(len(set(units)))
         with np.errstate(divide="ignore", invalid="ignore"):

@@ -1,6 +1,6 @@
 """Where a speed-up curve passes 1."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 
 from bench.stats.bootstrap import Estimate, Samples, widening
+from bench.stats.compare import Comparison
 from bench.stats.verdict import Verdict
 
 # Enough for a hit rate that falls from certain to hopeless within half a degree.
@@ -46,14 +47,14 @@ def speedup_crossing(temperatures: Sequence[float], speedups: Samples) -> float:
 
 
 def _with_unknown_bends(temperatures: Sequence[float], crossings: Samples) -> Samples:
-    """Nothing was timed between rungs, so each resample's line is bent at random, and more across a wider gap."""
-    inside, rungs = np.flatnonzero(np.isfinite(crossings[1:])) + 1, np.array(temperatures)
-    above = np.searchsorted(rungs, crossings[inside]).clip(1, len(rungs) - 1)
-    gaps = rungs[above] - rungs[above - 1]
-    along = (crossings[inside] - rungs[above - 1]) / gaps
+    """Nothing is known between two temperatures, so each resample's line is bent at random, more over a wider gap."""
+    inside, swept = np.flatnonzero(np.isfinite(crossings[1:])) + 1, np.array(temperatures)
+    above = np.searchsorted(swept, crossings[inside]).clip(1, len(swept) - 1)
+    gaps = swept[above] - swept[above - 1]
+    along = (crossings[inside] - swept[above - 1]) / gaps
     bends = np.random.default_rng(0).normal(size=len(inside)) * np.minimum(_BEND_PER_DEGREE * gaps, _MOST_BEND)
     bent = crossings.copy()
-    bent[inside] = rungs[above - 1] + gaps * np.clip(along + bends * along * (1 - along), 0, 1)
+    bent[inside] = swept[above - 1] + gaps * np.clip(along + bends * along * (1 - along), 0, 1)
     return bent
 
 
@@ -68,25 +69,26 @@ def _outcome(temperature: Estimate, verdicts: Sequence[Verdict], falls: bool) ->
 
 
 def find_crossover(
-    temperatures: Sequence[float],
-    speedups: Sequence[Samples],
-    pairs: Sequence[int],
-    verdicts: Sequence[Verdict],
-    falls: bool,
-    pays_together: bool = False,
+    sweep: Mapping[float, Comparison],
+    level: float = 1.0,
+    falls: bool = False,
+    pays_at_first: bool = False,
+    verdicts: Sequence[Verdict] = (),
 ) -> Crossover:
-    """Refit in every resample, keeping those that never cross. Only a curve known to fall is smoothed.
+    """Where the speed-ups of a sweep first fall to `level`. It is found again in every resample.
 
-    A lower bound needs a rung that pays, or cool rungs that pay together. An upper bound needs a rung that loses.
+    A curve that is known to fall is smoothed by isotonic regression. An upper bound needs a point that loses. A lower
+    bound needs one that pays, unless the caller knows that it `pays_at_first`. `verdicts` overrule the points' own.
     """
-    curves = np.stack(speedups, axis=1)
+    temperatures, verdicts = [*sweep], verdicts or [point.against(level) for point in sweep.values()]
+    curves = np.stack([point.samples / level for point in sweep.values()], axis=1)
     if falls and np.isfinite(curves).all():
-        precisions = [count / widening(count) ** 2 for count in pairs]
+        precisions = [point.pairs / widening(point.pairs) ** 2 for point in sweep.values()]
         for curve in curves:
             if (curve[1:] > curve[:-1]).any():
                 curve[:] = isotonic_regression(curve, weights=precisions, increasing=False).x
     samples = _with_unknown_bends(temperatures, np.array([speedup_crossing(temperatures, c) for c in curves]))
-    found, pays, loses = Estimate.of(samples), "pays" in verdicts or pays_together, "loses" in verdicts
+    found, pays, loses = Estimate.of(samples), "pays" in verdicts or pays_at_first, "loses" in verdicts
     if loses and "pays" in verdicts[verdicts.index("loses") :]:  # it recovers, so there is no one crossover
         pays = loses = False
     temperature = Estimate(found.value, found.low if pays else -np.inf, found.high if loses else np.inf)
@@ -94,7 +96,7 @@ def find_crossover(
 
 
 def difference(first: Crossover, second: Crossover) -> Estimate:
-    """`first` minus `second`. Infinite where one is off the ladder, and unknown where both are off the same end.
+    """`first` minus `second`. Infinite where one is off the sweep, and unknown where both are off the same end.
 
     It has no bound that rests on one which a crossover lacks.
     """

@@ -15,6 +15,6 @@ def cross_chosen(seconds: ArrayLike, first: Mask, second: Mask) -> NDArray[np.fl
     """Each half's seconds under the setting that is fastest on the other. A lone half chooses for itself."""
     table = np.asarray(seconds, float)
     for_first, for_second = (
-        fastest(table, other if other.any() else own) for own, other in ((first, second), (second, first))
+        fastest(table, other if other.any() else half) for half, other in ((first, second), (second, first))
     )
     return np.asarray(np.where(first, table[for_first], table[for_second]), np.float64)

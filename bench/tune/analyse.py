@@ -17,7 +17,7 @@ from bench.render import words
 from bench.runs.plan import WHOLE_ANSWER
 from bench.runs.run import Run, once
 from bench.sampler_check.served.verdict import SamplingCheck
-from bench.stats.verdict import Advice
+from bench.stats.advice import Advice
 from bench.tune.redaction import restored
 from bench.tune.rig import command_for, name_of
 from bench.tune.search import score, untimed_advice

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import Any
 
-from bench.engines.records import Question, Streamed, Traffic
+from bench.engines.records import Request, Streamed, Traffic
 from bench.engines.serving.endpoint import Endpoint
 from bench.errors import InputError
 from bench.experiments.server.workload import Entry, Workload
@@ -51,7 +51,7 @@ class Answers:
     visit_seconds: list[float] = field(default_factory=list)
     _records: dict[int, dict[str, Any]] = field(default_factory=dict)  # by their entries' ids
 
-    def _add(self, entry: Entry, question: Question, answer: Streamed) -> None:
+    def _add(self, entry: Entry, question: Request, answer: Streamed) -> None:
         ids: tuple[Sequence[int], Sequence[int]] = answer.prompt_token_ids, answer.token_ids
         if not all(ids):
             # Reasoning and tool calls are taken as plain text, which is near enough to choose on.

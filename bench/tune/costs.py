@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from bench.costs import StepCosts, widths_of
 from bench.engines.launching import LONGEST_MODEL_DRAFT
-from bench.engines.records import Reply, Reported, Server, Streamed, Traffic, WidthMethod
+from bench.engines.records import Reported, Response, Server, Streamed, Traffic, WidthMethod
 from bench.engines.serving.endpoint import Endpoint
 from bench.experiments.server.analyse import forced_costs
 from bench.experiments.server.measure import exercises, time_widths
 from bench.experiments.server.spec import widths_at
 from bench.experiments.server.workload import Workload
-from bench.stats.bootstrap import Draws, Estimate
+from bench.stats.bootstrap import Bootstrap, Estimate
 from bench.tune.rig import steady_turn
 
 _MODEL_WIDTHS = range(1, LONGEST_MODEL_DRAFT + 2)
@@ -48,7 +48,7 @@ def _with_counts(endpoint: Endpoint, traffic: Traffic) -> list[Streamed]:
     seconds = sum(answer.reply.seconds for answer in answers)
     reaching = [now - before for now, before in zip(engine.accepted_by_position(ask), by_position, strict=False)]
     histogram = [0, *(steps - longer for steps, longer in pairwise([*reaching, 0]))]
-    reply = Reply(tokens=1 + tokens, seconds=seconds, accepted=accepted, drafted=accepted if reaching else None)
+    reply = Response(tokens=1 + tokens, seconds=seconds, accepted=accepted, drafted=accepted if reaching else None)
     return [Streamed(reply, reports=[(engine.name, Reported(histogram=histogram))])]
 
 
@@ -136,7 +136,7 @@ def lengths_on_a_line(
 def by_length(answers: Sequence[Streamed], in_steps: InSteps) -> dict[int, Estimate]:
     """The speed-up at each length from 0."""
     units, steps = [("", number) for number in range(len(answers))], np.array([own.reply.steps for own in answers])
-    draws, found = Draws(units, "lengths"), {}
+    draws, found = Bootstrap(units, "lengths"), {}
     for length, cost in enumerate(in_steps):
         accepted = [sum(min(run, length) for run in own.accepted_in_steps) for own in answers]
         found[length] = Estimate.of(draws.ratio(units, steps + accepted, steps * cost))

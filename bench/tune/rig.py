@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from bench.engines import engine_named
 from bench.engines.base import Engine
 from bench.engines.launching import Flags, split_off
-from bench.engines.records import Streamed, Traffic, Turn
+from bench.engines.records import Round, Streamed, Traffic
 from bench.engines.serving.client import Client, Unusable
 from bench.engines.serving.command import closed_script_file, with_flags
 from bench.engines.serving.endpoint import Endpoint, connect, listed_models
@@ -38,7 +38,7 @@ def name_of(flags: Flags) -> str:
     return shlex.join(flags) or "no speculation"
 
 
-def steady_turn(endpoint: Endpoint, traffic: Traffic) -> tuple[Turn, list[Streamed]]:
+def steady_turn(endpoint: Endpoint, traffic: Traffic) -> tuple[Round, list[Streamed]]:
     endpoint.warm_up(traffic.load, traffic.questions)
     turn, answers = endpoint.turn(traffic)
     if hung := next((own for own in answers if own.reply.fault == "stall"), None):

@@ -19,8 +19,10 @@ from bench.prompts.files import PromptStream
 from bench.render.words import counted
 from bench.runs.run import grouped
 from bench.runs.store import writing_in
+from bench.stats.advice import Advice, decide
 from bench.stats.bootstrap import Estimate
-from bench.stats.verdict import WORTH_HAVING, Advice, Gain, decide
+from bench.stats.compare import Comparison
+from bench.stats.verdict import WORTH_HAVING
 from bench.tune import costs as timing
 from bench.tune.answers import Answers
 from bench.tune.rig import Failed, Rig
@@ -150,8 +152,10 @@ class _Models:
 
 def untimed_advice(candidate: Candidate, answers: int, harms: Sequence[str] = (), doubts: Sequence[str] = ()) -> Advice:
     """A projection can rule a setting out, but never in."""
-    gains = [Gain(own.estimate, answers, where=f"at concurrency {own.load}, projected") for own in candidate.projected]
-    return decide(gains, harms=harms, doubts=doubts, flattery=["It was not timed."])
+    gains = [
+        Comparison(own.estimate, answers, where=f"at concurrency {own.load}, projected") for own in candidate.projected
+    ]
+    return decide(gains, harms=harms, doubts=doubts, biases=["It was not timed."])
 
 
 def _mark_for_timing(candidates: Sequence[Candidate], most_replayed: int, answers: int) -> None:

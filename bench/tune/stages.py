@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from bench.engines.launching import Flags
-from bench.engines.records import Streamed, Turn
+from bench.engines.records import Round, Streamed
 from bench.engines.serving.client import Unusable
 from bench.engines.serving.endpoint import Endpoint
 from bench.errors import InputError
@@ -89,7 +89,7 @@ class Stages:
 
     def _check(self, endpoint: Endpoint) -> SamplingCheck:
         note("Checking its sampling")
-        questions = self.rig.workload.for_a_check(None, endpoint.engine.witness.usual_temperature)
+        questions = self.rig.workload.for_a_check(None, endpoint.engine.logprob_scorer.usual_temperature)
         random.shuffle(questions)
         seconds = _CHECKING * self.study.seconds
         return check_server(endpoint, None, questions, 1, seconds, (_SLOW_CHECK - 1) * seconds, _CHECKED_TOKENS)[0]
@@ -98,7 +98,7 @@ class Stages:
         """The order turns round each time, so that a drift falls on every arm alike."""
         plans = plans_of_a_launch(self.study.sets[0], self._timing, visits, number)
         arms, check = [(), *sorted(running)][:: -1 if number % 2 else 1], None
-        taken: dict[str, list[tuple[Turn, list[Streamed]]]] = {}
+        taken: dict[str, list[tuple[Round, list[Streamed]]]] = {}
         race = race_of(self.study, [baseline] if (baseline := self._tuned.baseline) else [])
         for flags in arms:
             with suppress(Failed), self.rig.launched(flags, is_on_trial=True) as endpoint:

@@ -27,6 +27,7 @@ from bench.runs.plan import Choices
 from bench.runs.records import Block
 from bench.stats import bootstrap
 from bench.stats.bootstrap import Estimate
+from bench.stats.compare import Comparison
 from bench.stats.crossover import Crossover, difference, find_crossover
 from decoder import _harness
 
@@ -94,7 +95,7 @@ def test_one_pair_gives_no_interval_and_no_verdict():
 
 def test_no_shape_is_assumed_for_drafts():
     samples = [np.full(50, speedup) for speedup in (1.3, 0.8, 1.3)]
-    found = find_crossover([0, 1, 2], samples, [5] * 3, ["pays", "loses", "pays"], falls=False)
+    found = find_crossover({at: Comparison.of(point, 5) for at, point in enumerate(samples)})
     assert found.outcome == "unresolved"
 
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from bench.engines.records import Reply, Server, Streamed, Turn
+from bench.engines.records import Response, Round, Server, Streamed
 from bench.experiments.server import spec
 from bench.experiments.server.analyse import filter_costs, step_costs
 from bench.experiments.server.measure import tasks
@@ -25,8 +25,9 @@ from bench.runs.conditions import conditions_here
 from bench.runs.plan import Choices
 from bench.runs.records import Header
 from bench.runs.run import Run
+from bench.stats.advice import decide
 from bench.stats.bootstrap import Estimate
-from bench.stats.verdict import Gain, decide
+from bench.stats.compare import Comparison
 
 WORKLOADS = {name: workload_of(read_source(name, name, ReadOptions(), None), None) for name in ("filler", "chat")}
 CONDITIONS = conditions_here({}, {name: own.facts for name, own in WORKLOADS.items()})
@@ -34,7 +35,7 @@ CONDITIONS = conditions_here({}, {name: own.facts for name, own in WORKLOADS.ite
 
 def reply(token_seconds, tokens=51, **more):
     seconds = token_seconds * (tokens - 1)
-    return Reply(**{"tokens": tokens, "timed_tokens": tokens - 1, "seconds": seconds, "first_seconds": 0.1} | more)
+    return Response(**{"tokens": tokens, "timed_tokens": tokens - 1, "seconds": seconds, "first_seconds": 0.1} | more)
 
 
 def endpoint(turn):
@@ -51,7 +52,7 @@ def simulate(*paces, seed=0, noise=0.02, pairs=6, loads=(1,), client=0.0, widths
         slowness = machine.drift * draw.lognormvariate(0, noise)
         replies = [reply(pace(question, traffic.load) * slowness, draw.randint(41, 61)) for question in questions]
         seconds = 0.1 + max(own.seconds for own in replies)
-        return Turn(replies=replies, seconds=seconds, client_seconds=client * seconds), [*map(Streamed, replies)]
+        return Round(replies=replies, seconds=seconds, client_seconds=client * seconds), [*map(Streamed, replies)]
 
     servers = [Server(name=name, engine="llama.cpp", model="m", remembers=False) for name in "ABC"[: len(paces)]]
     endpoints = {own.name: endpoint(partial(turn, pace)) for own, pace in zip(servers, paces, strict=True)}
@@ -127,7 +128,7 @@ def test_one_clear_win_among_many_cells_is_advised():
 
 
 def test_many_narrow_wins_are_no_chance():
-    narrow, level = Gain(Estimate(1.1, 1.01, 1.2), 5), Gain(Estimate(1, 0.9, 1.1), 5)
+    narrow, level = Comparison(Estimate(1.1, 1.01, 1.2), 5), Comparison(Estimate(1, 0.9, 1.1), 5)
     found = [decide([narrow] * wins + [level] * (20 - wins)).verdict for wins in range(5)]
     assert found == ["unresolved"] * 3 + ["on"] * 2
     assert decide([narrow]).verdict == "on"
@@ -170,7 +171,7 @@ def test_turns_are_shuffled_and_an_unknown_baseline_meets_a_prompt_before_its_co
     assert len({tuple(block.arms) for block in run.blocks if "control" in block.arms}) >= 5
     (study,) = run.studies
     study.servers[0].engine = "other"
-    turn = Turn(replies=[reply(1)], seconds=1, client_seconds=0)
+    turn = Round(replies=[reply(1)], seconds=1, client_seconds=0)
     endpoints = dict.fromkeys("AB", endpoint(lambda _: (turn, [Streamed()])))
     blocks = [task.measure() for pair in range(8) for task in tasks(Site(run, endpoints, WORKLOADS), study, pair)]
     assert {"".join(block.arms) for block in blocks} == {"AcontrolB", "ABcontrol", "BAcontrol", "AB", "BA"}
@@ -186,12 +187,12 @@ def test_a_drafter_that_remembers_is_not_run_past_its_fresh_prompts():
 
 
 def pair_of(ours, theirs):
-    arms = {name: Turn(replies=own, seconds=9, client_seconds=0) for name, own in (("ours", ours), ("theirs", theirs))}
+    arms = {name: Round(replies=own, seconds=9, client_seconds=0) for name, own in (("ours", ours), ("theirs", theirs))}
     return matches([Turns(pair=0, set="chat", concurrency=len(ours), arms=arms)], "ours", "theirs")
 
 
 def test_a_request_is_dropped_alone_only_if_it_lightens_both_loads():
-    failed = Reply(fault="prompt too long")
+    failed = Response(fault="prompt too long")
     assert pair_of([failed, reply(1)], [failed, reply(2)])[0].indexes == [1]
     assert pair_of([failed, reply(1)], [reply(2), reply(2)]) == []
 
@@ -262,7 +263,7 @@ def drafted_run(seed, counts):
             steps = 50 - accepted + (0.2 if traffic.load == 1 else 0.3) * 1.5 * accepted
             own = {"drafted": round(1.5 * accepted), "accepted": accepted} if counts else {}
             replies.append(reply(0.01 * steps / 50 * draw.lognormvariate(0, 0.02), **own))
-        return Turn(replies=replies, seconds=1, client_seconds=0), [*map(Streamed, replies)]
+        return Round(replies=replies, seconds=1, client_seconds=0), [*map(Streamed, replies)]
 
     (study,) = spec.for_servers(Choices(temperatures=(0.7,)), servers, (1, 4), WORKLOADS)
     run = Run(Header(name="run", command=["server"], started="", conditions=CONDITIONS, studies=[study]))

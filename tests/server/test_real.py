@@ -10,7 +10,7 @@ from server.relay import relaying
 from bench.cli import main
 from bench.engines.llama_cpp import steps
 from bench.engines.llama_cpp.launch import Llama
-from bench.engines.records import Question, Reply
+from bench.engines.records import Request, Response
 from bench.engines.serving.address import parse_address
 from bench.engines.serving.client import Client
 from bench.engines.serving.endpoint import connect
@@ -61,7 +61,7 @@ def test_two_servers_and_a_replay_of_the_log(serve, urls, tmp_path, capsys):
 
 def test_a_chats_ids_are_those_that_the_server_counted(urls):
     endpoint = endpoint_of(urls[0])
-    question = Question({"messages": [{"role": "user", "content": "Say hi."}]}, {"temperature": 0}, 1, 24)
+    question = Request({"messages": [{"role": "user", "content": "Say hi."}]}, {"temperature": 0}, 1, 24)
     answer = endpoint.answer(question)
     prompt, written = endpoint.engine.tokenise_again(endpoint.client.ask, question, answer)
     assert (answer.finish_reason, len(prompt), len(written)) == (
@@ -76,13 +76,13 @@ def test_an_answer_under_a_grammar_keeps_the_splits_that_the_model_made(urls):
     ask, spelt = endpoint.client.ask, ["in", "form", "ation"]
     ids = steps.tokenize(ask, spelt)
     grammar = {"grammar": "root ::= " + " ".join(f"<[{own}]>" for own in ids)}
-    question = Question({"messages": [{"role": "user", "content": "Say it."}]}, {"temperature": 0}, 1, 3)
+    question = Request({"messages": [{"role": "user", "content": "Say it."}]}, {"temperature": 0}, 1, 3)
     answer = endpoint.answer(replace(question, extra=grammar))
     assert (answer.text, len(ids), len(steps.tokenize(ask, answer.text))) == ("information", 3, 1)
     assert endpoint.engine.tokenise_again(ask, question, answer)[1] == ids
     in_letters = replace(answer, pieces=list(answer.text))  # too many for the server's count, so not its tokens
     assert endpoint.engine.tokenise_again(ask, question, in_letters)[1] == steps.tokenize(ask, answer.text)
-    fenced = replace(answer, reply=Reply(tokens=7))  # it counts a code fence around JSON, and doesn't send it
+    fenced = replace(answer, reply=Response(tokens=7))  # it counts a code fence around JSON, and doesn't send it
     assert endpoint.engine.tokenise_again(ask, question, fenced)[1] == ids
 
 

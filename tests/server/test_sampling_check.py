@@ -5,8 +5,8 @@ import pytest
 
 import decoder
 from bench.cli import main
+from bench.engines.logprobs import Scores, Written
 from bench.engines.records import Server
-from bench.engines.witness import Scores, Written
 from bench.sampler_check.served.gather import Evidence
 from bench.sampler_check.served.position import positions_of
 from bench.sampler_check.served.structure import is_valid

@@ -6,7 +6,7 @@ from server.fakes import VLLM
 
 from bench.engines import engine_named, parse_rule
 from bench.engines.drafting.transcript import Transcript
-from bench.engines.records import Question, Server
+from bench.engines.records import Request, Server
 from bench.engines.serving.stream import read_answer
 from bench.engines.vllm import request_fields
 
@@ -48,5 +48,5 @@ def test_replay_gives_its_counts(name):
 
 
 def test_it_is_never_sent_an_empty_salt_which_it_refuses():
-    salts = [request_fields(Question({}, {}, 0, 1, salt=own)).get("cache_salt") for own in ("", "a")]
+    salts = [request_fields(Request({}, {}, 0, 1, salt=own)).get("cache_salt") for own in ("", "a")]
     assert salts == [None, "a"]

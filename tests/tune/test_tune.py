@@ -20,7 +20,7 @@ from bench.commands import measuring
 from bench.costs import StepCosts
 from bench.engines import engine_named
 from bench.engines.launching import split_off
-from bench.engines.records import Reply, Reported, Streamed, Turn
+from bench.engines.records import Reported, Response, Round, Streamed
 from bench.engines.serving import client
 from bench.engines.serving.command import self_contained, with_flags, without_speculation
 from bench.experiments.server.counts import DraftCounts
@@ -30,8 +30,8 @@ from bench.experiments.server.spec import RaceBlock, RequestKind
 from bench.experiments.server.turns import plans_of_a_launch
 from bench.experiments.server.workload import Workload
 from bench.runs.resampler import Resampler
+from bench.stats.advice import Advice
 from bench.stats.bootstrap import Estimate
-from bench.stats.verdict import Advice
 from bench.studies import open_run
 from bench.tune import costs, search, stages
 from bench.tune.planning import Budget, still_running
@@ -163,8 +163,10 @@ def laps_of_a_short_log(seed):
     for pair in range(30):
         visits = [*map(workload.index_at, plans_of_a_launch("log", workload, {1: 4}, pair)[0].timed)]
         arms = {
-            arm: Turn(
-                seconds=1, client_seconds=0, replies=[Reply(tokens=9, timed_tokens=8, seconds=pace(n)) for n in visits]
+            arm: Round(
+                seconds=1,
+                client_seconds=0,
+                replies=[Response(tokens=9, timed_tokens=8, seconds=pace(n)) for n in visits],
             )
             for arm, pace in (("on", lambda n: seconds[n] * draw.gauss(1, 0.02)), ("off", lambda n: 1))
         }
@@ -243,7 +245,7 @@ def test_a_users_values_are_read_back_from_inside_a_config_that_the_search_wrote
 
 
 def test_each_length_follows_from_one_launch_with_long_drafts():
-    answer = Streamed(Reply(tokens=1 + 10 + 12, accepted=12), reports=[("vllm", Reported(histogram=[4, 3, 0, 3]))])
+    answer = Streamed(Response(tokens=1 + 10 + 12, accepted=12), reports=[("vllm", Reported(histogram=[4, 3, 0, 3]))])
     line = StepCosts(step_seconds=1, extra_token_seconds=0.1)
     # The longest step costs 1.8 to verify, so the drafter takes 0.2 for each token.
     in_steps = costs.lengths_on_a_line(plain=0.01, longest=0.034, costs=line)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bench.engines.drafting.index import Ints
-from bench.engines.drafting.rule import Steps
+from bench.engines.drafting.simulator import Steps
 from bench.engines.drafting.transcript import Transcript
 from decoder._jit.compile import kernel
 

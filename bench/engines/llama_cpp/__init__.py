@@ -7,14 +7,14 @@ import msgspec
 
 from bench.engines.base import Ask, Engine, Stepper, speculation_hash
 from bench.engines.llama_cpp.flags import BUILDS, LONG_DRAFTS, LlamaLaunching
+from bench.engines.llama_cpp.logprobs import LlamaLogprobScorer
 from bench.engines.llama_cpp.steps import LlamaTimings, rolls_back, stepper_for, tokenize
-from bench.engines.llama_cpp.witness import LlamaWitness
-from bench.engines.records import Question, Reported, Server, Streamed, WidthMethod
+from bench.engines.records import Reported, Request, Server, Streamed, WidthMethod
 from bench.engines.settings import ORDERS, SETTINGS
 from bench.engines.structure import at
 
 if TYPE_CHECKING:
-    from bench.engines.drafting.rule import Rule
+    from bench.engines.drafting.simulator import DrafterSimulator
 
 _PENALTY_WINDOW = 2**15  # tokens. Other engines look at the whole context, which newer llama-servers have no value for
 _NAMES = {"top_k": "top_k", "min_p": "min_p", "repetition_penalty": "repeat_penalty"}
@@ -29,14 +29,14 @@ class _Chunk(msgspec.Struct):
 class LlamaCpp(Engine):
     name, label, owner = "llama.cpp", "llama-server", "llamacpp"
     defaults = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "temperature_last": True}
-    witness, launching = LlamaWitness, LlamaLaunching()
+    logprob_scorer, launching = LlamaLogprobScorer, LlamaLaunching()
     can_skip_cache = counts_its_work = True
     how_to_time_steps = (
         f"Start it with {LONG_DRAFTS}, and run `decoder-bench server URL --concurrency LOAD --name costs` at your "
         "usual load. Then give `replay` --costs results/costs."
     )
 
-    def fields(self, question: Question, settings: Mapping[str, Any], server: Server) -> dict[str, Any]:
+    def fields(self, question: Request, settings: Mapping[str, Any], server: Server) -> dict[str, Any]:
         own = {name: settings[ours] for ours, name in _NAMES.items() if ours in settings}
         own["timings_per_token"] = True
         if question.is_exercise or not (question.follows or question.primer):  # or else its own flags decide
@@ -98,7 +98,7 @@ class LlamaCpp(Engine):
             return None
         return max((task + 1 for slot in slots if isinstance(task := at(slot, "id_task"), int)), default=0)
 
-    def tokenise_again(self, ask: Ask, question: Question, answer: Streamed) -> tuple[list[int], list[int]] | None:
+    def tokenise_again(self, ask: Ask, question: Request, answer: Streamed) -> tuple[list[int], list[int]] | None:
         if answer.reasoning or answer.tool_calls:  # they have lost their marks
             return None
         prompt = question.content.get("prompt") or at(ask("/apply-template", {**question.content}), "prompt")
@@ -122,7 +122,7 @@ class LlamaCpp(Engine):
     def stepper(self, ask: Ask, method: WidthMethod, copies: int, texts: Sequence[str], context: int) -> Stepper:
         return stepper_for(ask, method, copies, texts, context)
 
-    def sweep(self) -> Sequence["Rule"]:
+    def sweep(self) -> Sequence["DrafterSimulator"]:
         from bench.engines.llama_cpp.ngram_map import NgramMapK, NgramMapK4v, OldNgramMapK
         from bench.engines.llama_cpp.ngram_mod import NgramMod, OldNgramMod
         from bench.engines.llama_cpp.ngram_simple import NgramSimple

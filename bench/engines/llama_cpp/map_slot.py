@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bench.engines.drafting.index import Ints
-from bench.engines.drafting.rule import Steps
+from bench.engines.drafting.simulator import Steps
 from bench.engines.drafting.transcript import Transcript
 from decoder._jit.compile import int64, kernel
 

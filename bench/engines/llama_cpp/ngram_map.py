@@ -6,13 +6,13 @@ Both draft m tokens after an indexed copy of the last n, and from then on as man
 from dataclasses import dataclass
 
 from bench.costs import LONGEST_DRAFT
-from bench.engines.drafting.rule import Drafting, Rule
+from bench.engines.drafting.simulator import DrafterSimulator, Drafting
 from bench.engines.llama_cpp.flags import LLAMA, OLD_LLAMA, llama_flags
 from bench.engines.llama_cpp.map_slot import Slot
 
 
 @dataclass(frozen=True)
-class NgramMapK(Rule):
+class NgramMapK(DrafterSimulator):
     name = "llama.cpp/ngram-map-k"
     releases = (LLAMA,)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from bench.costs import LONGEST_DRAFT
 from bench.engines.drafting.index import Ints
-from bench.engines.drafting.rule import Drafting, Rule, Steps
+from bench.engines.drafting.simulator import DrafterSimulator, Drafting, Steps
 from bench.engines.drafting.transcript import Transcript
 from bench.engines.llama_cpp.flags import LLAMA, OLD_LLAMA, llama_flags
 from decoder._jit.compile import int64, kernel
@@ -145,7 +145,7 @@ class _Table:
 
 
 @dataclass(frozen=True)
-class NgramMod(Rule):
+class NgramMod(DrafterSimulator):
     name = "llama.cpp/ngram-mod"
     releases = (LLAMA,)
     remembers = True

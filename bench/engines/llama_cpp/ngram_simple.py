@@ -7,7 +7,7 @@ import numpy as np
 from bench.costs import LONGEST_DRAFT
 from bench.engines.drafting.copying import copied_drafts
 from bench.engines.drafting.index import Ints
-from bench.engines.drafting.rule import Drafting, Rule, Steps
+from bench.engines.drafting.simulator import DrafterSimulator, Drafting, Steps
 from bench.engines.drafting.transcript import Transcript
 from bench.engines.llama_cpp.flags import LLAMA, OLD_LLAMA, llama_flags
 from decoder._jit.compile import kernel
@@ -26,7 +26,7 @@ def _drafts(latest: Ints, start: int, room: Ints, n: int, m: int, sources: Ints,
 
 
 @dataclass(frozen=True)
-class NgramSimple(Rule):
+class NgramSimple(DrafterSimulator):
     name = "llama.cpp/ngram-simple"
     releases = (LLAMA, OLD_LLAMA)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from bench.engines.base import Engine
 
 if TYPE_CHECKING:
-    from bench.engines.drafting.rule import Rule
+    from bench.engines.drafting.simulator import DrafterSimulator
 
 
 class Local(Engine):
@@ -15,7 +15,7 @@ class Local(Engine):
         "Run `decoder-bench advise --model MODEL --name costs`, and give `replay` --costs results/costs."
     )
 
-    def sweep(self) -> Sequence["Rule"]:
+    def sweep(self) -> Sequence["DrafterSimulator"]:
         from bench.engines.local.lookup import Lookup
         from bench.engines.local.suffix import Suffix
 

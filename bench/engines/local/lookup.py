@@ -7,7 +7,7 @@ import numpy as np
 from bench.costs import LONGEST_DRAFT
 from bench.engines.drafting.copying import copied_drafts
 from bench.engines.drafting.index import Ints
-from bench.engines.drafting.rule import Drafting, Rule, Steps
+from bench.engines.drafting.simulator import DrafterSimulator, Drafting, Steps
 from bench.engines.drafting.transcript import Transcript
 
 _SIZES = (1, 2, 3, 4, 6, 12)
@@ -28,7 +28,7 @@ def _drafts(request: Transcript) -> tuple[Ints, Ints]:
 
 
 @dataclass(frozen=True)
-class Lookup(Rule):
+class Lookup(DrafterSimulator):
     name = "decoder/lookup"
     releases = ("decoder",)
 

@@ -12,7 +12,7 @@ class Strategy:
     label: str
     target: str  # the class, as "module:name"
     settings: dict[str, Any] = field(default_factory=dict)
-    guesses: bool = False  # behind a temperature gate, on a core of its own
+    is_optimistic: bool = False  # behind a temperature gate, on a core of its own
     drafts: bool = False  # so `crossover`, `advise` and `generate` offer it by name
     needs_draft_model: bool = False
     remembers: bool = False  # earlier answers, so it is timed on fresh prompts in order, and never projected
@@ -20,7 +20,7 @@ class Strategy:
     scored_as: str = ""  # the field of a stored text from which drafts of any fixed length follow
 
     def _settings(self, gate: float) -> dict[str, Any]:
-        return ({"max_temperature": gate} if self.guesses else {}) | self.settings
+        return ({"max_temperature": gate} if self.is_optimistic else {}) | self.settings
 
     def build(self, gate: float = float("inf"), draft_model: Any = None) -> Any:
         models = [draft_model] if self.needs_draft_model else []
@@ -36,10 +36,10 @@ _GUESSING = "optimistic forward (starting the next step on a guess while the sam
 STRATEGIES = {
     "plain": Strategy("plain decoding", "decoder:Plain"),
     "wait": Strategy(
-        "optimistic forward", "decoder:Optimistic", {"on_miss": "wait"}, guesses=True, explained=_GUESSING
+        "optimistic forward", "decoder:Optimistic", {"on_miss": "wait"}, is_optimistic=True, explained=_GUESSING
     ),
     "cancel": Strategy(
-        "optimistic forward", "decoder:Optimistic", {"on_miss": "cancel"}, guesses=True, explained=_GUESSING
+        "optimistic forward", "decoder:Optimistic", {"on_miss": "cancel"}, is_optimistic=True, explained=_GUESSING
     ),
     "lookup": Strategy(
         "prompt lookup",
@@ -79,9 +79,9 @@ def scored_drafters(has_draft_model: bool = True) -> list[str]:
 
 
 class Arm(Record):
-    """One way of decoding. Threads are "best" for plain decoding, "reserved" (one fewer than all) or "all".
+    """A strategy with its sampler and threads.
 
-    On a GPU every arm has "all".
+    Threads are "best" for plain decoding, "reserved" (one fewer than all) or "all". On a GPU every arm has "all".
     """
 
     name: str
@@ -101,5 +101,5 @@ class Arm(Record):
         return self.strategy == "plain" and self.threads == "all"
 
     @property
-    def way(self) -> Strategy:
+    def traits(self) -> Strategy:
         return STRATEGIES[self.strategy]

@@ -7,7 +7,7 @@ import numpy as np
 
 from bench.costs import LONGEST_DRAFT, StepCosts
 from bench.engines.drafting.index import shared_start
-from bench.engines.drafting.rule import Drafting, Rule, Steps
+from bench.engines.drafting.simulator import DrafterSimulator, Drafting, Steps
 from bench.engines.drafting.transcript import Transcript
 from decoder.strategies.costs import MAX_DRAFT
 from decoder.strategies.suffix import MOST_MEMORY_TOKENS
@@ -17,7 +17,7 @@ _USUAL_COSTS = StepCosts(step_seconds=1, extra_token_seconds=0.1)
 
 
 @dataclass(frozen=True)
-class Suffix(Rule):
+class Suffix(DrafterSimulator):
     name = "decoder/suffix"
     releases = ("decoder",)
     remembers = True

@@ -18,7 +18,7 @@ from typing import Any
 import aiohttp
 import numpy as np
 
-from bench.engines.records import Fault, Streamed, Turn
+from bench.engines.records import Fault, Round, Streamed
 from bench.engines.serving.address import Address
 from bench.engines.serving.stream import Read, failed, message_of, read_answer
 from bench.runs.deadline import NO_DEADLINE, Deadline, OutOfTime
@@ -229,7 +229,7 @@ class Client:
         except (ValueError, RecursionError):
             return failed("bad stream", "its answer is not JSON")
 
-    def turn(self, calls: Calls, is_streamed: bool = True) -> tuple[Turn, list[Streamed]]:
+    def turn(self, calls: Calls, is_streamed: bool = True) -> tuple[Round, list[Streamed]]:
         """If a request is turned away, all are sent again, so that the load is the one asked for."""
         retries: list[Fault] = []
         parsed = self._streamed if is_streamed else self._whole
@@ -253,7 +253,7 @@ class Client:
             raise self._unreachable(exchanges[0])
         seconds = max(sum(own.seconds for own in exchanges if own.is_timed) / calls.load, 1e-9)
         replies, writing = [answer.reply for answer in answers], _writing([own for own in exchanges if is_streamed])
-        turn = Turn(replies=replies, seconds=seconds, client_seconds=busy * seconds, writing=writing, retries=retries)
+        turn = Round(replies=replies, seconds=seconds, client_seconds=busy * seconds, writing=writing, retries=retries)
         return turn, answers
 
     def ask(self, path: str, body: Body | None = None) -> Any:

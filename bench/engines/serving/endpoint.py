@@ -10,7 +10,7 @@ from typing import Any
 
 from bench.engines import ENGINES, engine_named
 from bench.engines.base import BEYOND_OPENAI, Engine
-from bench.engines.records import REMEDIES, Fault, Question, Server, Streamed, Traffic, Turn
+from bench.engines.records import REMEDIES, Fault, Request, Round, Server, Streamed, Traffic
 from bench.engines.serving.client import Call, Calls, Client, Unusable
 from bench.engines.serving.stream import failed
 from bench.engines.settings import SETTINGS
@@ -50,7 +50,7 @@ class Endpoint:
     def engine(self) -> Engine:
         return engine_named(self.server.engine)
 
-    def call(self, question: Question) -> Call:
+    def call(self, question: Request) -> Call:
         server = self.server
         unsent = {
             *server.cannot_set,
@@ -77,13 +77,13 @@ class Endpoint:
         """
         turn_salt, seen = secrets.token_hex(16), list[Mapping[str, Any]]()
 
-        def calls(visit: Sequence[Question]) -> list[Call]:
+        def calls(visit: Sequence[Request]) -> list[Call]:
             is_shared = visit[0].primer and visit[0].content not in seen
             seen.append(visit[0].content)
             salt = turn_salt if is_shared else secrets.token_hex(16)
             return [self.call(replace(question, salt=salt)) for question in visit]
 
-        def primer(question: Question) -> Call | None:
+        def primer(question: Request) -> Call | None:
             if not question.primer or question.is_exercise or not self.engine.can_skip_cache:
                 return None
             return self.call(replace(question, content=question.primer, max_tokens=1, extra={}, salt=turn_salt))
@@ -92,7 +92,7 @@ class Endpoint:
         lead, tail = ([calls([question])[0] for question in untimed] for untimed in (traffic.lead, traffic.tail))
         return Calls(visits, traffic.load, lead, tail, primers)
 
-    def send(self, traffic: Traffic) -> tuple[Turn, list[Streamed]]:
+    def send(self, traffic: Traffic) -> tuple[Round, list[Streamed]]:
         calls = self._calls(traffic)
         if primers := [[primer] for primer in calls.primers if primer]:
             self.client.turn(Calls(primers))  # so that no timed answer waits while a long prefix is first read
@@ -105,10 +105,10 @@ class Endpoint:
                 turn.replies[index] = answers[index].reply
         return turn, answers
 
-    def answer(self, question: Question) -> Streamed:
+    def answer(self, question: Request) -> Streamed:
         return self.send(Traffic.together([question]))[1][0]
 
-    def warm_up(self, load: int, like: Sequence[Question]) -> None:
+    def warm_up(self, load: int, like: Sequence[Request]) -> None:
         """Engines compile at their first batch of a size, and at their first use of a sampler or a schema."""
         new = []
         for own in like:
@@ -126,7 +126,7 @@ class Endpoint:
             ]
             self.send(replace(Traffic.together(questions), load=load))
 
-    def refuses(self, question: Question) -> bool:
+    def refuses(self, question: Request) -> bool:
         """Whether it turns down that request's settings, whatever its prompt."""
         probe = replace(question, content=_asking(_WARM_UP, question.path), max_tokens=2, primer=None, follows=False)
         return self.answer(probe).reply.fault == "refused"
@@ -144,7 +144,7 @@ class Endpoint:
     def _is_alive(self, chat: bool) -> bool:
         return self.answer(_first_question(chat)).reply.fault in (None, *_PROMPTS_OWN)
 
-    def turn(self, traffic: Traffic) -> tuple[Turn, list[Streamed]]:
+    def turn(self, traffic: Traffic) -> tuple[Round, list[Streamed]]:
         (turn, answers), questions = self.send(traffic), traffic.questions
         versions = {self.client.address.hide(own.fingerprint) for own in answers if own.fingerprint}
         if self.server.version and (others := versions - {self.server.version}):
@@ -192,9 +192,9 @@ def _asking(text: str, path: str) -> dict[str, Any]:
     return {"messages": [{"role": "user", "content": text}]} if "chat" in path else {"prompt": text}
 
 
-def _first_question(chat: bool, **settings: float) -> Question:
+def _first_question(chat: bool, **settings: float) -> Request:
     content = _asking(_WARM_UP, "chat" if chat else "")
-    return Question(content, SETTINGS | {"temperature": 0.0} | settings, seed=1, max_tokens=_WARM_TOKENS)
+    return Request(content, SETTINGS | {"temperature": 0.0} | settings, seed=1, max_tokens=_WARM_TOKENS)
 
 
 def _find_what_it_takes(endpoint: Endpoint, chat: bool) -> None:

@@ -10,7 +10,7 @@ import msgspec
 
 from bench.engines import ENGINES
 from bench.engines.chunks import Chunk, Usage, UsageDetails
-from bench.engines.records import Fault, Reply, Streamed
+from bench.engines.records import Fault, Response, Streamed
 from bench.engines.structure import at
 from bench.prompts import texture
 
@@ -28,7 +28,7 @@ _DECODER = msgspec.json.Decoder(Chunk)
 def failed(fault: Fault, detail: str = "") -> Streamed:
     """Servers give any status for a prompt that is too long, so their words decide."""
     is_too_long = fault in ("refused", "server error") and _TOO_LONG.search(detail)
-    return Streamed(Reply(fault="prompt too long" if is_too_long else fault), detail)
+    return Streamed(Response(fault="prompt too long" if is_too_long else fault), detail)
 
 
 def message_of(error: Any) -> str:
@@ -172,7 +172,7 @@ def _measured(answer: Streamed, tokens: int, opening: _Opening, arrivals: Sequen
     with_text = tokens - unseen - (answer.finish_reason == "stop")  # an end token has none
     early = opening.tokens_among(with_text, len(arrivals), len(answer.written))
     (most, timed, fewest), first = (max(0, tokens - unseen - own) for own in early), arrivals[0]
-    answer.reply = Reply(
+    answer.reply = Response(
         tokens=tokens,
         first_seconds=first,
         seconds=last - first,

@@ -8,8 +8,8 @@ from msgspec import Struct, json
 from bench.engines.base import Ask, Engine, speculation_hash
 from bench.engines.generation_config import generation_config
 from bench.engines.launching import Flags, Launching
-from bench.engines.records import Question, Reported, Server
-from bench.engines.sglang.witness import SglangWitness
+from bench.engines.records import Reported, Request, Server
+from bench.engines.sglang.logprobs import SglangLogprobScorer
 from bench.engines.structure import at
 from bench.engines.vllm import request_fields
 from bench.fields import Count
@@ -36,11 +36,11 @@ class _Launching(Launching):
 
 
 class Sglang(Engine):
-    witness, launching = SglangWitness, _Launching()
+    logprob_scorer, launching = SglangLogprobScorer, _Launching()
     name, label, owner = "sglang", "SGLang", "sglang"
     can_skip_cache = salts_its_cache = is_slowed_by_a_seed = True
 
-    def fields(self, question: Question, settings: Mapping[str, Any], server: Server) -> dict[str, Any]:
+    def fields(self, question: Request, settings: Mapping[str, Any], server: Server) -> dict[str, Any]:
         own = request_fields(question) | {"return_spec_tokens_details": True}
         return super().fields(question, settings, server) | own
 

@@ -11,14 +11,14 @@ from msgspec import Struct, json
 
 from bench.engines.base import Ask, Engine
 from bench.engines.generation_config import generation_config
-from bench.engines.records import Question, Reported, Server, Streamed
+from bench.engines.records import Reported, Request, Server, Streamed
 from bench.engines.structure import at
 from bench.engines.vllm.flags import OLD_VLLM, VLLM, VllmLaunching
-from bench.engines.vllm.witness import VllmWitness
+from bench.engines.vllm.logprobs import VllmLogprobScorer
 from bench.fields import Amount, Count
 
 if TYPE_CHECKING:
-    from bench.engines.drafting.rule import Rule
+    from bench.engines.drafting.simulator import DrafterSimulator
 
 
 class _Drafts(Struct):
@@ -36,7 +36,7 @@ class _Chunk(Struct):
     metrics: _Metrics | None = None
 
 
-def request_fields(question: Question) -> dict[str, Any]:
+def request_fields(question: Request) -> dict[str, Any]:
     """SGLang takes these too."""
     own: dict[str, Any] = {"stream_options": {"include_usage": True, "continuous_usage_stats": True}}
     own |= {"ignore_eos": True} if question.runs_past_its_end else {}
@@ -58,7 +58,7 @@ def _counter(ask: Ask, *names: str) -> int | None:
 class Vllm(Engine):
     name, label, owner = "vllm", "vLLM", "vllm"
     defaults, order = {"temperature": 1.0}, {"min_p_first": True}
-    witness, launching = VllmWitness, VllmLaunching()
+    logprob_scorer, launching = VllmLogprobScorer, VllmLaunching()
     can_skip_cache = salts_its_cache = counts_its_work = is_slowed_by_a_seed = pads_its_drafts = True
     how_to_count_drafts = "Start it with --per-request-spec-decode-metrics summary."
     how_to_time_steps = (
@@ -67,7 +67,7 @@ class Vllm(Engine):
         "results/costs."
     )
 
-    def fields(self, question: Question, settings: Mapping[str, Any], server: Server) -> dict[str, Any]:
+    def fields(self, question: Request, settings: Mapping[str, Any], server: Server) -> dict[str, Any]:
         return super().fields(question, settings, server) | request_fields(question) | {"return_token_ids": True}
 
     def reported(self, chunk: str) -> Reported | None:
@@ -111,7 +111,7 @@ class Vllm(Engine):
             return {}
         return generation_config(listed.get("root"))
 
-    def tokenise_again(self, ask: Ask, question: Question, answer: Streamed) -> tuple[list[int], list[int]] | None:
+    def tokenise_again(self, ask: Ask, question: Request, answer: Streamed) -> tuple[list[int], list[int]] | None:
         if answer.token_ids or answer.reasoning or answer.tool_calls:
             return None
         bodies = {**question.content}, {"prompt": answer.text, "add_special_tokens": False}
@@ -123,7 +123,7 @@ class Vllm(Engine):
         known = {"0.35": VLLM, "0.36": VLLM, "0.11": OLD_VLLM}
         return known.get(version[1], f"vLLM {version[1]}") if version else None
 
-    def sweep(self) -> Sequence["Rule"]:
+    def sweep(self) -> Sequence["DrafterSimulator"]:
         from bench.engines.vllm.ngram import OldVllmNgram, VllmNgram
         from bench.engines.vllm.suffix import VllmSuffix
 

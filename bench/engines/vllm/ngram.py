@@ -7,13 +7,13 @@ import numpy as np
 
 from bench.costs import LONGEST_DRAFT
 from bench.engines.drafting.copying import copied_drafts
-from bench.engines.drafting.rule import Drafting, Rule, Steps
+from bench.engines.drafting.simulator import DrafterSimulator, Drafting, Steps
 from bench.engines.drafting.transcript import Transcript
 from bench.engines.vllm.flags import LONGEST_VLLM_MATCH, OLD_VLLM, VLLM, vllm_flags
 
 
 @dataclass(frozen=True)
-class VllmNgram(Rule):
+class VllmNgram(DrafterSimulator):
     """The latest copy wins. The newest token fills the draft up, so every step verifies k, match or not."""
 
     name = "vllm/ngram"

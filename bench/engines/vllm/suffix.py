@@ -11,7 +11,7 @@ import numpy as np
 
 from bench.costs import LONGEST_DRAFT
 from bench.engines.drafting.index import Ints
-from bench.engines.drafting.rule import Drafting, Rule, Steps
+from bench.engines.drafting.simulator import DrafterSimulator, Drafting, Steps
 from bench.engines.drafting.transcript import Transcript
 from bench.engines.vllm.flags import LONGEST_VLLM_MATCH, VLLM, vllm_flags
 from decoder._jit.compile import int64, kernel
@@ -170,7 +170,7 @@ class _Memory:
 
 
 @dataclass(frozen=True)
-class VllmSuffix(Rule):
+class VllmSuffix(DrafterSimulator):
     """The newest token fills the draft up, so every step verifies k."""
 
     name = "vllm/suffix"

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from bench.costs import StepCosts
 from bench.experiments.replay.spec import Replay, Requests, Setting
 from bench.runs.run import Run, grouped, once
-from bench.stats.bootstrap import Draws, Samples, unit_errors
+from bench.stats.bootstrap import Bootstrap, Samples, unit_errors
 from bench.stats.halves import Mask, cross_chosen, fastest
 
 _MOST_GROUPS = 400  # a larger log's prompts are resampled in this many random groups, which bounds time and memory
@@ -37,7 +37,7 @@ class Replayed:
         # A conversation is one draw, and falls in one half. So does a prompt with its repeats.
         units = np.unique(np.concatenate([own.units or own.prompt_numbers for own in blocks]), return_inverse=True)[1]
         self.groups = np.random.default_rng(0).permutation(units.max() + 1)[units] % _MOST_GROUPS
-        self.draws = Draws((("", group) for group in range(self.groups.max() + 1)), name)
+        self.draws = Bootstrap((("", group) for group in range(self.groups.max() + 1)), name)
         self._counts: dict[tuple[str, str], NDArray[Any]] = {}
 
     def counts(self, setting: Setting, field: str) -> NDArray[Any]:

@@ -11,9 +11,11 @@ from bench.costs import StepCosts
 from bench.experiments.replay.analyse import Part, Replayed
 from bench.experiments.replay.spec import Setting
 from bench.runs.run import grouped
+from bench.stats.advice import Advice, decide
 from bench.stats.bootstrap import Estimate
+from bench.stats.compare import Comparison
 from bench.stats.stand_in import TOLERANCE, Judgement, judge
-from bench.stats.verdict import WORTH_HAVING, Advice, Gain, decide
+from bench.stats.verdict import WORTH_HAVING
 
 _SHARES = [percent / 100 for percent in range(101)]  # of a step, that an extra token may cost
 _MISCOUNTED_SHARE, _MOST_EXTRA_TOKENS = 1 / 3, 4
@@ -86,8 +88,8 @@ class Choice:
     def advice(self) -> Advice:
         is_low = not self.line and self.part.log.study.prices[self.setting.engine].is_low
         low = "Wide steps cost more than that run shows. Time real drafts, as the warning says."
-        gain = Gain(self.speedup, self.part.draws, where=f"with {self.setting.name}, projected")
-        return decide([gain], doubts=[*self._doubts()], flattery=[low] * is_low)
+        gain = Comparison(self.speedup, self.part.draws, where=f"with {self.setting.name}, projected")
+        return decide([gain], doubts=[*self._doubts()], biases=[low] * is_low)
 
     @cached_property
     def by_cost(self) -> list[CostRange]:

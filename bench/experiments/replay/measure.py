@@ -10,7 +10,7 @@ import numpy as np
 
 import decoder
 from bench.costs import StepCosts
-from bench.engines.drafting.rule import Drafting, Rule, Steps
+from bench.engines.drafting.simulator import DrafterSimulator, Drafting, Steps
 from bench.experiments.replay.checkpoint import Checkpoint
 from bench.experiments.replay.encoding import Unreplayable
 from bench.experiments.replay.log import Answerer, Logged, Progress, TokenLog
@@ -22,7 +22,7 @@ from bench.runs.plan import WHOLE_ANSWER
 _BLOCK_REQUESTS = 500
 
 
-def _setting(rule: Rule) -> Setting:
+def _setting(rule: DrafterSimulator) -> Setting:
     return Setting(
         name=str(rule),
         rule=rule.name,
@@ -34,7 +34,9 @@ def _setting(rule: Rule) -> Setting:
     )
 
 
-def plan_replay(rules: Sequence[Rule], costs: dict[str, StepCosts], logs: Sequence[TokenLog], **fields: Any) -> Replay:
+def plan_replay(
+    rules: Sequence[DrafterSimulator], costs: dict[str, StepCosts], logs: Sequence[TokenLog], **fields: Any
+) -> Replay:
     return Replay(settings=tuple(map(_setting, rules)), prices=costs, sets=tuple(log.name for log in logs), **fields)
 
 
@@ -64,7 +66,7 @@ class _State:
 
 
 def _block(
-    log: TokenLog, number: int, rows: list[Any], rules: Sequence[Rule], costs: Mapping[str, StepCosts]
+    log: TokenLog, number: int, rows: list[Any], rules: Sequence[DrafterSimulator], costs: Mapping[str, StepCosts]
 ) -> Requests:
     tokens, prompt_numbers, units, temperatures, categories, runaways, recounts, steps = map(
         list, zip(*rows, strict=True)
@@ -88,7 +90,7 @@ def _block(
 
 def replayed(
     logs: Sequence[TokenLog],
-    rules: Sequence[Rule],
+    rules: Sequence[DrafterSimulator],
     costs: Mapping[str, StepCosts],
     checkpoint: Checkpoint | None = None,
 ) -> Iterator[Requests]:

@@ -10,8 +10,10 @@ from bench.experiments.server.race import RaceCell, is_repeat
 from bench.experiments.server.spec import Race
 from bench.runs.resampler import Resampler
 from bench.runs.run import Run, grouped
+from bench.stats.advice import Advice, decide
 from bench.stats.bootstrap import Estimate
-from bench.stats.verdict import WORTH_HAVING, Advice, Gain, decide
+from bench.stats.compare import Comparison
+from bench.stats.verdict import WORTH_HAVING
 
 BUSY_CLIENT = 0.5  # of one core. Tokens come in bursts, so they wait on a client well before it is always busy
 _ONLY_SYNTHETIC = "It met only synthetic prompts, which say little of real ones. Give it yours with --prompts."
@@ -45,7 +47,7 @@ def _flattery(own: Sequence[RaceCell]) -> list[str]:
     fresh = [match for cell in own for match in cell.matches if not is_repeat(match)]
     if fresh := [replace(match, pair=number) for number, match in enumerate(fresh)]:
         speedup = Estimate.of(speedup_samples(Resampler(fresh, "fresh"), fresh))
-        if decide([Gain(speedup, len(fresh))]).verdict == "on":
+        if decide([Comparison(speedup, len(fresh))]).verdict == "on":
             return []
     repeats, pairs = sum(cell.repeats for cell in own), sum(len(cell.matches) for cell in own)
     return [
@@ -89,7 +91,7 @@ def advice_on(
         others,
         harms=harms,
         doubts=[*doubts, *_doubts(study, server, own, sets)],
-        flattery=[
+        biases=[
             *flattery,
             *_flattery(timed),
             *_likely_losses(timed),

@@ -6,6 +6,7 @@ from dataclasses import astuple, dataclass
 from statistics import mean, median
 from typing import Literal
 
+import pandas as pd
 from msgspec.structs import replace
 
 from bench.costs import StepCosts, widths_of
@@ -28,7 +29,7 @@ from bench.experiments.server.spec import (
 from bench.runs.resampler import Resampler
 from bench.runs.run import Run, grouped, once
 from bench.stats.bootstrap import Estimate, Unit
-from bench.stats.verdict import Gain, noise_floor
+from bench.stats.compare import Comparison, noise_floor
 
 _ONE_WIDTH = 0.15  # how far a usual answer's drafted tokens a step may be from a whole number
 
@@ -50,8 +51,14 @@ def _tokens(match: Match) -> int:
 
 def _filter_cost(resampler: Resampler, name: str, found: list[Match], controls: list[Match], looks: int) -> FilterCost:
     ratio = Estimate.of(1 / speedup_samples(resampler, found))
-    floor = noise_floor([own.their_seconds for own in controls], [own.our_seconds for own in controls], len(found))
-    side = Gain(ratio, len(found), floor).against(1, looks)
+    floor = noise_floor(
+        pd.DataFrame(
+            [(n, m.their_seconds, m.our_seconds) for n, m in enumerate(controls)],
+            columns=["id", "baseline_seconds", "seconds"],
+        ),
+        len(found),
+    )
+    side = Comparison(ratio, len(found), floor).against(1, looks)
     # Nothing is faster than greedy. But one filter can spare a later one its work.
     saves = side == "loses" and isinstance(found[0].source, SettingBlock)
     if not (is_clear := name != CONTROL and (side == "pays" or saves)):

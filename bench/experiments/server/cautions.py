@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import starmap
 
 from bench.engines import engine_named
-from bench.engines.records import REMEDIES, Reply, Server, Turn
+from bench.engines.records import REMEDIES, Response, Round, Server
 from bench.engines.settings import ORDERS
 from bench.experiments.server.advice import BUSY_CLIENT
 from bench.experiments.server.paired import Match, speedup_samples
@@ -24,7 +24,7 @@ _FEW_AT_ONCE = 0.55  # of the concurrency. One of two at a time is below it
 _LOOPING_SHARE = 0.25
 
 
-def turns_of(run: Run, server: Server) -> list[Turn]:
+def turns_of(run: Run, server: Server) -> list[Round]:
     races = [
         turn
         for study in run.measured(Race)
@@ -37,12 +37,12 @@ def turns_of(run: Run, server: Server) -> list[Turn]:
     ]
 
 
-def _answers(run: Run, study: Race, arm: str) -> list[tuple[RequestKind, Reply]]:
+def _answers(run: Run, study: Race, arm: str) -> list[tuple[RequestKind, Response]]:
     met = [block for block in run.blocks_of(study) if arm in block.arms]
     return [(b.kind(index), own) for b in met for index, own in enumerate(b.arms[arm].replies) if not own.fault]
 
 
-def _replies(run: Run, study: Race, arm: str) -> list[Reply]:
+def _replies(run: Run, study: Race, arm: str) -> list[Response]:
     return [reply for _, reply in _answers(run, study, arm)]
 
 
@@ -132,7 +132,7 @@ def _memory(server: Server, own: list[RaceCell]) -> Iterator[Point]:
     yield Point("Prompts were repeated.", f"{text} Give it more prompts, or if it met them before this run, {restart}.")
 
 
-def _was_cached_unduly(kind: RequestKind, reply: Reply) -> bool:
+def _was_cached_unduly(kind: RequestKind, reply: Response) -> bool:
     """Beyond what earlier requests would have left in service."""
     if kind.follows or kind.shares_a_prefix:
         return 0 < reply.prompt_tokens - 1 <= reply.cached_tokens

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bench.engines.records import Reply
+from bench.engines.records import Response
 from bench.experiments.server.paired import Match
 from bench.runs.resampler import Resampler
 from bench.stats.bootstrap import Samples
@@ -23,7 +23,7 @@ _LEAST_TO_FIT = 20  # requests
 class Drawn:
     study: str
     pair: int
-    replies: Sequence[Reply]
+    replies: Sequence[Response]
 
     @classmethod
     def of(cls, match: Match) -> "Drawn":

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import reduce
 
-from bench.engines.records import Question
+from bench.engines.records import Request
 from bench.engines.settings import ORDERS, SETTINGS
 from bench.engines.structure import STRUCTURE_FIELDS, is_structured
 
@@ -26,7 +26,7 @@ _FIELDS = {
 }
 
 
-def without(question: Question, thing: str) -> Question:
+def without(question: Request, thing: str) -> Request:
     """A setting is switched off, since a server that isn't told applies its own."""
     if name := _SETTINGS.get(thing):
         is_on = question.settings.get(name, _OFF[name]) != _OFF[name]
@@ -37,15 +37,15 @@ def without(question: Question, thing: str) -> Question:
     return replace(question, extra=kept)
 
 
-def with_only(question: Question, thing: str) -> Question:
+def with_only(question: Request, thing: str) -> Request:
     """The temperature stays, since a greedy request's filters are never looked at."""
     return reduce(without, {*_SETTINGS, *_FIELDS} - {thing, "temperature"}, question)
 
 
-def uses(question: Question, thing: str) -> bool:
+def uses(question: Request, thing: str) -> bool:
     return without(question, thing) != question
 
 
-def used_by(questions: Iterable[Question]) -> list[str]:
+def used_by(questions: Iterable[Request]) -> list[str]:
     every = list(questions)
     return [thing for thing in (*_SETTINGS, *_FIELDS) if any(uses(own, thing) for own in every)]

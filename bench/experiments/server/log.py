@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from bench.engines.records import Question, Streamed
+from bench.engines.records import Request, Streamed
 from bench.engines.serving.endpoint import Endpoint
 from bench.engines.settings import ORDERS
 from bench.errors import InputError
@@ -16,7 +16,7 @@ from bench.render.words import counted
 from bench.runs.store import Store, write_atomically, writing_in
 
 
-def _response(question: Question, answer: Streamed) -> dict[str, Any]:
+def _response(question: Request, answer: Streamed) -> dict[str, Any]:
     optional = {"reasoning_content": answer.reasoning, "tool_calls": answer.tool_calls}
     message = {"role": "assistant", "content": answer.text} | {name: own for name, own in optional.items() if own}
     choice = {"message": message} if "messages" in question.content else {"text": answer.text}
@@ -66,7 +66,7 @@ class SavedLog:
         if self._recounted:
             yield f"Tokenised again, {self._recounted} came to another length than the server counted."
 
-    def add(self, identity: str, entry: Entry, question: Question, answer: Streamed, prompt_set: str) -> None:
+    def add(self, identity: str, entry: Entry, question: Request, answer: Streamed, prompt_set: str) -> None:
         if answer.reply.fault or identity in self._ids:
             return
         settings = {name: value for name, value in question.settings.items() if name not in ORDERS}

@@ -8,7 +8,7 @@ from itertools import cycle, islice
 from statistics import mean, median
 from typing import Any
 
-from bench.engines.records import Question, Traffic, Turn, WidthMethod
+from bench.engines.records import Request, Round, Traffic, WidthMethod
 from bench.engines.serving.endpoint import Endpoint
 from bench.engines.settings import SETTINGS
 from bench.experiments.server import turns
@@ -50,11 +50,11 @@ def tasks(site: Site, study: Any, pair: int) -> Iterator[Task]:
             yield Task((load, pair), partial(block, load, pair))
 
 
-def exercises(questions: Sequence[Question], tokens: int) -> Traffic:
+def exercises(questions: Sequence[Request], tokens: int) -> Traffic:
     return Traffic.together([replace(own, max_tokens=tokens, is_exercise=True) for own in questions])
 
 
-def _in_turns(endpoint: Endpoint, arms: Mapping[str, Sequence[Question]], tokens: int, key: str) -> dict[str, Turn]:
+def _in_turns(endpoint: Endpoint, arms: Mapping[str, Sequence[Request]], tokens: int, key: str) -> dict[str, Round]:
     # The first turn at a prompt pays for reading it, and would stall the streams beside it.
     endpoint.turn(exercises(next(iter(arms.values())), 4))
     order = random.Random(key).sample([*arms], len(arms))

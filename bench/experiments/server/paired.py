@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bench.engines.records import Reply, Turn
+from bench.engines.records import Response, Round
 from bench.experiments.server.spec import RaceBlock, RequestKind, Turns
 from bench.runs.resampler import Resampler
-from bench.stats.bootstrap import Draws, Samples
+from bench.stats.bootstrap import Bootstrap, Samples
 
 
 class Clocked(NamedTuple):
-    reply: Reply
+    reply: Response
     seconds: float
     tokens: int
 
@@ -27,7 +27,7 @@ class Match:
     study: str
     pair: int
     source: Turns
-    turns: tuple[Turn, Turn]  # ours, then theirs
+    turns: tuple[Round, Round]  # ours, then theirs
     indexes: list[int]
     ours: list[Clocked]
     theirs: list[Clocked]
@@ -52,7 +52,7 @@ class Match:
         return sum(a.tokens * b.seconds / b.tokens for a, b in zip(self.ours, self.theirs, strict=True))
 
 
-def _timed(reply: Reply, from_sending: bool) -> Clocked:
+def _timed(reply: Response, from_sending: bool) -> Clocked:
     if from_sending:
         return Clocked(reply, reply.first_seconds + reply.seconds, reply.tokens)
     return Clocked(reply, reply.seconds, reply.timed_tokens)
@@ -138,7 +138,7 @@ def sample_factor(found: Sequence[Match]) -> Samples | float:
     units = [own[0] for own in requests]
     if not units or len({*units}) == visits:
         return 1.0
-    samples = Draws(units, "visits").ratio(units, [own[1] for own in requests], [own[2] for own in requests])
+    samples = Bootstrap(units, "visits").ratio(units, [own[1] for own in requests], [own[2] for own in requests])
     return np.asarray((samples / samples[0]) ** math.sqrt(1 - len({*units}) / visits))
 
 

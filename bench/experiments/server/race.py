@@ -8,6 +8,7 @@ from itertools import product
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 
 from bench.engines.records import Server
 from bench.experiments.server.counts import DraftCounts, Drawn
@@ -29,9 +30,10 @@ from bench.experiments.server.spec import CONTROL, Race, RaceBlock, RequestKind
 from bench.runs.resampler import Resampler
 from bench.runs.run import Run, grouped, once
 from bench.stats.bootstrap import Estimate, Samples
+from bench.stats.compare import Comparison, noise_floor
 from bench.stats.crossover import find_crossover
 from bench.stats.stand_in import Judgement, judge, overall
-from bench.stats.verdict import Gain, Verdict, last_win, lasting_loss, noise_floor
+from bench.stats.verdict import Verdict, last_win, lasting_loss
 
 _FELT_SECONDS, _FELT_SHARE = 0.1, 0.1  # a first token that is later by less than either goes unnoticed
 _MOST_KINDS = 12
@@ -74,15 +76,16 @@ class RaceCell:
     def where(self) -> str:
         return f"on {self.prompt_set} at {self.place}"
 
-    def _gain(self, what: str, measure: Measure, samples: Samples, pairs: int) -> Gain:
-        noise = [*map(measure, self.controls or ())]
-        floor = 0.0 if self.controls is None else noise_floor([a for a, _ in noise], [b for _, b in noise], pairs)
-        return Gain(Estimate.of(samples), pairs, floor, f"{what} {self.where}")
+    def _gain(self, what: str, measure: Measure, samples: Samples, pairs: int) -> Comparison:
+        control = pd.DataFrame(map(measure, self.controls or ()), columns=["baseline_seconds", "seconds"])
+        control["id"] = control.index
+        floor = 0.0 if self.controls is None else noise_floor(control, pairs)
+        return Comparison(Estimate.of(samples), pairs, floor, f"{what} {self.where}")
 
     def _timed(self, found: Sequence[Match], measure: Measure = per_token) -> Samples:
         return speedup_samples(self.resampler, found, measure) * sample_factor(found)
 
-    def gain_in(self, what: str, measure: Measure, found: Sequence[Match] | None = None) -> Gain:
+    def gain_in(self, what: str, measure: Measure, found: Sequence[Match] | None = None) -> Comparison:
         found = found or self.matches
         return self._gain(what, measure, self._timed(found, measure), len(found))
 
@@ -91,11 +94,11 @@ class RaceCell:
         return self._timed(self.matches) * self.counts.factor(self.resampler, self.matches)
 
     @cached_property
-    def gain(self) -> Gain:
+    def gain(self) -> Comparison:
         return self._gain("by time per token", per_token, self.samples, len(self.matches))
 
     @cached_property
-    def request_gain(self) -> Gain:
+    def request_gain(self) -> Comparison:
         return self.gain_in("by the whole request's time", whole_request)
 
     def by_kind(self) -> Iterator[tuple[str, str, int, Estimate]]:
@@ -111,7 +114,7 @@ class RaceCell:
         return self.gain.speedup
 
     @cached_property
-    def others(self) -> list[Gain]:
+    def others(self) -> list[Comparison]:
         """What else a user feels."""
         found = [self.gain_in("by throughput", throughput), self.request_gain]
         theirs, ours = np.sum([*map(first_token, self.matches)], axis=0)
@@ -226,8 +229,8 @@ class Series:
     def crossing(self) -> Estimate | None:
         if self.pays_up_to is None or self.loses_from is None:
             return None
-        samples, pairs = [cell.samples for cell in self.cells], [len(cell.matches) for cell in self.cells]
-        found = find_crossover(self.places(), samples, pairs, [cell.verdict for cell in self.cells], falls=False)
+        sweep = {getattr(cell, self.axis): Comparison.of(cell.samples, len(cell.matches)) for cell in self.cells}
+        found = find_crossover(sweep, verdicts=[cell.verdict for cell in self.cells])
         return found.temperature if found.outcome == "crosses" else None
 
 

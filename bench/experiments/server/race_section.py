@@ -21,9 +21,9 @@ from bench.experiments.server.spec import Race
 from bench.render import words
 from bench.render.document import Code, Column, Element, Findings, Heading, Point, Table
 from bench.runs.run import Run, grouped
+from bench.stats.advice import Advice
 from bench.stats.bootstrap import show_estimate
 from bench.stats.stand_in import TOLERANCE
-from bench.stats.verdict import Advice
 
 _AXES: tuple[Axis, ...] = ("temperature", "concurrency")
 _ACTIONS = {

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from bench.engines import engine_named
 from bench.engines.filters import DEFAULTS_LABELS, FILTERS, GIVEN_SETTINGS
-from bench.engines.records import Reply, Server, Turn, WidthMethod
+from bench.engines.records import Response, Round, Server, WidthMethod
 from bench.experiments.server.leaving_out import used_by
 from bench.experiments.server.workload import Workload, spares_at
 from bench.fields import NOT_EMPTY, Amount, Count, Record, Seconds, Size
@@ -37,7 +37,7 @@ _MOST_TOKENS_IN_A_STEP = 512  # llama-server splits a larger step
 class Turns(Block, kw_only=True):
     set: str
     concurrency: Size
-    arms: dict[str, Turn]
+    arms: dict[str, Round]
 
 
 class RequestKind(Record, kw_only=True, omit_defaults=True):
@@ -55,7 +55,9 @@ class RaceBlock(Turns, kw_only=True):
     temperature: Amount | None  # None for each request's own
     repeated: bool = False  # a candidate may have answered one of its prompts before
     kinds: list[RequestKind] = []
-    counted: dict[str, list[Reply]] = {}  # by candidate: answers to further prompts, of which only the counts are used
+    counted: dict[
+        str, list[Response]
+    ] = {}  # by candidate: answers to further prompts, of which only the counts are used
 
     def kind(self, index: int) -> RequestKind:
         return self.kinds[index] if self.kinds else RequestKind(temperature=self.temperature)
@@ -80,7 +82,7 @@ class ServerStudy(Study[B], kw_only=True):
         return is_planned and set(block.arms) | {CONTROL} == {*arms, CONTROL} and is_whole and is_timed
 
 
-def _totals(turn: Turn, server: Server) -> dict[str, Any]:
+def _totals(turn: Round, server: Server) -> dict[str, Any]:
     summed = {name: sum(getattr(reply, name) for reply in turn.replies) for name in ("tokens", "timed_tokens")}
     faults, seconds = sum(bool(reply.fault) for reply in turn.replies), sum(reply.seconds for reply in turn.replies)
     return summed | {"decode_seconds": seconds, "faults": faults, "server": server.name, "model": server.model}

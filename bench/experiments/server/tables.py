@@ -103,7 +103,7 @@ def details(cells: Sequence[RaceCell]) -> Table:
     rows = [
         [
             *(c.server.title, *place(c), c.speedup, c.request_gain.speedup, c.throughput_speedup, len(c.matches)),
-            *(c.dropped, c.repeats, c.gain.floor, c.ours.streams_at_once),
+            *(c.dropped, c.repeats, c.gain.noise_floor, c.ours.streams_at_once),
         ]
         for c in cells
     ]
@@ -156,7 +156,7 @@ def cell_as_data(cell: RaceCell, compared: bool) -> dict[str, Any]:
         "throughput_speedup": cell.throughput_speedup,
         "request_speedup": cell.request_gain.speedup,
         "breakdown": [dict(zip(("by", "value", "requests", "speedup"), own, strict=True)) for own in cell.by_kind()],
-        "noise_floor": cell.gain.floor,
+        "noise_floor": cell.gain.noise_floor,
         "flattered": cell.is_flattered,
         **own,
         "baseline": figures_as_data(cell.baseline),

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import chain, cycle, islice, product
 
 from bench.engines import engine_named
-from bench.engines.records import Reply, Streamed, Traffic, Turn
+from bench.engines.records import Response, Round, Streamed, Traffic
 from bench.engines.serving.endpoint import Endpoint
 from bench.engines.structure import is_structured
 from bench.experiments.server.log import SavedLog
@@ -55,7 +55,7 @@ class Plan:
     def entries(self, workload: Workload) -> list[Entry]:
         return [entry for position in self.timed for entry in workload.at(position)]
 
-    def block(self, study: Race, workload: Workload, turns: Mapping[str, tuple[Turn, list[Streamed]]]) -> RaceBlock:
+    def block(self, study: Race, workload: Workload, turns: Mapping[str, tuple[Round, list[Streamed]]]) -> RaceBlock:
         for _, answers in turns.values():
             for ours, theirs in zip(answers, turns[study.baseline.name][1], strict=True):
                 ours.reply.differs = not (ours.reply.fault or theirs.reply.fault) and ours.written != theirs.written
@@ -160,7 +160,7 @@ def _with_fresh_prompts(site: Site, study: Race, plan: Plan) -> Plan:
     return replace(plan, timed=fresh[: len(plan.timed)], spare=fresh[len(plan.timed) :], is_fresh=is_unshared)
 
 
-def _turn(site: Site, server: str, traffic: Traffic) -> tuple[Turn, list[Streamed]]:
+def _turn(site: Site, server: str, traffic: Traffic) -> tuple[Round, list[Streamed]]:
     site.endpoints[server].warm_up(traffic.load, traffic.questions)
     try:
         return site.endpoints[server].turn(traffic)
@@ -169,7 +169,7 @@ def _turn(site: Site, server: str, traffic: Traffic) -> tuple[Turn, list[Streame
             site.memories[server].add(own.content for own in chain(traffic.questions, traffic.lead, traffic.tail))
 
 
-def _counted(site: Site, study: Race, plan: Plan, block: RaceBlock) -> dict[str, list[Reply]]:
+def _counted(site: Site, study: Race, plan: Plan, block: RaceBlock) -> dict[str, list[Response]]:
     """Counts need no baseline and no steady load, so they cost a fraction of a timed pair."""
     if not study.counts_more or plan.load != max(study.concurrency):
         return {}

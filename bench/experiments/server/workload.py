@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from statistics import mean
 from typing import Any
 
-from bench.engines.records import Question, Traffic
+from bench.engines.records import Request, Traffic
 from bench.engines.settings import SETTINGS
 from bench.experiments.server.prefixes import nearest_earlier, primer_for
 from bench.prompts import synthetic, texture
@@ -88,7 +88,7 @@ class Workload:
                 found.setdefault(self.index_at(position), position)
         return [*found.values()]
 
-    def question(self, entry: Entry, temperature: float | None, usual_tokens: int, seed: int) -> Question:
+    def question(self, entry: Entry, temperature: float | None, usual_tokens: int, seed: int) -> Request:
         """A logged request leaves the rest to the server, as it did in service. Other prompts get every setting."""
         prompt, logged = entry.prompt, entry.prompt.answer or Answer()
         unsaid = {} if entry.has_settings else SETTINGS | {"temperature": USUAL_TEMPERATURE}
@@ -97,9 +97,9 @@ class Workload:
         was = logged.counted_tokens or len(logged.token_ids) or len(logged.as_message().all_text()) // _LETTERS_A_TOKEN
         limit = self.overrides.max_tokens or prompt.max_tokens or max(usual_tokens, was)
         extra = {_IN_OPENAIS_WORDS.get(name, name): own for name, own in prompt.extra.items() if name not in _CHOICES}
-        return Question(entry.content, settings, seed, limit, extra)
+        return Request(entry.content, settings, seed, limit, extra)
 
-    def for_a_check(self, temperature: float | None, usual_temperature: float) -> list[Question]:
+    def for_a_check(self, temperature: float | None, usual_temperature: float) -> list[Request]:
         """Every request, with `usual_temperature` only where the user gives no settings of their own."""
         usual = usual_temperature if temperature is None else temperature
         return [
@@ -107,7 +107,7 @@ class Workload:
             for entry in self.entries
         ]
 
-    def questions(self, position: int, temperature: float | None, usual_tokens: int) -> list[Question]:
+    def questions(self, position: int, temperature: float | None, usual_tokens: int) -> list[Request]:
         seed = (position + 1) * _SEED_SPACING
         first, *rest = (
             self.question(entry, temperature, usual_tokens, (seed + turn) % _SEEDS)

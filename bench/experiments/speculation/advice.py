@@ -17,7 +17,7 @@ def _choices_table(run: Run) -> Table:
     rows = []
     for curve in all_curves(run):
         rung, sampler = curve.rungs[0], curve.arm.sampler
-        name = f"the {sampler} sampler" if curve.swaps_sampler else f"{curve.arm.way.label}, {sampler}"
+        name = f"the {sampler} sampler" if curve.swaps_sampler else f"{curve.arm.traits.label}, {sampler}"
         against = f"plain, {curve.against.sampler}"
         rows.append([name, against, curve.prompt_set, len(rung.blocks), rung.speedup, curve.verdict_at(rung)])
     names = [
@@ -32,7 +32,7 @@ def _choices_table(run: Run) -> Table:
 
 
 def _choice(curve: Curve) -> Point:
-    rung, change = curve.rungs[0], words.sampler(curve.arm.sampler) if curve.swaps_sampler else curve.arm.way.label
+    rung, change = curve.rungs[0], words.sampler(curve.arm.sampler) if curve.swaps_sampler else curve.arm.traits.label
     against = f"against plain decoding with {words.sampler(curve.against.sampler)}"
     text = f"{change} gives {words.times(rung.speedup)} on {curve.prompt_set}, {against}."
     if rung.verdict == "pays" and curve.advice.verdict != "on":
@@ -51,7 +51,7 @@ def _python_line(study: Timed, name: str, locations: Mapping[str, str]) -> str:
     arm, temperature = study.arm(name), study.temperatures[0]
     sampling = ", ".join(f"{key}={value!r}" for key, value in [("temperature", temperature), *study.sampling.items()])
     sampler, draft_model = (locations.get(own, own) for own in (arm.sampler, study.draft_model or ""))
-    choices = f"sampler={samplers.as_python(sampler)}, strategy={arm.way.as_python(temperature, draft_model)}"
+    choices = f"sampler={samplers.as_python(sampler)}, strategy={arm.traits.as_python(temperature, draft_model)}"
     call = "generate(model, prompt" if study.batch == 1 else "generate_batch(model, prompts"
     return f"decoder.{call}, decoder.Sampling({sampling}), {choices})"
 

@@ -16,9 +16,11 @@ from bench.experiments.speculation.spec import Timed, TimedBlock
 from bench.lab.records import AnswerBlock, often_loops
 from bench.runs.resampler import Resampler
 from bench.runs.run import Run, grouped, once
+from bench.stats.advice import Advice, decide
 from bench.stats.bootstrap import Estimate, Samples
+from bench.stats.compare import Comparison
 from bench.stats.crossover import Crossover, find_crossover
-from bench.stats.verdict import WORTH_HAVING, Advice, Gain, Verdict, decide, last_win, side_of
+from bench.stats.verdict import WORTH_HAVING, Verdict, last_win, side_of
 
 _LEAST_ANSWERS, _LEAST_CHECKING_PAIRS = 2, 5
 
@@ -38,8 +40,8 @@ class Rung:
         return Estimate.of(self.samples)
 
     @cached_property
-    def gain(self) -> Gain:
-        return Gain(
+    def gain(self) -> Comparison:
+        return Comparison(
             self.speedup, self.count, self.floor, "" if math.isnan(self.temperature) else f"at T = {self.temperature:g}"
         )
 
@@ -93,7 +95,7 @@ class Curve:
             return False
         speedup = Estimate.of(speedup_samples(self.resampler, blocks, self.candidate, self.baseline))
         floor = rungs[0].floor * math.sqrt(rungs[0].count / len(blocks))
-        return Gain(speedup, len(blocks), floor).against(level) == "pays"
+        return Comparison(speedup, len(blocks), floor).against(level) == "pays"
 
     @property
     def ladder(self) -> list[Rung]:
@@ -113,7 +115,14 @@ class Curve:
         counts = [100 * max(rung.count for rung in rungs), *(rung.count for rung in rungs)]
         sides = [side_of(Estimate.of(samples), 1) for samples in curve]
         found = find_crossover(
-            [0, *(rung.temperature for rung in rungs)], curve, counts, sides, True, pays_together=True
+            {
+                t: Comparison.of(c, n)
+                for t, c, n in zip([0, *(rung.temperature for rung in rungs)], curve, counts, strict=True)
+            },
+            1,
+            True,
+            True,
+            sides,
         )
         if found.outcome == "never pays" or not math.isfinite(found.temperature.high):
             return found
@@ -121,18 +130,16 @@ class Curve:
         return Crossover("crosses", Estimate.of(samples), samples)
 
     def _falls_to(self, level: float) -> Crossover:
-        rungs, falls = self.ladder, self.arm.way.guesses
+        rungs, falls = self.ladder, self.arm.traits.is_optimistic
         greedy = self.estimator.when_every_guess_hits(self.prompt_set) if self.estimator else None
         if greedy is not None and sum(bool(rung.answers) for rung in rungs) > 1:
             return self._from_zero(greedy, level)
         cool = list(takewhile(lambda rung: rung.gain.against(level) != "loses", rungs))
         found = find_crossover(
-            [rung.temperature for rung in rungs],
-            [rung.samples / level for rung in rungs],
-            [rung.count for rung in rungs],
-            [rung.gain.against(level) for rung in rungs],
+            {rung.temperature: Comparison.of(rung.samples, rung.count, rung.floor) for rung in rungs},
+            level,
             falls,
-            pays_together=falls and self._cool_rungs_pay(cool, level),
+            pays_at_first=falls and self._cool_rungs_pay(cool, level),
         )
         # Neither can be said of a curve whose end was timed, but has no interval.
         ends = {"never pays": rungs[0] is self.rungs[0], "pays throughout": rungs[-1] is self.rungs[-1]}
@@ -203,7 +210,7 @@ def _estimator(run: Run, study: Timed, candidate: str, baseline: str) -> Estimat
 def _contradicts(timed: Samples, estimate: Samples, pairs: int, looks: int) -> bool:
     return (
         pairs >= _LEAST_CHECKING_PAIRS
-        and Gain(Estimate.of(timed / estimate), pairs).against(1, 5 * looks) != "unresolved"
+        and Comparison(Estimate.of(timed / estimate), pairs).against(1, 5 * looks) != "unresolved"
     )
 
 
@@ -245,14 +252,18 @@ def all_curves(run: Run) -> list[Curve]:
 
 def guessing(run: Run) -> list[Curve]:
     """Optimistic forward's curves, and those of a faster sampler that stand beside them."""
-    return [c for c in all_curves(run) if c.study.purpose == "curve" and any(arm.way.guesses for arm in c.study.arms)]
+    return [
+        c
+        for c in all_curves(run)
+        if c.study.purpose == "curve" and any(arm.traits.is_optimistic for arm in c.study.arms)
+    ]
 
 
 def drafting(run: Run) -> list[Curve]:
     return [
         curve
         for curve in all_curves(run)
-        if curve.arm.way.drafts and curve.study.purpose != "batch" and curve.study.batch == 1
+        if curve.arm.traits.drafts and curve.study.purpose != "batch" and curve.study.batch == 1
     ]
 
 

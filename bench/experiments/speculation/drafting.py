@@ -40,9 +40,9 @@ def _drafters(run: Run, like: Study[Any]) -> Iterator[tuple[str, Strategy, StepC
             and (costs := step_costs_for(run, study))
         ):
             yield from (
-                (drafts_key(study, arm.name), arm.way, costs)
+                (drafts_key(study, arm.name), arm.traits, costs)
                 for arm in study.arms
-                if arm.way.drafts and not arm.way.remembers
+                if arm.traits.drafts and not arm.traits.remembers
             )
 
 

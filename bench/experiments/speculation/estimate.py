@@ -11,7 +11,7 @@ from bench.experiments.speculation.projection import Projector
 from bench.experiments.speculation.spec import TimedBlock
 from bench.lab.records import AnswerBlock
 from bench.runs.run import Run
-from bench.stats.bootstrap import Draws, Samples, Unit
+from bench.stats.bootstrap import Bootstrap, Samples, Unit
 from bench.stats.correction import Correction
 
 # The errors that the intervals allow for before any pair is seen: a quarter of what is projected to be gained or lost,
@@ -40,7 +40,7 @@ class Estimator:
             f"{projector.study.name} {candidate} {baseline}",
         )
         self._draws = {
-            name: Draws(units, name)
+            name: Bootstrap(units, name)
             for name in projector.study.sets
             if (units := [self._unit(block) for block in self.answers if block.set == name])
         }

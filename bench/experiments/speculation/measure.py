@@ -84,12 +84,12 @@ def _check(arms: Sequence[Arm], runs: Mapping[str, _harness.Batch], facts: Model
     answers: dict[tuple[str, int], tuple[str, list[list[int]]]] = {}
     for arm in arms:
         state = runs[arm.name].states[0]
-        if arm.way.guesses and state.new_tokens > 8 and not state.stats.guesses:
+        if arm.traits.is_optimistic and state.new_tokens > 8 and not state.stats.guesses:
             raise RuntimeError(f"arm {arm.name!r} never guessed, though its gate was forced open")
         may_differ = (
-            (arm.way.drafts and (shares_noise or not facts.same_logits_at_any_width))
-            or (arm.way.guesses and not facts.same_logits_on_any_threads)
-            or (arm.way.needs_draft_model and state.sampling.temperature > 0)
+            (arm.traits.drafts and (shares_noise or not facts.same_logits_at_any_width))
+            or (arm.traits.is_optimistic and not facts.same_logits_on_any_threads)
+            or (arm.traits.needs_draft_model and state.sampling.temperature > 0)
         )
         if not may_differ:
             group = arm.sampler, 0 if facts.same_logits_on_any_threads else state.cache.threads
@@ -101,7 +101,7 @@ def _check(arms: Sequence[Arm], runs: Mapping[str, _harness.Batch], facts: Model
 def _text(lab: Lab, study: Timed, prefill: _harness.Prefill, state: _harness.State) -> Text:
     """An answer is scored again only where its projection needs that."""
     answer, rows, draft_rows = state.tokens[state.prompt_length :].tolist(), None, None
-    if study.draft_model or any(arm.way.guesses and arm.sampler not in BUILT_IN for arm in study.arms):
+    if study.draft_model or any(arm.traits.is_optimistic and arm.sampler not in BUILT_IN for arm in study.arms):
         rows = _harness.rows_along(prefill, answer)
         draft_rows = _harness.draft_rows(prefill, lab.models[study.draft_model], answer) if study.draft_model else None
     text = describe_text(prefill.prompt, answer, state.sampling, rows, draft_rows)
@@ -145,7 +145,7 @@ class _Cell:
 
     def batch(self, arm: Arm, pair: int) -> _harness.Batch:
         members, strategy = self._members(pair), None
-        if arm.way.remembers:
+        if arm.traits.remembers:
             stored = self.lab.store.run.blocks_of(self.study)
             earlier = [b.pair for b in stored if (b.set, b.temperature) == (self.name, self.temperature)]
             strategy = drafter_after(arm, earlier, self.prompts, self._answers_of, pair)
@@ -169,7 +169,7 @@ class _Cell:
 
 def _remembered_arm(study: Timed) -> Arm:
     """The baseline of the drafter that remembers, whose tokens are that drafter's own."""
-    return next(study.arm(baseline) for arm, baseline in study.comparisons if study.arm(arm).way.remembers)
+    return next(study.arm(baseline) for arm, baseline in study.comparisons if study.arm(arm).traits.remembers)
 
 
 def _measure(lab: Lab, study: Timed, arms: Sequence[Arm], name: str, temperature: float, pair: int) -> TimedBlock:
@@ -197,7 +197,7 @@ def _measure(lab: Lab, study: Timed, arms: Sequence[Arm], name: str, temperature
         for batch in runs.values():
             batch.close()
     _check(arms, runs, lab.store.run.conditions.models[study.model], cell.has_one_seed)
-    if any(arm.way.remembers for arm in arms):
+    if any(arm.traits.remembers for arm in arms):
         cell.known_answers[pair] = _answers(runs[_remembered_arm(study).name])
     category = lab.prompt(study.model, name, pair)[1] if study.batch == 1 else None
     texts = [_text(lab, study, *own) for own in zip(prefills, runs[arms[0].name].states, strict=True)]

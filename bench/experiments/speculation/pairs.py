@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+import pandas as pd
+
 from bench.experiments.speculation.spec import CONTROL, Timed, TimedBlock
 from bench.runs.resampler import Resampler
 from bench.runs.run import Run
 from bench.stats.bootstrap import Samples
-from bench.stats.verdict import noise_floor
+from bench.stats.compare import noise_floor
 
 
 def baseline_seconds(block: TimedBlock, candidate: str, baseline: str) -> float:
@@ -44,4 +46,13 @@ def study_floor(run: Run, study: Timed, pairs: int) -> float:
     baseline = study.comparisons[0][1]
     blocks = having(all_blocks(run, study), CONTROL, baseline)
     baselines = [baseline_seconds(block, CONTROL, baseline) for block in blocks]
-    return noise_floor(baselines, [block.arms[CONTROL].seconds for block in blocks], pairs)
+    return noise_floor(
+        pd.DataFrame(
+            {
+                "id": range(len(blocks)),
+                "baseline_seconds": baselines,
+                "seconds": [block.arms[CONTROL].seconds for block in blocks],
+            }
+        ),
+        pairs,
+    )

@@ -52,7 +52,9 @@ def places_to_count(run: Run, study: Curves, pair: int) -> list[Place]:
         return list(product(study.sets, study.temperatures))
     earlier, ladder = _before(run, study, pair), np.array(study.temperatures)
     guessing = [
-        own for own in run.planned(Timed) if own.model == study.model and own.arm(own.comparisons[0][0]).way.guesses
+        own
+        for own in run.planned(Timed)
+        if own.model == study.model and own.arm(own.comparisons[0][0]).traits.is_optimistic
     ]
     if not any(own.is_sparse for own in guessing):
         return [place for place in product(study.sets, study.temperatures) if place[1] > 0]
@@ -68,7 +70,7 @@ def places_to_time(run: Run, study: Timed, pair: int) -> Iterator[Place]:
     ladder = study.temperatures
     if not study.is_sparse:
         yield from product(study.sets, ladder)
-    elif not study.arm(study.comparisons[0][0]).way.guesses:
+    elif not study.arm(study.comparisons[0][0]).traits.is_optimistic:
         yield from ((name, ladder[(pair + place) % len(ladder)]) for place, name in enumerate(study.sets))
     else:
         *others, real = study.sets

@@ -115,9 +115,9 @@ def _optimistic(
 def _with_costs(study: Timed) -> Studies:
     """`study` gives up some of its seconds for them."""
     costs: Studies = (
-        [spec.calibration(study, _COSTS * study.seconds)] if any(arm.way.guesses for arm in study.arms) else []
+        [spec.calibration(study, _COSTS * study.seconds)] if any(arm.traits.is_optimistic for arm in study.arms) else []
     )
-    costs += [spec.step_times(study, _COSTS * study.seconds)] if any(arm.way.drafts for arm in study.arms) else []
+    costs += [spec.step_times(study, _COSTS * study.seconds)] if any(arm.traits.drafts for arm in study.arms) else []
     study.seconds -= sum(own.seconds for own in costs)
     return [*costs, study]
 

@@ -21,7 +21,7 @@ def draw_curves(run: Run, curves: Sequence[Curve], axes: Axes) -> None:
     """Each set is shifted a little, so that intervals don't hide one another."""
     for place, curve in enumerate(curves):
         rungs, colour = curve.ladder, style.set_colour(curve.prompt_set, [*run.sets])
-        if curve.arm.way.guesses:
+        if curve.arm.traits.is_optimistic:
             rungs = rungs[: 1 + len([*takewhile(lambda rung: rung.speedup.value > _FAR_BELOW, rungs)])]
         shift = 0.008 * (place - (len(curves) - 1) / 2)
         places = [rung.temperature + shift for rung in rungs]

@@ -70,7 +70,7 @@ class Projector:
             return (tokens, 1 / self.costs.speedup(hit_rate)) if np.isfinite(hit_rate) else None
         if not ((steps := text.drafts.get(drafts_key(self.study, self.candidate))) and steps.tokens):
             return None
-        by_a_model, lengths = self.study.arm(self.candidate).way.needs_draft_model, np.arange(len(steps.by_draft))
+        by_a_model, lengths = self.study.arm(self.candidate).traits.needs_draft_model, np.arange(len(steps.by_draft))
         seconds = self.costs.by_draft()[lengths] @ steps.by_draft
         seconds += self.costs.drafting_seconds(steps.tokens, 0, lengths @ steps.by_draft, by_a_model)
         return steps.tokens, float(seconds / (steps.tokens * self.costs.token_seconds))
@@ -103,8 +103,8 @@ def _sampler_share(blocks: Sequence[TimedBlock], arm: str) -> float:
 
 def projector_for(run: Run, study: Timed, candidate: str, baseline: str) -> Projector | None:
     """None for an arm that only changes the sampler or that remembers, and where the costs weren't timed."""
-    way = study.arm(candidate).way
-    if way.guesses and (guesses := guess_costs(run, study, candidate, baseline)):
+    way = study.arm(candidate).traits
+    if way.is_optimistic and (guesses := guess_costs(run, study, candidate, baseline)):
         gaps = np.log(guesses.miss / guesses.hit)
         doubt = float(np.nan_to_num(gaps[1:].std() / max(abs(gaps[0]), 0.01), nan=1.0))
         return Projector(study, candidate, GuessCosts(float(guesses.hit[0]), float(guesses.miss[0])), doubt)

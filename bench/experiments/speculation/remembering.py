@@ -28,7 +28,7 @@ def drafter_after(
             known, answered = [], set()
         known.append(number)
         answered |= coming
-    drafter = arm.way.build()
+    drafter = arm.traits.build()
     for number in known[:-1]:
         for prompt, answer in zip(prompts_of(number), answers_of(number), strict=True):
             _harness.teach(drafter, prompt, answer)

@@ -145,7 +145,7 @@ def _crossover_data(run: Run, curve: Curve) -> dict[str, Any]:
         "model": curve.study.model,
         "vocabulary": curve.study.vocabulary or run.conditions.models[curve.study.model].vocab_size,
         "prompt_set": curve.prompt_set,
-        "strategy": "optimistic" if curve.arm.way.guesses else curve.arm.strategy,
+        "strategy": "optimistic" if curve.arm.traits.is_optimistic else curve.arm.strategy,
         "comparison": wording.contest(curve),
         "batch": curve.study.batch,
         "outcome": curve.crossover.outcome,

@@ -80,7 +80,9 @@ class Timed(Study[TimedBlock], kw_only=True, tag="timed"):
         return replace(self, arms=tuple(kept.values()), comparisons=pairs)
 
     def without_rollback(self) -> "Timed | None":
-        left = self._with_only((arm for arm in self.arms if not (arm.way.guesses or arm.way.drafts)), self.comparisons)
+        left = self._with_only(
+            (arm for arm in self.arms if not (arm.traits.is_optimistic or arm.traits.drafts)), self.comparisons
+        )
         return left and replace(left, draft_model=None)
 
     def on_gpu(self, samples_there: Callable[[str], bool]) -> "Timed | None":
@@ -88,7 +90,7 @@ class Timed(Study[TimedBlock], kw_only=True, tag="timed"):
         arms = [
             replace(arm, name=_ON_A_GPU.get(arm.name, arm.name), threads="all")
             for arm in self.arms
-            if not (arm.way.guesses and samples_there(arm.sampler))
+            if not (arm.traits.is_optimistic and samples_there(arm.sampler))
         ]
         return self._with_only(arms, ((arm, _ON_A_GPU.get(baseline, baseline)) for arm, baseline in self.comparisons))
 
@@ -158,7 +160,7 @@ def calibration(study: Timed, seconds: float) -> Timed:
         (replace(study.arm(candidate), name=f"{candidate}, all {way}", guesses=way), baseline)
         for candidate, baseline in study.comparisons
         for way in ("right", "wrong")
-        if study.arm(candidate).way.guesses
+        if study.arm(candidate).traits.is_optimistic
     ]
     arms = {baseline: study.arm(baseline) for _, baseline in forced} | {arm.name: arm for arm, _ in forced}
     return replace(

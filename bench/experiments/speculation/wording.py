@@ -30,7 +30,7 @@ def _temperature(curve: Curve, found: Crossover) -> str:
 
 def crossover(curve: Curve) -> str:
     if len(curve.rungs) == 1 and curve.rungs[0].verdict != "unresolved":
-        return f"{curve.rungs[0].verdict} at {words.rungs(curve.temperatures)}"
+        return f"{curve.rungs[0].verdict} at {words.temperatures(curve.temperatures)}"
     found = curve.crossover
     return found.outcome if found.outcome in ("never pays", "pays throughout") else _temperature(curve, found)
 
@@ -69,8 +69,8 @@ def design(curve: Curve) -> str:
 def strategy(curve: Curve) -> str:
     if curve.swaps_sampler:
         return words.sampler(curve.arm.sampler)
-    drafter = curve.study.draft_model if curve.arm.way.needs_draft_model else None
-    return f"drafting with {words.short(drafter)}" if drafter else curve.arm.way.label
+    drafter = curve.study.draft_model if curve.arm.traits.needs_draft_model else None
+    return f"drafting with {words.short(drafter)}" if drafter else curve.arm.traits.label
 
 
 def named(curve: Curve) -> list[str]:

@@ -86,7 +86,7 @@ def _by_crossover(run: Run) -> Headline | None:
     said = [
         f"On {c.prompt_set}{_GLOSSES.get(c.prompt_set, '')} it {wording.outcome_sentence(c)}." for c in (real, *padded)
     ]
-    text = f"on {wording.model(real)}, take {real.arm.way.explained}. {' '.join(said)}"
+    text = f"on {wording.model(real)}, take {real.arm.traits.explained}. {' '.join(said)}"
     if not is_biased and any(_quoted(run, [own]) for own in comparisons(run)):
         return None  # the hit rates show what the crossovers can't
     action = "Benchmark speculation on real prompts, and on the model that you serve." + _CHECK

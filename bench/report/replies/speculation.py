@@ -27,7 +27,7 @@ def _usual(curve: Curve) -> Rung:
 
 
 def _sentence(curve: Curve, rung: Rung) -> Point:
-    name, at = curve.arm.way.explained or curve.arm.way.label, f"at temperature {rung.temperature:g}:"
+    name, at = curve.arm.traits.explained or curve.arm.traits.label, f"at temperature {rung.temperature:g}:"
     load = f" in batches of {curve.study.batch}" if curve.study.batch > 1 else ""
     where = f"on {wording.model(curve)} with {curve.prompt_set} prompts{load}"
     if rung.loops:
@@ -106,7 +106,7 @@ def _served(run: Run, curves: Sequence[Curve]) -> Headline | None:
             f"Switch to {words.sampler('fused')}, for {words.times(fastest.rungs[0].speedup)}, and don't speculate."
         )
     else:
-        action = f"Switch on {fastest.arm.way.label}, with {words.sampler(fastest.arm.sampler)}."
+        action = f"Switch on {fastest.arm.traits.label}, with {words.sampler(fastest.arm.sampler)}."
     return Headline(_QUESTION, _sentence(curve, curve.rungs[0]), [action])
 
 

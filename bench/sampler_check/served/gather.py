@@ -10,21 +10,21 @@ from functools import cache
 from itertools import chain, count, cycle, islice
 from typing import Any, NamedTuple
 
-from bench.engines.records import Question, Streamed
-from bench.engines.serving.client import Calls, Unusable
-from bench.engines.serving.endpoint import Endpoint
-from bench.engines.structure import STRUCTURE_FIELDS, at, is_structured
-from bench.engines.witness import (
+from bench.engines.logprobs import (
     FILTERS,
     PENALTIES,
     Call,
+    LogprobScorer,
     NoLogprobs,
     RequestFailed,
     Untestable,
-    Witness,
     Written,
     switched_on,
 )
+from bench.engines.records import Request, Streamed
+from bench.engines.serving.client import Calls, Unusable
+from bench.engines.serving.endpoint import Endpoint
+from bench.engines.structure import STRUCTURE_FIELDS, at, is_structured
 from bench.runs.deadline import OutOfTime
 from bench.sampler_check.served.position import Position, positions_of
 from bench.sampler_check.served.structure import can_be_judged, is_valid
@@ -55,8 +55,8 @@ class Evidence:
 
 
 class _Trial(NamedTuple):
-    sent: Question  # with the user's own settings
-    settled: Question | None  # what its tokens are judged by. None where its structure is judged
+    sent: Request  # with the user's own settings
+    settled: Request | None  # what its tokens are judged by. None where its structure is judged
 
     @property
     def temperature(self) -> float:
@@ -70,17 +70,19 @@ class _Trial(NamedTuple):
         return ", ".join(["a temperature" if self.temperature else "temperature 0", *used])
 
 
-def _witness(endpoint: Endpoint, chat: bool) -> Witness:
+def _witness(endpoint: Endpoint, chat: bool) -> LogprobScorer:
     def fetch(calls: Sequence[Call]) -> list[Any]:
         answers = endpoint.client.turn(Calls([calls]), is_streamed=False)[1] if calls else []
         if failed := next((own for own in answers if own.reply.fault), None):
             raise RequestFailed(failed)
         return [own.whole for own in answers]
 
-    return endpoint.engine.witness(endpoint.server, cache(endpoint.sampling_defaults), chat, endpoint.call, fetch)
+    return endpoint.engine.logprob_scorer(
+        endpoint.server, cache(endpoint.sampling_defaults), chat, endpoint.call, fetch
+    )
 
 
-def _schedule(trials: Sequence[_Trial], witness: Witness) -> Iterator[_Trial]:
+def _schedule(trials: Sequence[_Trial], witness: LogprobScorer) -> Iterator[_Trial]:
     """One of each kind first. Then sampled tokens get most of the time, as they need many."""
     scored = [trial for trial in trials if trial.settled]
     sampled = [trial for trial in scored if trial.temperature] or scored
@@ -118,7 +120,7 @@ class _Gathering:
         self.judge = _witness(against, chat) if against else self.writer
         self._has_two, self._has_counts = against is not None, False
 
-    def trials(self, questions: Sequence[Question], most_tokens: int) -> Iterator[_Trial]:
+    def trials(self, questions: Sequence[Request], most_tokens: int) -> Iterator[_Trial]:
         """A request is never changed into one that can be tested. It is left out, and then there is no pass."""
         for question in questions:
             if can_be_judged(question.extra):
@@ -137,11 +139,11 @@ class _Gathering:
             self.evidence.accepted = (self.evidence.accepted or 0) * self._has_counts + reported.drafts[1]
             self._has_counts = True
 
-    def _scored(self, question: Question, written: Written, otherwise: bool = False) -> list[Position]:
+    def _scored(self, question: Request, written: Written, otherwise: bool = False) -> list[Position]:
         scores = self.judge.score(question, written, otherwise)
         return positions_of(question.settings, written, scores, self.judge.measures_top_p_first)
 
-    def _control(self, question: Question, written: Written, positions: Sequence[Position]) -> Iterator[bool]:
+    def _control(self, question: Request, written: Written, positions: Sequence[Position]) -> Iterator[bool]:
         if self._has_two:
             call = self.judge.writing(question)
             theirs = self.judge.written(call, self.judge.fetch([call])[0])
@@ -151,7 +153,7 @@ class _Gathering:
             again = self._scored(question, written, otherwise=True)
             yield [bool(own.margin) for own in positions] == [bool(own.margin) for own in again]
 
-    def add_tokens(self, question: Question, call: Call, response: Any) -> None:
+    def add_tokens(self, question: Request, call: Call, response: Any) -> None:
         positions = self._scored(question, written := self.writer.written(call, response))
         self._count_drafts(response)
         if question.settings["temperature"] > 0:
@@ -166,7 +168,7 @@ class _Gathering:
         )
         self.evidence.openings.append(" ".join(str(text or "").split())[:_SHOWN_CHARACTERS])
 
-    def add_structure(self, question: Question, response: Any) -> None:
+    def add_structure(self, question: Request, response: Any) -> None:
         theirs = self.judge.fetch([self.judge.whole(question)]) if self._has_two else []
         for found, responses in ((self.evidence.valid, [response]), (self.evidence.valid_against, theirs)):
             found += [valid for own in responses if (valid := is_valid(question.extra, own)) is not None]
@@ -216,7 +218,7 @@ class _Gathering:
 def gather(
     endpoint: Endpoint,
     against: Endpoint | None,
-    questions: Sequence[Question],
+    questions: Sequence[Request],
     load: int,
     most_tokens: int,
     is_done: Callable[[Evidence], bool],

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.engines.witness import Logprobs, Scores, Token, Written
+from bench.engines.logprobs import Logprobs, Scores, Token, Written
 from bench.sampler_check.case import Case
 from bench.sampler_check.rules import Floats, Rules
 from decoder import Sampling

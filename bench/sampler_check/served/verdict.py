@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 from scipy.stats import binom
 
-from bench.engines.records import Question, Server
+from bench.engines.records import Request, Server
 from bench.engines.serving.endpoint import Endpoint
 from bench.fields import Amount, Count, Record
 from bench.sampler_check.served.gather import Evidence, gather
@@ -164,7 +164,7 @@ def judged(evidence: Evidence, server: Server) -> SamplingCheck:
 def check_server(
     endpoint: Endpoint,
     against: Endpoint | None,
-    questions: Sequence[Question],
+    questions: Sequence[Request],
     load: int,
     seconds: float,
     spare_seconds: float = 0.0,

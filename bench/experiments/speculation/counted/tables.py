@@ -135,7 +135,7 @@ def crossovers(comparisons: Sequence[Comparison]) -> Table:
         [
             *(wording.model(gap.real), found.stand_in, found.real, wording.contest(gap.real)),
             *(wording.crossover(gap.stand_in), wording.crossover(gap.real), _difference(gap.crossover_difference)),
-            words.rungs(gap.disagreements) if gap.disagreements else "none",
+            words.temperatures(gap.disagreements) if gap.disagreements else "none",
         ]
         for found in comparisons
         for gap in found.timed

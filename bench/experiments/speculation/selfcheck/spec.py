@@ -35,7 +35,7 @@ def checks(request: Choices) -> list[Timed]:
     arms = [plain("best", sampler), Arm("delayed", "plain", sampler, "best", delay=_INJECTED_DELAY)]
     delay = timed("delay", model, arms, [("delayed", "best")], control_every=8, **cells["delay"])
     wrong = optimistic("wrong guesses", model, sampler, ["wait", "cancel"], control_every=1, **cells["wrong guesses"])
-    wrong.arms = tuple(replace(arm, guesses="wrong") if arm.way.guesses else arm for arm in wrong.arms)
+    wrong.arms = tuple(replace(arm, guesses="wrong") if arm.traits.is_optimistic else arm for arm in wrong.arms)
     cells["slices"] |= {"sampling": {"top_p": 0.9}, "stage": "slices and wholes", "control_every": 8}
     slices = optimistic("slices", model, sampler, ["cancel"], **cells["slices"])
     return [delay, wrong, slices, replace(slices, name="wholes", purpose="wholes", slice_tokens=slices.max_new_tokens)]

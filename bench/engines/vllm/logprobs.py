@@ -5,22 +5,22 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from bench.engines.records import Question
-from bench.engines.structure import at
-from bench.engines.witness import (
+from bench.engines.logprobs import (
     MOST_LOGPROBS,
     Call,
+    LogprobScorer,
     NoLogprobs,
     RequestFailed,
     Scores,
     Untestable,
-    Witness,
     Written,
     checked,
 )
+from bench.engines.records import Request
+from bench.engines.structure import at
 
 
-class VllmWitness(Witness):
+class VllmLogprobScorer(LogprobScorer):
     scores_others = True
     usual_temperature = 0.8
     _listed = MOST_LOGPROBS  # or its --max-logprobs, once it has said that
@@ -29,10 +29,10 @@ class VllmWitness(Witness):
         if settings["repetition_penalty"] != 1:
             raise Untestable("The repetition penalty can't be tested on vLLM, whose logprobs don't show the logits.")
 
-    def settled(self, question: Question) -> Question:
+    def settled(self, question: Request) -> Request:
         return super().settled(replace(question, settings={**question.settings, "min_p_first": True}))
 
-    def writing(self, question: Question) -> Call:
+    def writing(self, question: Request) -> Call:
         path, body = self.whole(question)
         return path, body | ({"tool_choice": "none"} if "tools" in body else {})  # so that no grammar applies
 
@@ -43,8 +43,8 @@ class VllmWitness(Witness):
             raise NoLogprobs("it gives no token ids")
         return Written(prompt, tokens, response)
 
-    def score(self, question: Question, written: Written, otherwise: bool = False) -> Scores:
-        whole = Question({"prompt": [*written.prompt, *written.tokens]}, {"temperature": 0.0}, 0, 1, is_exercise=True)
+    def score(self, question: Request, written: Written, otherwise: bool = False) -> Scores:
+        whole = Request({"prompt": [*written.prompt, *written.tokens]}, {"temperature": 0.0}, 0, 1, is_exercise=True)
         path, body = self.whole(whole)
         try:
             (response,) = self.fetch([(path, body | {"prompt_logprobs": self._listed})])

@@ -23,7 +23,7 @@ Drafting = Callable[[Transcript], Steps]
 
 
 @dataclass(frozen=True)
-class Rule(ABC):
+class DrafterSimulator(ABC):
     name: ClassVar[str]
     releases: ClassVar[tuple[str, ...]]  # those that draft this way
     remembers: ClassVar[bool] = False  # whether it drafts from other requests' text

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from bench.engines.records import Question, Server, Streamed
+from bench.engines.records import Request, Server, Streamed
 from bench.engines.settings import ORDERS, SETTINGS
 from bench.engines.structure import at
 from bench.errors import InputError
@@ -68,11 +68,11 @@ class Scores:
 
 
 @dataclass
-class Witness:
+class LogprobScorer:
     server: Server
     defaults: Callable[[bool], Mapping[str, Any] | None]  # the server's own, for chat or not
     chat: bool
-    call: Callable[[Question], Call]  # as `server` would send it
+    call: Callable[[Request], Call]  # as `server` would send it
     fetch: Callable[[Sequence[Call]], list[Any]]  # one after another. Raises `RequestFailed`
     limits: dict[str, None] = field(default_factory=dict)  # on how sharp the test was, in words
 
@@ -81,7 +81,7 @@ class Witness:
     can_round_otherwise = False  # whether `score` has a second way, for a control
     measures_top_p_first = False  # on the whole distribution, before top-k cuts it
 
-    def _applied(self, question: Question) -> dict[str, Any]:
+    def _applied(self, question: Request) -> dict[str, Any]:
         """What the request sets, and the server's own defaults for the rest."""
         ignored = {*self.server.cannot_set} - {*self.server.refuses, *ORDERS}
         sent = {name: value for name, value in question.settings.items() if name not in ignored}
@@ -115,17 +115,17 @@ class Witness:
         if ignored := switched_on(settings, set(self.server.cannot_set) - set(ORDERS)):
             raise Untestable(f"The server takes no {ignored[0]}.")
 
-    def settled(self, question: Question) -> Question:
+    def settled(self, question: Request) -> Request:
         """What to judge its answer by: every setting, as the server should apply it. Raises `Untestable`."""
         require_known_samplers(question.extra)
         self.require_testable(settings := self._applied(question))
         return replace(question, settings=settings, extra={})
 
-    def whole(self, question: Question) -> Call:
+    def whole(self, question: Request) -> Call:
         path, body = self.call(question)
         return path, {name: own for name, own in body.items() if name != "stream_options"} | {"stream": False}
 
-    def writing(self, question: Question) -> Call:
+    def writing(self, question: Request) -> Call:
         path, body = self.whole(question)
         is_chat = "messages" in body
         return path, body | ({"logprobs": True, "top_logprobs": MOST_LOGPROBS} if is_chat else {"logprobs": 5})
@@ -137,7 +137,7 @@ class Witness:
             raise NoLogprobs("it gives no logprobs")
         return Written((), tokens, response)
 
-    def score(self, question: Question, written: Written, otherwise: bool = False) -> Scores:
+    def score(self, question: Request, written: Written, otherwise: bool = False) -> Scores:
         logprobs = at(written.response, "choices", 0, "logprobs")
         rows = at(logprobs, "top_logprobs") or [
             {at(own, "token"): at(own, "logprob") for own in reversed(at(entry, "top_logprobs") or ())}

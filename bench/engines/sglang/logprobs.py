@@ -4,19 +4,19 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from bench.engines.records import Question
-from bench.engines.structure import at
-from bench.engines.witness import (
+from bench.engines.logprobs import (
     MOST_LOGPROBS,
     PENALTIES,
     Call,
+    LogprobScorer,
     Scores,
     Untestable,
-    Witness,
     Written,
     checked,
     switched_on,
 )
+from bench.engines.records import Request
+from bench.engines.structure import at
 
 
 def _ids(response: Any) -> Written:
@@ -26,11 +26,11 @@ def _ids(response: Any) -> Written:
     return Written(prompt or (), tokens or (), response)
 
 
-class SglangWitness(Witness):
+class SglangLogprobScorer(LogprobScorer):
     scores_others = measures_top_p_first = True
     usual_temperature = 0.8
 
-    def _with_ids(self, question: Question) -> Call:
+    def _with_ids(self, question: Request) -> Call:
         path, body = self.whole(question)
         in_chat = {"return_input_ids_in_sglext": True, "return_output_ids_in_sglext": True}
         return path, body | {"return_token_ids": True} | (in_chat if "messages" in body else {})
@@ -38,7 +38,7 @@ class SglangWitness(Witness):
     @cached_property
     def _gives_ids(self) -> bool:
         content = {"messages": [{"role": "user", "content": "Say hello."}]} if self.chat else {"prompt": "One, two,"}
-        written = _ids(self.fetch([self._with_ids(Question(content, {"temperature": 0.0}, 0, 2))])[0])
+        written = _ids(self.fetch([self._with_ids(Request(content, {"temperature": 0.0}, 0, 2))])[0])
         return bool(written.prompt and written.tokens)
 
     def require_testable(self, settings: Mapping[str, Any]) -> None:
@@ -47,13 +47,13 @@ class SglangWitness(Witness):
         if not self._gives_ids:
             self.require_plain_logprobs(settings)
 
-    def writing(self, question: Question) -> Call:
+    def writing(self, question: Request) -> Call:
         return self._with_ids(question) if self._gives_ids else super().writing(question)
 
     def written(self, call: Call, response: Any) -> Written:
         return _ids(response) if self._gives_ids else super().written(call, response)
 
-    def score(self, question: Question, written: Written, otherwise: bool = False) -> Scores:
+    def score(self, question: Request, written: Written, otherwise: bool = False) -> Scores:
         if not self._gives_ids:
             return super().score(question, written)
         body = {

@@ -5,23 +5,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from bench.engines.records import Question
-from bench.engines.settings import ORDERS, SETTINGS
-from bench.engines.structure import at
-from bench.engines.witness import (
+from bench.engines.logprobs import (
     FILTERS,
     PENALTIES,
     Call,
     Logprobs,
+    LogprobScorer,
     NoLogprobs,
     Scores,
     Token,
     Untestable,
-    Witness,
     Written,
     checked,
     require_known_samplers,
 )
+from bench.engines.records import Request
+from bench.engines.settings import ORDERS, SETTINGS
+from bench.engines.structure import at
 
 _LISTED, _MOST_LISTED, _PAST_TOP_K = 64, 256, 24
 _PENALTY_FIELDS = ("repeat_penalty", "presence_penalty", "frequency_penalty", "repeat_last_n")
@@ -37,14 +37,14 @@ def _row(response: Any) -> Logprobs:
     return after or {at(own, "id"): at(own, "logprob") for own in at(entry, "top_logprobs") or ()}
 
 
-class LlamaWitness(Witness):
+class LlamaLogprobScorer(LogprobScorer):
     scores_others = can_round_otherwise = True
     usual_temperature = 0.8
 
     def require_testable(self, settings: Mapping[str, Any]) -> None:
         """It scores any of them."""
 
-    def settled(self, question: Question) -> Question:
+    def settled(self, question: Request) -> Request:
         """What a logged request leaves out comes from the server's flags, down to the samplers and their order."""
         fields = {**(self.defaults("messages" in question.content) or {}), **self.call(question)[1]}
         settings = dict(super().settled(question).settings)
@@ -57,7 +57,7 @@ class LlamaWitness(Witness):
             settings |= {name: bool(question.settings.get(name)) for name in ORDERS}
         return replace(question, settings=settings, extra={"repeat_last_n": fields.get("repeat_last_n", 0)})
 
-    def writing(self, question: Question) -> Call:
+    def writing(self, question: Request) -> Call:
         """Its chat endpoint gives no ids for drafted tokens, so its own template is applied first."""
         prompt = question.content.get("prompt")
         prompt = prompt or at(self.fetch([("/apply-template", {**question.content})])[0], "prompt")
@@ -79,7 +79,7 @@ class LlamaWitness(Witness):
         checked(given, len(given))
         return rows
 
-    def score(self, question: Question, written: Written, otherwise: bool = False) -> Scores:
+    def score(self, question: Request, written: Written, otherwise: bool = False) -> Scores:
         """`otherwise` goes backwards, so that the whole answer is read in wide steps, as a prompt is."""
         prompts = [[*written.prompt, *written.tokens[:count]] for count in range(len(written.tokens))]
         listed = min(max(_LISTED, question.settings["top_k"] + _PAST_TOP_K), _MOST_LISTED)

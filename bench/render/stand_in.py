@@ -1,0 +1,50 @@
+"""The answer to "Do my benchmark prompts mislead me?", from the rows that `stats.stand_in.biases` gives."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import pandas as pd
+
+from bench.render import words
+from bench.render.document import Element, Headline, Point
+from bench.stats.estimates import Row, groups, rows_of, select
+from bench.stats.stand_in import TOLERANCE, overall
+
+_JUDGED = {
+    "overstates": "overstates the gain",
+    "understates": "understates the gain",
+    "mixed": "overstates some gains and understates others",
+    "fair": f"is a fair stand-in: every figure is within {TOLERANCE - 1:.0%}",
+    "unresolved": "shows no clear bias, though the intervals leave room for one",
+}
+
+
+def _finding(rows: list[Row], figure: Callable[[Row], str]) -> str:
+    """One stand-in's verdict, with its largest clear bias."""
+    text = f"{rows[0].prompt_set} {_JUDGED[overall(row.verdict for row in rows)]}."
+    if clear := [row for row in rows if row.verdict in ("overstates", "understates")]:
+        largest = max(clear, key=lambda row: abs(math.log(row.value)))
+        text += f" At most, {figure(largest)} is {words.times(largest.estimate)} that on {largest.real_set}."
+    return text
+
+
+def headline(estimates: pd.DataFrame, figure: Callable[[Row], str], shown: Sequence[Element] = ()) -> list[Headline]:
+    """It covers every stand-in. `figure` names what a row compares, as in "the hit rate at T = 0.7"."""
+    biases = select(estimates, "bias")
+    if biases.empty:
+        return []
+    by_set = {name: rows_of(rows) for name, rows in groups(biases, "prompt_set").items()}
+    verdicts = {name: overall(row.verdict for row in rows) for name, rows in by_set.items()}
+    misleading = [name for name, verdict in verdicts.items() if verdict not in ("fair", "unresolved")]
+    real = words.listed([*groups(biases, "real_set")])
+    if misleading:
+        answer = Point("Yes:", f"{words.listed(misleading)} can't stand in for {real}.", "misleads")
+        action = f"Benchmark speculation on prompts like {real}, and on the model that you serve."
+    elif set(verdicts.values()) == {"fair"}:
+        answer = Point("No:", f"{words.listed([*by_set])} can stand in for {real}.", "fair")
+        action = f"Go on benchmarking with {words.listed([*by_set])}."
+    else:
+        answer = Point("This run can't tell.", f"No set is clearly biased against {real}.", "unresolved")
+        action = "To settle it, give it more --minutes, or more prompts."
+    findings = [_finding(rows, figure) for rows in by_set.values()]
+    return [Headline(words.PROMPTS_QUESTION, answer, [action], [*findings, *shown])]

@@ -1,0 +1,26 @@
+"""Tables are declared as columns over the estimates."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from bench.render.document import Column, Table
+from bench.stats.estimates import Row, keys_of, rows_of
+
+
+def tabulate(name: str, title: str, estimates: pd.DataFrame, columns: Sequence[Column], shown: bool = True) -> Table:
+    """A column shows a cell of the row, or else a quantity.
+
+    There is a line for each row of the first quantity, and the other quantities are those with the same keys. With no
+    quantity among the columns, there is a line for every row.
+    """
+    quantities = [column.source for column in columns if not (column.read or column.source in estimates)]
+    rows = rows_of(estimates)
+    figures = {(row.quantity, *keys_of(row).items()): row.estimate for row in rows}
+
+    def cell(row: Row, column: Column) -> Any:
+        return figures.get((column.source, *keys_of(row).items())) if column.source in quantities else column.of(row)
+
+    lines = [row for row in rows if not quantities or row.quantity == quantities[0]]
+    return Table(name, title, columns, [[cell(row, column) for column in columns] for row in lines], shown)

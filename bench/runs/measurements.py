@@ -1,0 +1,31 @@
+"""A run's blocks as a table, with a row for each block and arm. Every analysis starts here."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pandas as pd
+from msgspec.structs import asdict
+
+from bench.runs.records import Block, Study
+from bench.runs.run import Run
+
+LEADING = ("study", "model", "prompt_set", "temperature", "strategy", "sampler", "pair", "arm")
+
+
+def _rows(study: Study[Any], block: Block) -> Iterator[dict[str, Any]]:
+    row: dict[str, Any] = dict.fromkeys(LEADING) | {"model": next(iter(study.models), None)}
+    row |= {"prompt_set": next(iter(study.sets), None), "draft_model": study.draft_model}
+    row |= {"prompt_set" if name == "set" else name: value for name, value in asdict(block).items()}
+    row["unit"] = block.study, block.pair  # what is resampled, so that all of a pair's blocks stay together
+    if text := row.get("text"):
+        row |= {f"text_{name}": value for name, value in asdict(text).items()}
+    arms = row.pop("arms", None) or row.pop("agreement", None) or {None: None}
+    row.pop("agreement", None)
+    for name, arm in arms.items():
+        yield row | {"arm": name} | (asdict(arm) if arm else {}) | study.describe(block, name)
+
+
+def measurements(run: Run, studies: Iterable[Study[Any]]) -> pd.DataFrame:
+    """In the order of measuring. A study's `describe` adds columns, such as the `work` that an arm's seconds bought."""
+    rows = [row for study in studies for block in run.blocks_of(study) for row in _rows(study, block)]
+    return pd.DataFrame(rows, columns=None if rows else [*LEADING, "id", "unit", "seconds", "work"])
