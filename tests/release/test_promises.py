@@ -4,10 +4,12 @@ import json
 import math
 import re
 import shlex
+from numbers import Real
 from pathlib import Path
 
 import numpy as np
 import pytest
+from release.changes import DROPPED, MENDED, RENAMED
 from release.interface import RELEASES, RUNS, figures
 
 import decoder
@@ -15,7 +17,7 @@ from bench.cli import parse
 from bench.render.as_json import print_json
 from bench.render.write import csv_text
 from bench.report.primer import as_data, tables
-from bench.studies import STUDIES, open_run
+from bench.studies import STUDIES, estimates, open_run
 
 # The first two releases' timed figures are now the check beside each estimate, which replaces their projections.
 TIMED = re.compile(r"drafts|optimistic|main-rungs(-\d)?")
@@ -46,20 +48,37 @@ def rows_of(columns, speedup):
     return set(zip(*([corrected(name, cell) for cell in columns[name].split(" ")] for name in names), strict=True))
 
 
+def shown_now(tables_now, table, column):
+    """A released table's column, under today's names."""
+    heading, end = re.fullmatch("(.*?)( low| high|)", column).groups()
+    table, heading = RENAMED.get((table, heading), (RENAMED.get(table, table), heading))
+    return tables_now.get(table, {}).get(heading + end)
+
+
+def is_among(changes, table, column):
+    return table in changes or (table, re.sub(" (low|high)$", "", column)) in changes
+
+
 @pytest.mark.parametrize("folder", RUNS, ids=lambda folder: f"{folder.parent.name}/{folder.name}")
 def test_a_released_run_opens_whole_with_the_same_figures(folder):
-    run = open_run(folder)
+    run, is_latest = open_run(folder), folder.parent.name == "ccac70a"
     assert len(run.blocks) == len((folder / "blocks.jsonl").read_text().splitlines())
     now = {table.name: figures(csv_text(table)) for table in tables(run)}
+    estimated = {f"{cell:.5g}" for cell in estimates(run).to_numpy().flat if isinstance(cell, Real)}
     for name, columns in json.loads((folder / "figures.json").read_text()).items():
-        if folder.parent.name == "ccac70a":
-            assert {column: now[name][column] for column in columns} == columns, name
-        elif TIMED.fullmatch(name):
+        if not is_latest and TIMED.fullmatch(name):
             assert rows_of(columns, "Speed-up") <= rows_of(now["timed-pairs"], "Timed alone"), name
-        elif name not in REPLACED:
-            for column in columns.keys() - CHANGED.get(name, ()):
-                expected = " ".join(corrected(column, cell) for cell in columns[column].split(" "))
-                assert now[name].get(column, None if expected.strip() else expected) == expected, (name, column)
+            continue
+        for column, cells in columns.items():
+            if is_among(MENDED, name, column) or (
+                not is_latest and (name in REPLACED or column in CHANGED.get(name, ()))
+            ):
+                continue
+            expected = cells if is_latest else " ".join(corrected(column, cell) for cell in cells.split(" "))
+            if is_among(DROPPED, name, column):
+                assert {f"{float(cell):.5g}" for cell in expected.split()} <= estimated, (name, column)
+            else:
+                assert (shown_now(now, name, column) or "").split() == expected.split(), (name, column)
 
 
 @pytest.mark.parametrize("pinned", sorted(RELEASES.glob("*/*/crossovers.json")), ids=lambda path: path.parent.name)
