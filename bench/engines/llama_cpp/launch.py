@@ -22,4 +22,5 @@ class Llama:
         command += ["--parallel", str(slots), "--ctx-size", str(slots * context)]
         command += ["--threads", str(self.threads)] if self.threads else []
         with ExitStack() as stack:
-            yield tuple(stack.enter_context(serving([*command, *shlex.split(own)])).address.shown for own in flags)
+            started = [stack.enter_context(serving([*command, *shlex.split(words)])) for words in flags]
+            yield tuple(server.address.shown for server in started)

@@ -36,8 +36,8 @@ def tokenize(ask: Ask, text: Any, add_special: bool = False) -> list[int] | None
 def rolls_back(ask: Ask) -> bool:
     """Whether its cache can drop its last few tokens. A hybrid or recurrent model's goes back to a checkpoint."""
     prompt, kept = (tokenize(ask, _WORD) or [0])[-1:] * 24, 17
-    for own in (prompt, [*prompt[:kept], prompt[0] + 1]):
-        result = ask("/completion", _GREEDY | {"prompt": own, "n_predict": 1, "id_slot": 0})
+    for tokens in (prompt, [*prompt[:kept], prompt[0] + 1]):
+        result = ask("/completion", _GREEDY | {"prompt": tokens, "n_predict": 1, "id_slot": 0})
     return bool(at(result, "timings", "cache_n") == kept)
 
 
@@ -56,15 +56,29 @@ class LlamaStepper:
     prompt: list[int]
 
     @property
+    def _drafting_slots(self) -> range:
+        """An n-gram drafter finds a match for few of a step's requests, and those are seldom neighbours.
+
+        That matters without --kv-unified. One pass through the model then holds only neighbouring slots with equally
+        many tokens (`split_equal`, in llama-batch.cpp), so each draft costs a pass of its own.
+        """
+        if self.method != "drafts":
+            return range(self.copies)
+        return range(0, max(1, self.copies - _ONE_IN + 1), _ONE_IN)
+
+    @property
     def drafting(self) -> int:
-        """An n-gram drafter finds a match for few of a step's requests, and uneven widths cost more than even ones."""
-        return max(1, self.copies // _ONE_IN) if self.method == "drafts" else self.copies
+        return len(self._drafting_slots)
+
+    def _in_slot(self, slot: int, prompt: list[int]) -> list[int]:
+        """A request goes to the slot whose cache begins as it does, so each slot has a first token of its own."""
+        last = prompt[-1] if slot in self._drafting_slots else prompt[-1] + 1  # which then matches nothing
+        return [self.word + 1 + slot, *prompt[1:-1], last]
 
     def _complete(self, prompt: list[int], new_tokens: int) -> list[LlamaTimings]:
         """The prompts of one request enter the same step, which separate requests wouldn't."""
         forced = {"logit_bias": [[self.word, 1000.0]], "stop": [(2 * _WORD).strip()], "n_predict": new_tokens}
-        unmatched = [*prompt[:-1], prompt[-1] + 1]
-        prompts = [prompt] * self.drafting + [unmatched] * (self.copies - self.drafting)
+        prompts = [self._in_slot(slot, prompt) for slot in range(self.copies)]
         results = self.ask("/completion", _GREEDY | forced | {"prompt": prompts})
         try:
             timings = [at(result, "timings") for result in (results if isinstance(results, list) else [results])]
@@ -73,19 +87,22 @@ class LlamaStepper:
             return []
 
     def fill_cache(self) -> None:
-        self._complete(self.prompt, 1)
+        for slot in range(self.copies):
+            prompt = self._in_slot(slot, self.prompt)
+            self.ask("/completion", _GREEDY | {"prompt": prompt, "n_predict": 1, "id_slot": slot})
 
     def seconds(self, width: int) -> float | None:
         """By the server's own clock. None if its counts show anything but one step of this width."""
         if self.method != "prompt":
             timings = self._complete(self.prompt, width + 1)  # the prompt's own step gives one token
-            expected = [(2, width - 1)] * self.drafting + [(2, 0)] * (self.copies - self.drafting)
-            is_one_step = [(own.predicted_n, own.draft_n) for own in timings] == expected
-            times = [own.predicted_ms or 0 for own in timings]
+            expected = [(2, width - 1 if slot in self._drafting_slots else 0) for slot in range(self.copies)]
+            is_one_step = [(timing.predicted_n, timing.draft_n) for timing in timings] == expected
+            times = [timing.predicted_ms or 0 for timing in timings]
         else:
-            self.fill_cache()  # so that it ends with the prompt
+            self._complete(self.prompt, 1)  # so that the cache ends with the prompt
             timings = self._complete(self.prompt + self.prompt[_KEY_TOKENS + 1 :][:width], 1)
-            is_one_step, times = {own.prompt_n for own in timings} == {width}, [own.prompt_ms for own in timings]
+            is_one_step = {timing.prompt_n for timing in timings} == {width}
+            times = [timing.prompt_ms for timing in timings]
         return max(times) / 1e3 if is_one_step and min(times) > 0 else None
 
 
