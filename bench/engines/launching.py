@@ -1,7 +1,10 @@
-"""An engine's speculation flags. The defaults are those of one that can only be given the user's own."""
+"""The flags that `tune` may add to an engine's command. By default it knows none, and tries only the user's."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from bench.engines.records import Request, Server
 
 Flags = tuple[str, ...]
 LONGEST_MODEL_DRAFT = 8
@@ -29,22 +32,38 @@ def named(*flags: str) -> re.Pattern[str]:
     return re.compile("|".join(map(re.escape, flags)))
 
 
+def mentions(words: Sequence[str], name: re.Pattern[str]) -> bool:
+    """Whether any word is such a flag, or assigns such a variable."""
+    return any(name.fullmatch(word.partition("=")[0]) for word in words)
+
+
+@dataclass(frozen=True)
+class Lever:
+    """A flag that may make a server faster, and that leaves the distribution of its answers unchanged."""
+
+    flags: Flags
+    set_by: re.Pattern[str]  # the flags and variables with which a user turns it on or off
+    can_help: Callable[[Server, Sequence[str], Sequence[Request]], bool]  # given its command's words, and the log
+    effect: str  # what to know before deploying it. It follows the flags in a sentence
+
+
 class Launching:
+    levers: Sequence[Lever] = ()  # in the order in which they are added
     counting: Flags = ()  # make a server that drafts give its counts. They are no part of any advice
     timing: Flags = ()  # with which its steps can be timed by their width
-    timed_length = 0  # of every draft then, where they are padded to one
+    timed_length = 0  # of every draft under those flags, where the engine pads its drafts
     switching_off: Flags = ()  # overrule a drafter that a configuration file sets
-    shortens_by_load = False
+    shortens_by_load = False  # whether it takes a draft length for each batch size
 
     def draft_model(self, model: str) -> Flags | None:
         return None
 
     def drafts_by_a_model(self, flags: Flags) -> bool:
-        """Or by heads. Then `with_lengths` can set the draft's length."""
+        """Or by a model's own heads. Then `with_lengths` can set the draft's length."""
         return False
 
     def longest_draft(self, flags: Flags) -> int:
-        """To start it with, when the best length is looked for."""
+        """The length to start it with, while the best one is looked for."""
         return LONGEST_MODEL_DRAFT
 
     def accepted_lengths(self, output: str) -> list[int]:

@@ -20,6 +20,14 @@ def gpus_here() -> list[Gpu]:
         return []
 
 
+def memory_in_use() -> list[int]:
+    """In bytes, on each of `gpus_here`. Empty where the driver doesn't say."""
+    with suppress(pynvml.NVMLError):
+        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(len(gpus_here())))
+        return [pynvml.nvmlDeviceGetMemoryInfo(handle).used for handle in handles]
+    return []
+
+
 def other_processes(uuid: str | None) -> int | None:
     """On the card that this process is using. None where the driver doesn't say, as in some containers."""
     if uuid and gpus_here():

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 
 from bench.engines.launching import Flags, Launching, named, split_off
+from bench.engines.llama_cpp.levers import LEVERS
 
-# The releases that the rules were checked against. Their drafts differ.
+# The releases that the drafter simulators were checked against. Their drafts differ.
 LLAMA, OLD_LLAMA = "llama-server f5e6915", "llama-server b9222"
 # What a build calls itself. conda-forge's gives its commit and no number, and llama-cpp-python its own version.
 BUILDS = {LLAMA: ("f5e6915", "llama-cpp-python 0.3.38"), OLD_LLAMA: ("b9222-", "3c585b3")}
@@ -16,6 +17,7 @@ def llama_flags(kind: str, options: Mapping[str, int]) -> str:
 
 
 class LlamaLaunching(Launching):
+    levers = LEVERS
     timing = tuple(LONG_DRAFTS.split())
 
     def draft_model(self, model: str) -> Flags:

@@ -7,13 +7,26 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from bench.engines.launching import LONGEST_MODEL_DRAFT, Flags, Launching, split_off
+from bench.engines.launching import LONGEST_MODEL_DRAFT, Flags, Launching, Lever, split_off
+from bench.engines.structure import is_structured
 
-VLLM, OLD_VLLM = "vLLM 0.35", "vLLM 0.11"  # the releases that the rules were checked against. Their drafts differ
+VLLM, OLD_VLLM = "vLLM 0.35", "vLLM 0.11"  # the releases that the drafter simulators were checked against
 LONGEST_VLLM_MATCH = 128  # each length up to it costs a pass over the request
 _CONFIG = re.compile(r"(?:--speculative[-_]config|-sc)(?:\.(?P<keys>.+))?|--spec[-_](?P<short>method|model|tokens)")
 _PRIME_LENGTH = 7  # a head that takes only multiples of some length refuses this one, and says which
 _BY_LOAD, _LARGEST_BATCH = "num_speculative_tokens_per_batch_size", 4096
+
+
+# vllm/config/structured_outputs.py has the backends. The default, "auto", prefers xgrammar.
+LEVERS = (
+    Lever(
+        flags=("--structured-outputs-config.backend", "guidance"),
+        set_by=re.compile(r"--structured[-_]outputs[-_]config(\.backend)?|--guided[-_]decoding[-_]backend"),
+        can_help=lambda server, words, requests: any(is_structured(request.extra) for request in requests),
+        effect="enforces schemas with llguidance in place of xgrammar. The two may allow different whitespace in JSON, "
+        "and a schema that llguidance can't compile is then refused.",
+    ),
+)
 
 
 def vllm_flags(**config: str | int) -> str:
@@ -41,6 +54,7 @@ def _config(flags: Flags) -> dict[str, Any]:
 
 
 class VllmLaunching(Launching):
+    levers = LEVERS
     counting = "--per-request-spec-decode-metrics", "summary"
     timed_length = 8
     timing = tuple(shlex.split(vllm_flags(method="ngram", num_speculative_tokens=timed_length)))
@@ -63,7 +77,7 @@ class VllmLaunching(Launching):
         return [length for length in range(1, LONGEST_MODEL_DRAFT + 1) if length < step or length % step == 0]
 
     def with_lengths(self, flags: Flags, lengths: Mapping[int, int]) -> Flags:
-        config = {name: own for name, own in _config(flags).items() if name != _BY_LOAD}
+        config = {name: value for name, value in _config(flags).items() if name != _BY_LOAD}
         config["num_speculative_tokens"] = max(lengths.values())
         if len(set(lengths.values())) > 1:
             # A batch between two loads gets the higher one's length.
