@@ -3,8 +3,9 @@
   decoder-bench tune requests.jsonl -- llama-server -m model.gguf -np 4
   decoder-bench tune requests.jsonl --concurrency 1,8,32 -- vllm serve MODEL --tensor-parallel-size 2
 
-It starts your command on loopback, once at a time, so stop any server that holds the GPU. It replays the log under
-every n-gram drafter, times the best on other requests, and checks the winner's sampling.
+It starts your command on loopback, one server at a time, so stop any that holds the GPU. It tries the engine's flags
+that leave the answers' distribution unchanged, and chooses a drafter on top of them. Then it times the whole command
+on other requests, and checks its sampling.
 Behind a shell's -c or in a container, write {port} where the server's port goes.
 """
 
@@ -42,8 +43,8 @@ from bench.runs.run import Run
 from bench.runs.store import open_store
 from bench.studies import STUDIES
 from bench.tune import section
+from bench.tune.launcher import Launcher
 from bench.tune.redaction import Redactor
-from bench.tune.rig import Rig
 from bench.tune.spec import Tuning
 from bench.tune.stages import Stages
 
@@ -73,7 +74,7 @@ class TuneOptions(Saving, Filtering, PromptReading):
 
 def _tries(options: TuneOptions) -> list[Flags]:
     try:
-        tries = [tuple(shlex.split(own)) for own in options.try_]
+        tries = [tuple(shlex.split(flags)) for flags in options.try_]
     except ValueError as error:
         raise InputError(f"--try can't be read as flags: {str(error).lower()}") from None
     if not all(tries):
@@ -82,7 +83,7 @@ def _tries(options: TuneOptions) -> list[Flags]:
 
 
 def _loads(options: TuneOptions, workload: Workload) -> tuple[int, ...]:
-    return tuple(sorted({min(own, MOST_STREAMS) for own in options.concurrency or workload.loads or _USUAL_LOADS}))
+    return tuple(sorted({min(load, MOST_STREAMS) for load in options.concurrency or workload.loads or _USUAL_LOADS}))
 
 
 @contextmanager
@@ -90,15 +91,15 @@ def _stopped_by_signals() -> Iterator[None]:
     """As by Ctrl-C, so that we end only once the server has."""
     signals = (signal.SIGTERM, signal.SIGHUP) if threading.current_thread() is threading.main_thread() else ()
     before = {
-        own: signal.signal(own, signal.default_int_handler)
-        for own in signals
-        if signal.getsignal(own) == signal.SIG_DFL
+        kind: signal.signal(kind, signal.default_int_handler)
+        for kind in signals
+        if signal.getsignal(kind) == signal.SIG_DFL
     }
     try:
         yield
     finally:
-        for own, handler in before.items():
-            signal.signal(own, handler)
+        for kind, handler in before.items():
+            signal.signal(kind, handler)
 
 
 def _identity(typed: Sequence[str], salt: str) -> str:
@@ -130,8 +131,8 @@ def tune(options: TuneOptions) -> Run:
         draft_model=options.draft_model and redactor.model(options.draft_model),
         concurrency=_loads(options, workload),
     )
-    plain, own_flags = without_speculation(command)
-    own_flags, model = redactor.flags(own_flags), options.model and redactor.model(options.model)
+    plain, speculation_flags = without_speculation(command)
+    speculation_flags, model = redactor.flags(speculation_flags), options.model and redactor.model(options.model)
     stored = replace(options, try_=tuple(map(shlex.join, study.tries)), draft_model=study.draft_model, model=model)
     typed = [
         *words_in(command),
@@ -140,14 +141,14 @@ def tune(options: TuneOptions) -> Run:
         options.model or "",
     ]
     key, deadline = next(iter(address.secrets), ""), Deadline.of(options.minutes, begun)
-    rig = Rig(plain, redactor.originals, workload, key, options.model, options.timeout, deadline)
+    launcher = Launcher(plain, redactor.originals, workload, key, options.model, options.timeout, deadline)
     with _stopped_by_signals(), open_store(options.folder, options.overwrite, STUDIES) as store:
         study.identity = _identity(typed, store.started)
-        stages = Stages(store, study, rig, own_flags, lambda: set(_file_digests(typed)), begun)
+        stages = Stages(store, study, launcher, speculation_flags, lambda: set(_file_digests(typed)), begun)
         loads = words.listed([*map(str, study.concurrency)])
         note(
             f"The plan, for {study.seconds / 60:g} minutes at concurrency {loads}: "
-            f"choose settings on half of the {workload.facts.prompts:,} requests, time the best on the rest, and check "
+            f"choose flags on half of the {workload.facts.prompts:,} requests, time the best on the rest, and check "
             "the winner's sampling. One server runs at a time."
         )
         conditions = conditions_here({}, {name: workload.facts})

@@ -1,73 +1,101 @@
-"""Which candidates get a launch in each round, and how many requests a launch gets."""
+"""How the time is spent: which candidates get a launch in each round, and how many requests a launch gets."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from statistics import geometric_mean
+from typing import get_args
 
-from bench.experiments.server.workload import spares_at
-from bench.tune.analyse import Outcome
-from bench.tune.rig import name_of
-from bench.tune.spec import Candidate, Stage
+from bench.stats.verdict import WORTH_HAVING
+from bench.tune.analyse import Outcome, Tuned
+from bench.tune.rounds import Sessions
+from bench.tune.spec import Origin
 
-LEAST_ROUNDS = 2
-_ROUNDS_TO_RANK, _USUAL_ROUNDS = 4, 12
-_STARTS_IN_A_TURN = 4  # a launch should work for this many times as long as it took to start
-_RANKING = 0.2  # the share of the time that a runner-up may cost
-_BEHIND = 1.1  # a candidate stays in the race until it trails by this much
-
-Visits = Mapping[int, int]  # that one launch times, by load
-
-
-def _without_runners_up(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """The best that was replayed comes first, though the user may have named it."""
-    return [*candidates[:1], *(own for own in candidates[1:] if own.origin != "replay")]
+LEAST_ROUNDS = 2  # for any interval at all
+ROUNDS_TO_SETTLE = 3  # for one that can show a large gain
+_ROUNDS_TO_RANK, _ROUNDS_TO_STOP, _USUAL_ROUNDS = 4, 6, 12
+_STARTS_IN_A_LAUNCH = 4  # a launch should work for this many times as long as it took to start
+_BEHIND = 1.1  # a candidate is timed until it trails by this much
 
 
-@dataclass(frozen=True)
-class Budget:
-    seconds: float  # for all the rounds
-    start_seconds: float
-    visit_seconds: Mapping[int, float]  # by load
+class Share:
+    """Of the run's time, at most. Confirming the choice gets the rest."""
 
-    @property
-    def _least_visits(self) -> Visits:
-        return {load: load if load > 1 else min(max(2, *self.visit_seconds), 8) for load in self.visit_seconds}
-
-    def launch_seconds(self, visits: Visits) -> float:
-        """With its untimed requests, which are about half as long."""
-        working = ((count + 0.6 * spares_at(load) + 1) * self.visit_seconds[load] for load, count in visits.items())
-        return self.start_seconds + sum(working)
-
-    def entrants(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        """A runner-up is projected close to the best, so it is timed only if that leaves time to settle the best."""
-        timed = [own for own in candidates if own.is_timed]
-        ranking = _ROUNDS_TO_RANK * (1 + len(timed)) * self.launch_seconds(self._least_visits)
-        return timed if ranking <= _RANKING * self.seconds else _without_runners_up(timed)
-
-    def visits(self, arms: int, on_hand: int, most_rounds: int | None) -> Visits:
-        """`on_hand` counts the visits that may be timed. Slow launches set `most_rounds`."""
-        least, rounds = self._least_visits, most_rounds or _USUAL_ROUNDS
-        working = self.launch_seconds(least) - self.start_seconds
-        fitting = (self.seconds / (rounds * arms) - self.start_seconds) / working
-        # Rounds should have prompts of their own, so that their spread holds that of the prompts.
-        wanted = on_hand / (rounds * sum(least.values()))
-        if not most_rounds:
-            half_of_them = on_hand / (2 * sum(least.values()))
-            wanted = max(wanted, min(_STARTS_IN_A_TURN * self.start_seconds / working, half_of_them))
-        return {load: count * max(1, int(min(fitting, wanted))) for load, count in least.items()}
+    ANSWERS, TOKEN_PARTS, LEVERS, STEPS, MODEL, CHECK, SPARE = 0.08, 0.05, 0.25, 0.05, 0.06, 0.06, 0.02
 
 
-def still_running(entrants: Sequence[Candidate], outcomes: Sequence[Outcome], rounds: Sequence[Stage]) -> list[Outcome]:
-    """Those that are still worth a launch. One that sat out a round stays out."""
-    alive = [own for own in outcomes if own.candidate in entrants and not own.failure]
-    if rounds:
-        alive = [own for own in alive if any(name_of(own.candidate.flags) in race.arms for race in rounds[-1].races)]
-    if len(rounds) < LEAST_ROUNDS:
-        return alive
-    hopeful = [own for own in alive if own.advice.verdict != "off"]
-    if len(rounds) < _ROUNDS_TO_RANK:
-        return hopeful
-    best = max((own.score for own in hopeful), default=0)
-    close = [own.candidate for own in hopeful if own.score * _BEHIND >= best]
-    # Replay ranks its own settings more finely than a few rounds can.
-    kept = _without_runners_up([own for own in entrants if own in close])
-    return [own for own in hopeful if own.candidate in kept]
+def least_sessions(loads: Sequence[int], most_at_one: int = 8) -> Sessions:
+    """Enough to fill each load once. One request at a time gets several, since their gains differ most."""
+    return {load: load if load > 1 else min(max(2, *loads), most_at_one) for load in loads}
+
+
+def working_seconds(tuning: Tuned, sessions: Sessions) -> float:
+    """Of one launch, by the baseline's first."""
+    return sum(count * seconds for count, seconds in zip(sessions.values(), tuning.search.session_seconds, strict=True))
+
+
+def sessions_for(tuning: Tuned, seconds: float, arms: int, on_hand: int, most_rounds: int | None) -> Sessions:
+    """`seconds` are for all rounds, and `on_hand` counts the sessions to time on. Slow launches set `most_rounds`."""
+    least, rounds = least_sessions(tuning.study.concurrency), most_rounds or _USUAL_ROUNDS
+    starting, working = tuning.baseline.seconds if tuning.baseline else 0, working_seconds(tuning, least)
+    fitting = (seconds / (rounds * arms) - starting) / working
+    # Rounds should have prompts of their own, so that their spread holds that of the prompts.
+    wanted = on_hand / (rounds * sum(least.values()))
+    if not most_rounds:
+        wanted = max(wanted, min(_STARTS_IN_A_LAUNCH * starting / working, on_hand / (2 * sum(least.values()))))
+    return {load: count * max(1, int(min(fitting, wanted))) for load, count in least.items()}
+
+
+def _is_in_contention(outcome: Outcome, leader: Outcome) -> bool:
+    if outcome.failure or len(outcome.rounds) < LEAST_ROUNDS:
+        return not outcome.failure
+    is_beaten = len(outcome.rounds) >= _ROUNDS_TO_RANK and leader.is_faster and outcome.score * _BEHIND < leader.score
+    return outcome.advice.verdict != "off" and not is_beaten
+
+
+def _is_settled(outcome: Outcome) -> bool:
+    """Its verdict is clear, and its gain is known to within the smallest one that matters."""
+    is_precise = all(row.high / row.low < WORTH_HAVING**2 for row in outcome.speedups)
+    return outcome.is_faster and len(outcome.rounds) >= _ROUNDS_TO_STOP and is_precise
+
+
+def _next_drafter(tuning: Tuned, running: Sequence[Outcome]) -> list[Outcome]:
+    """The most promising n-gram setting that is still untimed, if timing it now could change the answer.
+
+    Replay ranks its settings more finely than a few rounds can. So a second one waits until the first is out, or is
+    settled, or has shown that the ranking was wrong.
+    """
+    untimed = [o for o in tuning.outcomes if o.expected and not (o.rounds or o.failure or o.candidate.is_timed)]
+    hopeful = [outcome for outcome in untimed if outcome.advice.verdict != "off"]
+    # One that looks slower at some load is unlikely to be advised, whatever it gains at the others.
+    hopeful.sort(key=lambda outcome: any(gain.speedup.value * WORTH_HAVING < 1 for gain in outcome.expected))
+    drafters = [outcome for outcome in running if outcome.candidate.origin == "replay"]
+    if not (hopeful and drafters):
+        return hopeful[:1]
+    if not all(outcome.added and len(outcome.rounds) >= LEAST_ROUNDS for outcome in drafters):
+        return []
+    to_beat = max(geometric_mean(gain.speedup.value for gain in outcome.added.values()) for outcome in drafters)
+    if all(map(_is_settled, running)):
+        reach = geometric_mean(gain.speedup.high for gain in hopeful[0].expected)
+    elif len(drafters) == 1 and tuning.misses(drafters[0].candidate):
+        reach = geometric_mean(gain.speedup.value for gain in hopeful[0].expected)
+    else:
+        return []
+    return hopeful[:1] if reach > WORTH_HAVING * to_beat else []
+
+
+def worth_timing(tuning: Tuned) -> list[Outcome]:
+    """In the order of their claim on the time that is left. There are none once the answer is settled."""
+    outcomes, last_round = tuning.outcomes, len(tuning.rounds) - 1
+    running = [o for o in outcomes if last_round in o.rounds and _is_in_contention(o, outcomes[0])]
+    waiting = [o for o in outcomes if o.candidate.is_timed and not (o.rounds or o.failure)]
+    waiting.sort(key=lambda outcome: get_args(Origin).index(outcome.candidate.origin))
+    newcomers = [*waiting, *_next_drafter(tuning, [*running, *waiting])]
+    return [*running, *newcomers] if newcomers or not all(map(_is_settled, running)) else []
+
+
+def affordable(wanted: Sequence[Outcome], launch_seconds: float, seconds: float) -> list[Outcome]:
+    """The first few, such that there is time to give each of them rounds enough for a verdict."""
+    for count in range(len(wanted), 0, -1):
+        rounds = max(1, *(ROUNDS_TO_SETTLE - len(outcome.rounds) for outcome in wanted[:count]))
+        if rounds * (1 + count) * launch_seconds <= seconds:
+            return [*wanted[:count]]
+    return []

@@ -44,7 +44,7 @@ def _json_object(text: str) -> dict[str, Any] | None:
 
 
 class Redactor:
-    """Given the same words in the same order, it gives the same stand-ins, so a resumed run can read its own back."""
+    """Given the same words in the same order, it gives the same placeholders, so a resumed run can read its own back."""
 
     def __init__(self) -> None:
         self.originals: dict[str, str] = {}  # by what is stored in their place
@@ -116,7 +116,7 @@ class Redactor:
 
 
 def restored(words: Iterable[str], originals: Mapping[str, str]) -> Flags:
-    """The search writes JSON of its own around the user's values, so stand-ins are looked for inside that too."""
+    """The search writes JSON of its own around the user's values, so placeholders are looked for inside that too."""
 
     def in_json(value: Any) -> Any:
         if isinstance(value, dict) and value.get(HIDDEN) in originals:
