@@ -13,6 +13,7 @@ from bench.commands.flags import argument, flag
 from bench.commands.options import InProcess, Quantising, Temperatures, WithDraftModel, WithSampler
 from bench.errors import InputError
 from bench.experiments.speculation import plans
+from bench.prompts.catalogue import SET_HELP
 from bench.runs.run import Run
 
 
@@ -20,7 +21,7 @@ from bench.runs.run import Run
 class CompareOptions(InProcess, Quantising, WithDraftModel, WithSampler, Temperatures):
     first = "model", "no_timing", "temperatures", "minutes", "json"
 
-    prompts: tuple[str, ...] = argument("SET", "shipped names, files or folders", "file", nargs="+")
+    prompts: tuple[str, ...] = argument("SET", SET_HELP, "file", nargs="+")
     no_timing: bool = flag(False, "only what needs no clock")
 
 

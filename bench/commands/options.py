@@ -16,7 +16,7 @@ from bench.engines.filters import ENGINE_DEFAULTS
 from bench.engines.local import samplers
 from bench.engines.settings import ORDERS, SETTINGS
 from bench.errors import InputError
-from bench.prompts.catalogue import set_names
+from bench.prompts.catalogue import SET_HELP, set_names
 from bench.runs.plan import PRESETS, SMALL, Choices
 
 _MOST_TOGETHER = 64
@@ -158,7 +158,7 @@ def switched_on(settings: dict[str, Any]) -> dict[str, Any]:
 class Measuring(Saving, Length, Filtering, PromptReading):
     """Reading prompts"""
 
-    prompts: tuple[str, ...] = flag((), "shipped names, files or folders", "SET", "file", nargs="+")
+    prompts: tuple[str, ...] = flag((), SET_HELP, "SET", "file", nargs="+")
 
     def choices(self) -> Choices:
         if self.minutes and self.pairs:

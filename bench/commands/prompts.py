@@ -6,11 +6,11 @@ No model is loaded, so this is the quick way to check a file before a long run.
 import json
 import sys
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 
 from bench.commands.flags import argument, flag, number
 from bench.commands.reading import PromptReading
 from bench.printable import printable
+from bench.prompts.catalogue import SetArgument, parse_set
 from bench.prompts.prompt import Prompt
 from bench.prompts.sample import PromptFile, read_prompts
 
@@ -24,20 +24,21 @@ class PromptsOptions(PromptReading):
 
     first = "field", "template", "json", "limit"
 
-    file: Path = argument("FILE", "a file of prompts, or a folder of them", type=Path)
+    file: str = argument("FILE", "a file or folder of prompts, as [NAME=]FILE[:raw|:chat]")
     json: bool = flag(False, "print the prompts as a JSON list")
     limit: int | None = flag(None, "take a random sample of N prompts", "N", type=number(int, 1))
     seed: int = flag(0, "the sample's seed (default: 0)", "N", type=int)
 
 
-def _summary(found: PromptFile, options: PromptsOptions) -> list[str]:
+def _summary(found: PromptFile, given: SetArgument, options: PromptsOptions) -> list[str]:
     sampled = options.limit is not None and options.limit < found.total
     count = f"{found.total:,}" + (f", of which {options.limit:,} sampled with seed {options.seed}" if sampled else "")
     lines = [
-        f"File     {options.file}",
+        *([f"Name     {given.name}"] if given.name else []),
+        f"File     {given.source}",
         f"Kind     {found.kind}",
         *([f"Field    {found.field}"] if found.field else []),
-        f"Mode     {_mode(found, options.chat)}",
+        f"Mode     {_mode(found, given, options.chat)}",
         f"Prompts  {count}",
         *(_skips(found) or ["Skipped  none"]),
         "",
@@ -51,11 +52,11 @@ def _summary(found: PromptFile, options: PromptsOptions) -> list[str]:
     return lines
 
 
-def _mode(found: PromptFile, chat: bool | None) -> str:
-    if chat is False:
-        return "raw (--raw)"
-    if chat:
-        return "chat (--chat)"
+def _mode(found: PromptFile, given: SetArgument, chat: bool | None) -> str:
+    if given.chat is not None:
+        return "chat (:chat)" if given.chat else "raw (:raw)"
+    if chat is not None:
+        return "chat (--chat)" if chat else "raw (--raw)"
     if found.mix.raw:
         return f"raw for {found.mix.raw:,} completions, and chat for any others (--chat templates them all)"
     return "chat (the format implies it)" if found.chat else "chat (the default; --raw continues the text)"
@@ -93,10 +94,11 @@ def prompts(options: PromptsOptions) -> None:
         options.refuse("seed", since="there is no --limit")
     # A preview must not hold a large file in memory, so without --limit it keeps only the first few.
     limit, seed = (options.limit, options.seed) if options.json or options.limit else (SHOWN_PROMPTS, None)
-    found = read_prompts(options.file, options.read_options(), limit, seed)
+    given = parse_set(options.file)
+    found = read_prompts(given.path, options.read_options(), limit, seed)
     if options.json:
         print(json.dumps([_as_json(prompt) for prompt in found.prompts], indent=2, default=str), flush=True)
     else:
-        print("\n".join(map(_literal, _summary(found, options))), flush=True)
+        print("\n".join(map(_literal, _summary(found, given, options))), flush=True)
     for line in [*(_skips(found) if options.json else []), *(f"Note     {note}" for note in found.notes)]:
         print(_literal(line), file=sys.stderr)

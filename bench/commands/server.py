@@ -32,6 +32,7 @@ from bench.experiments.server.race import cells
 from bench.experiments.server.turns import Site
 from bench.experiments.server.workload import Workload
 from bench.printable import note
+from bench.prompts.catalogue import parse_set
 from bench.runs.conditions import conditions_here
 from bench.runs.deadline import Deadline
 from bench.runs.lifecycle import complete
@@ -67,7 +68,8 @@ def _check(options: ServerOptions) -> None:
     logs = [path.expanduser().resolve() for path in options.save_log]
     if len(logs) > len(options.urls) or len(set(logs)) < len(logs):
         raise InputError("give --save-log at most once for each server, each time with another file")
-    if set(logs) & {Path(source).expanduser().resolve() for source in (*options.prompts, *map(str, options.answers))}:
+    read = [*(parse_set(typed).path for typed in options.prompts), *options.answers]
+    if set(logs) & {path.expanduser().resolve() for path in read}:
         raise InputError("--save-log names a file that is read, which it would replace: choose another")
 
 

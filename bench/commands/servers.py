@@ -15,7 +15,7 @@ from bench.engines.settings import SETTINGS
 from bench.errors import InputError
 from bench.experiments.server.workload import Overrides, Workload, workload_of
 from bench.printable import note
-from bench.prompts.catalogue import is_named, set_names
+from bench.prompts.catalogue import is_named, parse_set, set_names
 from bench.prompts.encoded import read_source
 from bench.runs.deadline import Deadline, OutOfTime
 
@@ -49,7 +49,9 @@ def read_workloads(
     given = {name: value for name, value in flags.settings().items() if name in SETTINGS}
     reading, overrides = options.read_options(), Overrides(given, flags.max_new_tokens)
     return {
-        name: workload_of(read_source(name, source, reading, options.chat, most), options.chat, overrides)
+        name: workload_of(
+            read_source(name, source, reading, options.chat, most), parse_set(source).chat_or(options.chat), overrides
+        )
         for name, source in set_names(sources).items()
     }
 

@@ -1,16 +1,59 @@
-"""The sets that have names."""
+"""The built-in prompt sets, and how any set is written on the command line: [NAME=]SOURCE[:raw|:chat]."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from itertools import chain, count
 from pathlib import Path
 
 from bench.errors import InputError
 
 SYNTHETIC = ("filler", "filler-chat", "loop", "random")
 FILLERS = SYNTHETIC[:2]  # as raw text, and as a user turn
-# Model-written, each with whether it goes through the chat template.
+# The model-written sets, each with whether it goes through the chat template.
 SHIPPED_AS_CHAT = {"prose": False, "chat": True, "code": False, "edit": True, "document": True}
 REALISTIC = tuple(SHIPPED_AS_CHAT)
+BUILT_IN = (*SYNTHETIC, *REALISTIC)
+SET_HELP = "built-in names, files or folders, each as [NAME=]SET[:raw|:chat]"
+_SUFFIXES = {None: "", False: ":raw", True: ":chat"}
+
+
+@dataclass(frozen=True)
+class SetArgument:
+    source: str  # a built-in set's name, or a path
+    name: str | None = None
+    chat: bool | None = None  # None where it has no suffix
+
+    @property
+    def path(self) -> Path:
+        return Path(os.path.expanduser(self.source))
+
+    @property
+    def exists(self) -> bool:
+        return self.source in BUILT_IN or bool(self.source and os.path.exists(self.path))
+
+    def chat_or(self, default: bool | None) -> bool | None:
+        return default if self.chat is None else self.chat
+
+    def without_folders(self) -> str:
+        prefix = "" if self.name is None else f"{self.name}="
+        return prefix + os.path.basename(os.path.abspath(self.path)) + _SUFFIXES[self.chat]
+
+    def default_name(self) -> str:
+        return (self.source if self.source in BUILT_IN else self.path.resolve().name) + _SUFFIXES[self.chat]
+
+
+def parse_set(typed: str) -> SetArgument:
+    """A file may have "=" or ":raw" in its name, so the most literal reading that names something is taken."""
+    name, equals, rest = typed.partition("=")
+    splits = [(None, typed), (name, rest)] if equals and os.sep not in name else [(None, typed)]
+    readings = [
+        SetArgument(source.removesuffix(suffix), name, chat)
+        for name, source in splits
+        for chat, suffix in _SUFFIXES.items()
+        if source.endswith(suffix)
+    ]
+    return next((reading for reading in readings if reading.exists), readings[-1])
 
 
 def shipped_file(name: str) -> Path:
@@ -19,22 +62,40 @@ def shipped_file(name: str) -> Path:
     return (installed if installed.is_dir() else Path(__file__).parents[2] / "prompts") / f"{name}.jsonl"
 
 
-def is_named(source: str) -> bool:
-    return source in SYNTHETIC or source in REALISTIC
+def is_named(typed: str) -> bool:
+    """Whether it stands for a built-in set, and not for a file."""
+    return parse_set(typed).source in BUILT_IN
 
 
-def set_names(sources: Sequence[str]) -> dict[str, str]:
-    """A short name for each source. A file goes by its own name, and its folders stay out of the results."""
-    names: dict[str, str] = {}
-    for source in sources:
-        if not is_named(source) and not Path(source).expanduser().exists():
-            known = ", ".join((*SYNTHETIC, *REALISTIC))
-            raise InputError(f"prompt set {source!r} is neither a file, a folder, nor one of {known}")
-        base = source if is_named(source) else Path(source).expanduser().resolve().name
-        name = base = os.fsencode(base).decode(errors="backslashreplace")  # a file's name need not be UTF-8
-        copies = 1
-        while name in names or (is_named(name) and not is_named(source)):
-            copies += 1
-            name = f"{base} ({copies})"
-        names[name] = source
-    return names
+def _check(argument: SetArgument, chosen_names: Sequence[str]) -> None:
+    if not argument.exists:
+        raise InputError(
+            f"prompt set {argument.source!r} is neither a file, a folder, nor one of {', '.join(BUILT_IN)}"
+        )
+    if (name := argument.name) is None:
+        return
+    if not (name.strip() and name.isprintable()):
+        raise InputError(f"{name!r} can't be a prompt set's name. Write NAME=FILE, such as support=requests.jsonl")
+    if chosen_names.count(name) > 1:
+        raise InputError(f"two prompt sets are named {name!r}. Give each a different name")
+    if name in SYNTHETIC and name != argument.source:  # reports explain these sets by their names
+        raise InputError(f"{name!r} is the name of a built-in synthetic set. Choose another name")
+
+
+def set_names(typed_sets: Sequence[str]) -> dict[str, str]:
+    """Each set as it was typed, by the name that results know it by. That name never includes a folder."""
+    arguments = [parse_set(typed) for typed in typed_sets]
+    chosen_names = [argument.name for argument in arguments if argument.name]
+    named: dict[str, str] = {}
+    for typed, argument in zip(typed_sets, arguments, strict=True):
+        _check(argument, chosen_names)
+        taken = {*named, *chosen_names, *(name for name in BUILT_IN if name != argument.source)}
+        stem = os.fsencode(argument.default_name()).decode(errors="backslashreplace")  # it need not be UTF-8
+        named[argument.name or unused_name(stem, taken)] = typed
+    return named
+
+
+def unused_name(stem: str, taken: Container[str]) -> str:
+    """The first of "stem", "stem (2)", "stem (3)" and so on that is free."""
+    numbered = (f"{stem} ({number})" for number in count(2))
+    return next(name for name in chain([stem], numbered) if name not in taken)

@@ -9,14 +9,13 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from statistics import mean, median
 from typing import Any, Literal
 
 import decoder
 from bench.errors import InputError
 from bench.prompts import synthetic, texture
-from bench.prompts.catalogue import SHIPPED_AS_CHAT, SYNTHETIC, shipped_file
+from bench.prompts.catalogue import SHIPPED_AS_CHAT, SYNTHETIC, parse_set, shipped_file
 from bench.prompts.files import ReadOptions
 from bench.prompts.prompt import Prompt
 from bench.prompts.sample import PromptFile, read_prompts
@@ -46,20 +45,22 @@ class PromptSet:
 
 
 def read_source(
-    name: str, source: str, options: ReadOptions, chat: bool | None, most: int | None = MOST_PROMPTS
+    name: str, typed: str, options: ReadOptions, chat: bool | None, most: int | None = MOST_PROMPTS
 ) -> Source:
-    for_chat = options.template_options or {}
+    """`chat` is the mode that --chat or --raw gives to files. A set's own suffix overrides it."""
+    argument, template_options = parse_set(typed), options.template_options or {}
+    source, asks_for_chat = argument.source, argument.chat is True
     if source in SYNTHETIC:
-        chat = source == "filler-chat"
-        return Source(source, "synthetic", chat=chat, template_options=for_chat if chat else {})
+        is_chat = bool(argument.chat_or(source == "filler-chat"))
+        return Source(source, "synthetic", None, is_chat, asks_for_chat, template_options if is_chat else {})
     if source in SHIPPED_AS_CHAT:
-        return Source(
-            name, "model-written", read_prompts(shipped_file(source)), SHIPPED_AS_CHAT[source], False, for_chat
-        )
-    file = read_prompts(Path(source).expanduser(), options, most)
+        is_chat = bool(argument.chat_or(SHIPPED_AS_CHAT[source]))
+        file = read_prompts(shipped_file(source))
+        return Source(name, "model-written", file, is_chat, asks_for_chat, template_options)
+    file, chat = read_prompts(argument.path, options, most), argument.chat_or(chat)
     for note in file.notes:
         warnings.warn(f"{name}: {note}", stacklevel=2)
-    return Source(name, "file", file, chat is not False, chat is True, for_chat)
+    return Source(name, "file", file, chat is not False, chat is True, template_options)
 
 
 def _generated(name: str, model: decoder.Model, tokens: int) -> list[list[int]]:

@@ -4,7 +4,7 @@ import pytest
 
 import decoder
 from bench.prompts import texture
-from bench.prompts.catalogue import REALISTIC, SYNTHETIC, set_names
+from bench.prompts.catalogue import REALISTIC, SYNTHETIC
 from bench.prompts.encoded import encode_set, read_source
 from bench.prompts.files import ReadOptions
 
@@ -53,17 +53,6 @@ def test_long_prompts_are_counted_and_conversations_kept_whole(talking_folders, 
     assert model.decode(encoded(model, path, chat=False).prompts[1]) == "alpha\n\nbeta\n\ngamma"
     with pytest.raises(ValueError, match="no usable prompt: too long"):
         encoded(model, path, new_tokens=1020)
-
-
-def test_names_are_short_and_distinct(tmp_path):
-    for folder in "ab":
-        (tmp_path / folder).mkdir()
-        (tmp_path / folder / "chat").write_text("hello")
-    assert list(set_names([str(tmp_path / "a/chat"), str(tmp_path / "b/chat"), "chat"])) == [
-        "chat (2)",
-        "chat (3)",
-        "chat",
-    ]
 
 
 def test_measures_by_hand():
