@@ -10,7 +10,7 @@ import pandas as pd
 
 from bench.experiments.peers.spec import Peers
 from bench.experiments.replay.spec import Replay
-from bench.experiments.server.spec import Filters, Race, Settings, Widths
+from bench.experiments.server.spec import Filters, ServerComparison, Settings, Widths
 from bench.experiments.share.spec import InPlace, Isolated
 from bench.experiments.speculation.counted.spec import Curves
 from bench.experiments.speculation.spec import StepTimes, Timed
@@ -29,7 +29,7 @@ STUDIES: dict[type[Study[Any]], str] = {
     Timed: "bench.experiments.speculation",
     StepTimes: "bench.experiments.speculation",
     Curves: "bench.experiments.speculation.counted",
-    Race: "bench.experiments.server",
+    ServerComparison: "bench.experiments.server",
     Filters: "bench.experiments.server",
     Settings: "bench.experiments.server",
     Widths: "bench.experiments.server",

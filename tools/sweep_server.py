@@ -10,7 +10,7 @@ import random
 import shlex
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import count
@@ -20,14 +20,13 @@ import numpy as np
 from bench.commands.servers import read_workloads
 from bench.commands.tune import TuneOptions
 from bench.engines.launching import Flags
-from bench.experiments.server.paired import matches, speedup_samples
-from bench.experiments.server.spec import RaceBlock
-from bench.experiments.server.turns import Plan, plans_of_a_launch
+from bench.experiments.server.pairs import compare_tokens, measurements, pair_up
+from bench.experiments.server.rounds import Plan, plans_of_a_launch
+from bench.experiments.server.spec import ComparisonBlock
 from bench.experiments.server.workload import Workload
 from bench.runs.deadline import NO_DEADLINE
-from bench.runs.resampler import Resampler
-from bench.runs.run import grouped
-from bench.stats.bootstrap import Estimate, show_estimate
+from bench.stats.bootstrap import Bootstrap, Estimate, show_estimate
+from bench.stats.estimates import groups
 from bench.tune.analyse import race_of
 from bench.tune.rig import Rig, name_of, steady_turn
 from bench.tune.spec import Tuning
@@ -45,7 +44,7 @@ def _in_short_turns(plans: Sequence[Plan]) -> Iterator[Plan]:
             yield from (replace(plan, timed=[own], pair=plan.pair * _VISITS + n) for n, own in enumerate(plan.timed))
 
 
-def _round(rig: Rig, study: Tuning, workload: Workload, number: int) -> Iterator[RaceBlock]:
+def _round(rig: Rig, study: Tuning, workload: Workload, number: int) -> Iterator[ComparisonBlock]:
     plans = plans_of_a_launch(study.sets[0], workload, dict.fromkeys(study.concurrency, _VISITS), number)
     with ExitStack() as launches:
         arms = {name_of(own): launches.enter_context(rig.launched(own)) for own in study.tries}
@@ -56,10 +55,10 @@ def _round(rig: Rig, study: Tuning, workload: Workload, number: int) -> Iterator
             yield plan.block(race, workload, {name: steady_turn(arms[name], traffic) for name in order})
 
 
-def _line(blocks: Sequence[RaceBlock], ours: Flags, first: Flags) -> str:
-    found = matches(blocks, name_of(ours), name_of(first))
-    resampler, loads = Resampler(found, "sweep"), grouped(found, lambda own: own.source.concurrency)
-    samples: Mapping[int, np.ndarray] = {load: speedup_samples(resampler, own) for load, own in loads.items()}
+def _line(blocks: Sequence[ComparisonBlock], ours: Flags, first: Flags) -> str:
+    pairs = pair_up(measurements(blocks), name_of(ours), name_of(first))
+    bootstrap = Bootstrap(pairs["unit"], "sweep")
+    samples = {load: compare_tokens(rows, bootstrap).samples for load, rows in groups(pairs, "concurrency").items()}
     figures = {f"at {load}": own for load, own in samples.items()}
     figures["overall"] = np.prod([*samples.values()], axis=0) ** (1 / len(samples))
     shown = (f"{show_estimate(Estimate.of(own), '{:.3f}×')} {where}" for where, own in figures.items())
@@ -82,7 +81,7 @@ def main() -> None:
         seconds=60 * given.minutes, sets=(name,), command=given.command, tries=settings, concurrency=given.concurrency
     )
     rig = Rig(tuple(given.command), {}, workload, "", None, _TIMEOUT_SECONDS, NO_DEADLINE)
-    blocks, begun = list[RaceBlock](), time.monotonic()
+    blocks, begun = list[ComparisonBlock](), time.monotonic()
     for rounds in count(1):
         blocks += _round(rig, study, workload, given.first_round + rounds - 1)
         print(f"Round {rounds}, after {(spent := time.monotonic() - begun):.0f} s", file=sys.stderr)

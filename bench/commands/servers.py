@@ -64,19 +64,23 @@ def connect_to(
         name = f"{address.shown} ({place + 1})" if address.shown in endpoints else address.shown
         model = options.model[place % len(options.model)] if options.model else None
         try:
-            own = connect(
-                Client(address, options.timeout, deadline), name, model, any(own.facts.chat for own in workloads)
+            endpoint = connect(
+                Client(address, options.timeout, deadline),
+                name,
+                model,
+                any(workload.facts.chat for workload in workloads),
             )
         except Unusable as error:
             raise InputError(str(error)) from None
         except OutOfTime:
             raise InputError(f"--minutes ran out before {name} had answered one short request") from None
-        endpoints[name] = own
-        note(f"{name}: {own.server.model} on {own.engine.label}, drafter {own.server.drafter or 'not known'}")
+        endpoints[name] = endpoint
+        server = endpoint.server
+        note(f"{name}: {server.model} on {endpoint.engine.label}, drafter {server.drafter or 'not known'}")
         given = switched_on({**workloads[0].overrides.settings})
-        if unset := [setting for setting in given if setting in own.server.cannot_set]:
+        if unset := [setting for setting in given if setting in server.cannot_set]:
             raise InputError(f"{name} takes no --{unset[0].replace('_', '-')} from a request: leave that flag out")
-        refusals = (own.engine.refusal(entry.content) for workload in workloads for entry in workload.entries)
+        refusals = (endpoint.engine.refusal(entry.content) for workload in workloads for entry in workload.entries)
         if refusal := next(filter(None, refusals), None):
             raise InputError(f"{name} {refusal}")
     return [*endpoints.values()]

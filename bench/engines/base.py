@@ -2,13 +2,14 @@
 
 import hashlib
 import json
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from bench.engines.launching import Launching
 from bench.engines.logprobs import LogprobScorer
-from bench.engines.records import Reported, Request, Server, Streamed, WidthMethod
+from bench.engines.records import Reported, Request, Server, Setting, Streamed, WidthMethod
 from bench.engines.settings import ORDERS
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ class Engine:
     settings_come_from = "its own configuration"  # those that a request can't set
     how_to_count_drafts = ""
     how_to_time_steps = ""
+    how_to_sample_on_device = ""  # for an engine that lets a request choose, by `sampling_on`
 
     def fields(self, question: Request, settings: Mapping[str, Any], server: Server) -> dict[str, Any]:
         """Those beyond OpenAI's."""
@@ -69,6 +71,14 @@ class Engine:
     def describe(self, server: Server, ask: Ask, listed: Mapping[str, Any]) -> None:
         """Fill in what it says of itself, once it has answered a request. `listed` is its model's entry."""
         server.cannot_set += tuple(ORDERS)
+
+    def revealed_settings(self, ask: Ask, listed: Mapping[str, Any]) -> dict[str, Setting]:
+        """For telling two servers apart. They are stored, so none may hold a secret or a path, or vary by launch."""
+        return {}
+
+    def sampling_on(self, server: Server, device: bool) -> dict[str, Any]:
+        """The fields that have one request sampled on the device, or on the host. Empty where it can't be chosen."""
+        return {}
 
     def build(self, server: Server) -> str:
         version = re.sub(r"^vllm-|-[0-9a-f]{8}$|^b[01]-", "", server.version or "").removeprefix("unknown")
@@ -119,6 +129,16 @@ class Engine:
     def release_of(self, build: str) -> str | None:
         """Where its releases draft differently, the one that calls itself `build`."""
         return None
+
+
+def numbers_and_switches(shown: Any) -> dict[str, Setting]:
+    """Text is left out, since it may be a secret or a path."""
+    items = shown.items() if isinstance(shown, dict) else ()
+    return {name: round(value, 6) if isinstance(value, float) else value for name, value in items if _is_plain(value)}
+
+
+def _is_plain(value: Any) -> bool:
+    return isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
 
 
 def speculation_hash(shown: Mapping[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""What is put to a server, and what is kept of it and of its answers."""
+"""What is sent to a server, and what is kept of it and of its answers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -37,6 +37,7 @@ REMEDIES: dict[Fault, str] = {
 }
 # A width is timed on the server's own drafts, or on a cached prompt with so many tokens added.
 WidthMethod = Literal["drafts", "prompt", "model"]  # "model" steps include the draft model's own work
+Setting = bool | int | float | str
 
 
 class Server(Record, kw_only=True):
@@ -56,10 +57,16 @@ class Server(Record, kw_only=True):
     refuses: tuple[str, ...] = ()  # fields that it takes only when they switch something on, or by another name
     context: Size | None = None  # in tokens, where it would cut a longer prompt without a word
     label: str | None = None  # the user's name for it, or one made from what it says
+    settings: dict[str, Setting] = {}  # the others that it reveals, under its own names. No secret and no path
 
     @property
     def title(self) -> str:
         return self.label or self.name
+
+    @property
+    def has_a_drafter(self) -> bool:
+        """As far as is known."""
+        return bool(self.drafts) or self.drafter not in (None, "none")
 
     @property
     def may_remember(self) -> bool:
@@ -85,6 +92,7 @@ class Response(Record, kw_only=True, omit_defaults=True):
     cut_off: bool = False
     repetition: Share = 0.0
     differs: bool = False  # from the baseline's text
+    digest: str | None = None  # of a greedy answer, keyed by its prompt, so that two runs can be compared
 
     @property
     def steps(self) -> int:
@@ -93,7 +101,7 @@ class Response(Record, kw_only=True, omit_defaults=True):
 
 
 class Round(Record, kw_only=True, omit_defaults=True):
-    """The timed requests of one server's turn."""
+    """The timed requests that one server answered in one go."""
 
     replies: Annotated[list[Response], NOT_EMPTY]
     seconds: Seconds  # that they took of the server: their own times, over the load
@@ -112,7 +120,7 @@ class Request:
     is_exercise: bool = False  # only its steps matter, so it may use the prompt cache and run past an end token
     follows: bool = False  # the last request of its conversation, whose prompt cache it may use
     primer: Mapping[str, Any] | None = None  # content that puts into the cache what earlier requests would have left
-    salt: str = ""  # of that cache, for one turn of one arm
+    salt: str = ""  # of that cache, for one round of one arm
 
     @property
     def path(self) -> str:
@@ -126,20 +134,20 @@ class Request:
 
 @dataclass(frozen=True)
 class Traffic:
-    """One turn's requests. `load` of them are open at every moment, and a visit's are sent one after another."""
+    """One round's requests. `load` of them are open at every moment, and a session's are sent one after another."""
 
-    visits: Sequence[Sequence[Request]]
+    sessions: Sequence[Sequence[Request]]
     load: int
     lead: Sequence[Request] = ()  # untimed, one for each place. They end at different times
     tail: Sequence[Request] = ()  # untimed. They hold the load until the last timed one ends
 
     @classmethod
-    def together(cls, questions: Sequence[Request]) -> Self:
-        return cls([[question] for question in questions], len(questions))
+    def together(cls, requests: Sequence[Request]) -> Self:
+        return cls([[request] for request in requests], len(requests))
 
     @property
-    def questions(self) -> list[Request]:
-        return [question for visit in self.visits for question in visit]
+    def requests(self) -> list[Request]:
+        return [request for session in self.sessions for request in session]
 
 
 class Reported(NamedTuple):
@@ -154,9 +162,9 @@ class Reported(NamedTuple):
 
 @dataclass
 class Streamed:
-    """Only `reply` is ever stored with the results."""
+    """Only `response` is ever stored with the results."""
 
-    reply: Response = field(default_factory=Response)
+    response: Response = field(default_factory=Response)
     detail: str = ""  # of a fault, in the server's words
     is_turned_away: bool = False  # the server was busy or away, so it is worth sending again
     whole: Any = None  # the JSON of an answer that wasn't streamed
@@ -178,15 +186,15 @@ class Streamed:
 
     @property
     def written(self) -> str:
-        calls = (own["function"]["name"] + own["function"]["arguments"] for own in self.tool_calls)
+        calls = (call["function"]["name"] + call["function"]["arguments"] for call in self.tool_calls)
         return "".join([self.reasoning, self.text, *calls])
 
     @property
     def accepted_in_steps(self) -> list[int]:
         """For each step that accepted any: from a histogram, or else from the jumps of a running count."""
-        if histogram := next((own.histogram for _, own in self.reports if own.histogram), None):
+        if histogram := next((report.histogram for _, report in self.reports if report.histogram), None):
             return [length for length, steps in enumerate(histogram) for _ in range(steps) if length]
-        counts = [0, *(own.drafts[1] for _, own in self.reports if own.drafts)]
+        counts = [0, *(report.drafts[1] for _, report in self.reports if report.drafts)]
         return [later - earlier for earlier, later in pairwise(counts) if later > earlier]
 
     def add(self, choice: ChunkChoice) -> bool:

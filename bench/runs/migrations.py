@@ -1,6 +1,7 @@
 """Bring what older formats stored up to today's records."""
 
 import json
+import re
 from typing import Any
 
 import msgspec
@@ -147,10 +148,19 @@ def _from_2(stored: dict[str, Any]) -> dict[str, Any]:
     return {"out_of_time": []} | stored | {"conditions": conditions, "studies": [*map(_study_from_2, old.studies)]}
 
 
+def _server_study_from_3(study: _Object) -> _Object:
+    """Servers that described themselves alike were told apart by a number alone."""
+    added: _Object = {"drafts": None, "settings": {}}
+    servers = [added | server for server in msgspec.convert(study["servers"], list[_Object])]
+    for place, server in enumerate(servers):
+        if numbered := re.fullmatch(rf"(.+ with .+) \({place + 1}\)", str(server.get("label"))):
+            server["label"] = f"{numbered[1]} ({f'candidate {place}' if place else 'baseline'})"
+    return study | {"servers": servers} | ({"max_slowdown": None} if study.get("kind") == "server" else {})
+
+
 def _study_from_3(study: _Object) -> _Object:
     if "servers" in study:
-        servers = msgspec.convert(study["servers"], list[_Object])
-        return study | {"servers": [{"drafts": None} | server for server in servers]}
+        return _server_study_from_3(study)
     return {"identity": ""} | study if study.get("kind") == "tune" else study
 
 

@@ -5,19 +5,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import pandas as pd
 from msgspec.structs import replace
 
 from bench.engines.launching import Flags
 from bench.engines.records import Server
 from bench.engines.serving.command import without_speculation
 from bench.experiments.server.advice import advice_on
-from bench.experiments.server.race import RaceCell, tried_cells
-from bench.experiments.server.spec import Race
+from bench.experiments.server.analyse import synthetic_sets
+from bench.experiments.server.spec import ServerComparison
+from bench.experiments.server.speedups import speedup_estimates
 from bench.render import words
 from bench.runs.plan import WHOLE_ANSWER
 from bench.runs.run import Run, once
 from bench.sampler_check.served.verdict import SamplingCheck
 from bench.stats.advice import Advice
+from bench.stats.estimates import Row, find
 from bench.tune.redaction import restored
 from bench.tune.rig import command_for, name_of
 from bench.tune.search import score, untimed_advice
@@ -26,8 +29,8 @@ from bench.tune.spec import Candidate, Launch, Search, Stage, Tuning
 _LEAST_DRAFTED = 0.005  # accepted tokens, as a share of all
 
 
-def race_of(study: Tuning, servers: Sequence[Server]) -> Race:
-    return Race(
+def race_of(study: Tuning, servers: Sequence[Server]) -> ServerComparison:
+    return ServerComparison(
         name=study.name,
         stage=study.stage,
         seconds=0,
@@ -43,10 +46,16 @@ def race_of(study: Tuning, servers: Sequence[Server]) -> Race:
     )
 
 
+@once
+def round_estimates(raced: Run) -> pd.DataFrame:
+    (race,) = raced.planned(ServerComparison)
+    return speedup_estimates(race, raced.blocks_of(race), synthetic_sets(raced))
+
+
 @dataclass(frozen=True)
 class Outcome:
     candidate: Candidate
-    cells: Sequence[RaceCell]  # that have something to time
+    cells: Sequence[Row]  # the speed-ups that were timed
     check: SamplingCheck | None
     failure: str | None
     before_proof: Advice  # as if sampling that wasn't found wrong were right
@@ -65,7 +74,7 @@ class Outcome:
 
     @property
     def score(self) -> float:
-        return score([cell.speedup.value for cell in self.cells]) if self.cells else 0.0
+        return score([cell.value for cell in self.cells]) if self.cells else 0.0
 
 
 class Tuned:
@@ -97,7 +106,7 @@ class Tuned:
     @property
     def passes(self) -> float:
         """How often each prompt that was timed came round."""
-        by_race = [{kind.visit for kind in race.kinds} - {None} for stage in self.rounds for race in stage.races]
+        by_race = [{kind.session for kind in race.kinds} - {None} for stage in self.rounds for race in stage.races]
         return sum(map(len, by_race)) / max(1, len(set().union(*by_race)))
 
     def raced(self, names: Sequence[str] | None = None) -> Run:
@@ -133,12 +142,21 @@ class Tuned:
             harms.append(f"It {failed.failure}")
         elif failed:
             doubts.append(f"It is untested: the server {failed.failure}")
-        (race,), name = raced.planned(Race), name_of(candidate.flags)
+        (race,), name = raced.planned(ServerComparison), name_of(candidate.flags)
         if server := next((server for server in race.candidates if server.name == name), None):
-            advice = advice_on(raced, race, server, tried_cells(raced), harms, [*_idleness(candidate, raced)], doubts)
+            advice = advice_on(
+                round_estimates(raced),
+                race,
+                server,
+                synthetic_sets(raced),
+                None,
+                harms,
+                doubts,
+                [*_idleness(candidate, raced)],
+            )
         else:
             advice = untimed_advice(candidate, self.search.answers, harms, doubts)
-        cells = [cell for cell in tried_cells(raced) if cell.server.name == name and cell.matches]
+        cells = [row for row in find(round_estimates(raced), "speedup", candidate=name) if row.pairs]
         return Outcome(candidate, cells, check, failed.failure if failed else None, advice)
 
     @cached_property
@@ -212,9 +230,9 @@ def _by_load(outcome: Outcome) -> Iterator[str]:
     """Where a setting is off for one load's sake, and where its projection was wrong."""
     paying, losing = (
         [
-            f"{cell.concurrency}, with {words.times(cell.speedup)}"
+            f"{cell.concurrency}, with {words.times(cell.estimate)}"
             for cell in outcome.cells
-            if cell.gain.verdict == verdict
+            if cell.found.verdict == verdict
         ]
         for verdict in ("pays", "loses")
     )
@@ -223,18 +241,18 @@ def _by_load(outcome: Outcome) -> Iterator[str]:
         yield f"It {places}. One setting must serve all of these loads."
     projections = {projected.load: projected.estimate for projected in outcome.candidate.projected}
     for cell in outcome.cells:
-        projected = projections.get(cell.concurrency, cell.speedup)
-        if max(projected.low, cell.speedup.low) > min(projected.high, cell.speedup.high):
+        projected = projections.get(cell.concurrency, cell.estimate)
+        if max(projected.low, cell.estimate.low) > min(projected.high, cell.estimate.high):
             yield f"The projection missed at concurrency {cell.concurrency}: it was {words.times(projected)}."
 
 
 def _pairs(outcome: Outcome) -> int:
-    return max((len(cell.blocks) for cell in outcome.cells), default=0)
+    return max((cell.pairs for cell in outcome.cells), default=0)
 
 
 def _idleness(candidate: Candidate, raced: Run) -> Iterator[str]:
-    cells = [own for own in tried_cells(raced) if own.server.name == name_of(candidate.flags)]
-    replies = [timed.reply for cell in cells for match in cell.matches for timed in match.ours]
+    name, (race,) = name_of(candidate.flags), raced.planned(ServerComparison)
+    replies = [reply for block in raced.blocks_of(race) if name in block.arms for reply in block.arms[name].replies]
     is_counted = candidate.origin != "--try" and any(own.accepted is not None for own in replies)
     if is_counted and sum(own.accepted or 0 for own in replies) < _LEAST_DRAFTED * sum(own.tokens for own in replies):
         yield "Hardly a drafted token was accepted, so no gain here is speculation's."

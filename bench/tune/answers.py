@@ -21,7 +21,7 @@ LEAST_CONVERSATIONS = 8
 
 def halves(workload: Workload) -> tuple[Workload, Workload]:
     """One to choose on, in the log's order, and one to time on. A conversation falls in one of them."""
-    units = [visit[0].prompt.conversation or number for number, visit in enumerate(workload.visits)]
+    units = [visit[0].prompt.conversation or number for number, visit in enumerate(workload.sessions)]
     if len(distinct := list(dict.fromkeys(units))) < LEAST_CONVERSATIONS:
         raise InputError(
             f"the log has {len(distinct)} distinct requests or conversations. It needs {LEAST_CONVERSATIONS}, and "
@@ -29,10 +29,10 @@ def halves(workload: Workload) -> tuple[Workload, Workload]:
         )
     chosen = set(random.Random(0).sample(distinct, len(distinct) // 2))
     first, second = (
-        [visit for unit, visit in zip(units, workload.visits, strict=True) if (unit in chosen) == is_first]
+        [visit for unit, visit in zip(units, workload.sessions, strict=True) if (unit in chosen) == is_first]
         for is_first in (True, False)
     )
-    return replace(workload, visits=first), replace(workload, visits=second)
+    return replace(workload, sessions=first), replace(workload, sessions=second)
 
 
 def _as_streamed(logged: Answer) -> Streamed:
@@ -57,7 +57,7 @@ class Answers:
             # Reasoning and tool calls are taken as plain text, which is near enough to choose on.
             as_text = replace(answer, text=answer.written, reasoning="", tool_calls=[], token_ids=[])
             ids = self.endpoint.engine.tokenise_again(self.endpoint.client.ask, question, as_text) or ids
-        if all(ids) and not answer.reply.fault:
+        if all(ids) and not answer.response.fault:
             self._records[id(entry)] = {
                 "prompt_token_ids": list(ids[0]),
                 "token_ids": list(ids[1]),
@@ -67,17 +67,17 @@ class Answers:
 
     def _write(self, positions: Sequence[int], load: int) -> float:
         """Returns the server's seconds for each visit."""
-        traffic = Traffic([self.workload.questions(own, None, WHOLE_ANSWER) for own in positions], load)
+        traffic = Traffic([self.workload.requests(own, None, WHOLE_ANSWER) for own in positions], load)
         turn, answers = steady_turn(self.endpoint, traffic)
         entries = [entry for own in positions for entry in self.workload.at(own)]
-        for written in zip(entries, traffic.questions, answers, strict=True):
+        for written in zip(entries, traffic.requests, answers, strict=True):
             self._add(*written)
         return turn.seconds / len(positions)
 
     def _take_logged(self, position: int) -> bool:
         """Whether the log has that visit's answers."""
         visit = self.workload.at(position)
-        for entry, question in zip(visit, self.workload.questions(position, None, WHOLE_ANSWER), strict=True):
+        for entry, question in zip(visit, self.workload.requests(position, None, WHOLE_ANSWER), strict=True):
             if logged := entry.prompt.answer:
                 ids = {"prompt_token_ids": list(entry.prompt.token_ids), "token_ids": list(logged.token_ids)}
                 self._add(entry, question, replace(_as_streamed(logged), **ids))  # type: ignore[arg-type]
@@ -85,7 +85,7 @@ class Answers:
 
     def gather(self, loads: Sequence[int], seconds: float) -> None:
         """A few at each load, to learn the pace. Then in a random order, while the time lasts."""
-        deadline, positions = time.monotonic() + seconds, iter(range(len(self.workload.visits)))
+        deadline, positions = time.monotonic() + seconds, iter(range(len(self.workload.sessions)))
         for load in loads:
             self.visit_seconds.append(self._write([next(positions, own) for own in range(max(2, load))], load))
         waiting: list[int] = []

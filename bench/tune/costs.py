@@ -13,9 +13,9 @@ from bench.costs import StepCosts, widths_of
 from bench.engines.launching import LONGEST_MODEL_DRAFT
 from bench.engines.records import Reported, Response, Server, Streamed, Traffic, WidthMethod
 from bench.engines.serving.endpoint import Endpoint
-from bench.experiments.server.analyse import forced_costs
 from bench.experiments.server.measure import exercises, time_widths
 from bench.experiments.server.spec import widths_at
+from bench.experiments.server.step_costs import forced_costs
 from bench.experiments.server.workload import Workload
 from bench.stats.bootstrap import Bootstrap, Estimate
 from bench.tune.rig import steady_turn
@@ -39,13 +39,13 @@ def _rounds(loads: Sequence[int], seconds: float) -> Iterator[tuple[int, int]]:
 def _with_counts(endpoint: Endpoint, traffic: Traffic) -> list[Streamed]:
     """The sound answers. Where only the server's own counters tell of its drafts, one that stands for them all."""
     engine, ask = endpoint.engine, endpoint.client.ask
-    endpoint.warm_up(traffic.load, traffic.questions)
+    endpoint.warm_up(traffic.load, traffic.requests)
     total, by_position = engine.accepted(ask), engine.accepted_by_position(ask)
-    answers = [answer for answer in steady_turn(endpoint, traffic)[1] if not answer.reply.fault]
-    if total is None or not answers or any(answer.reply.drafted is not None for answer in answers):
+    answers = [answer for answer in steady_turn(endpoint, traffic)[1] if not answer.response.fault]
+    if total is None or not answers or any(answer.response.drafted is not None for answer in answers):
         return answers
-    accepted, tokens = (engine.accepted(ask) or total) - total, sum(answer.reply.tokens - 1 for answer in answers)
-    seconds = sum(answer.reply.seconds for answer in answers)
+    accepted, tokens = (engine.accepted(ask) or total) - total, sum(answer.response.tokens - 1 for answer in answers)
+    seconds = sum(answer.response.seconds for answer in answers)
     reaching = [now - before for now, before in zip(engine.accepted_by_position(ask), by_position, strict=False)]
     histogram = [0, *(steps - longer for steps, longer in pairwise([*reaching, 0]))]
     reply = Response(tokens=1 + tokens, seconds=seconds, accepted=accepted, drafted=accepted if reaching else None)
@@ -56,9 +56,9 @@ def pace_of(endpoint: Endpoint, workload: Workload, loads: Sequence[int], second
     """On prompts that have been read, so that no step waits for one."""
     found: dict[int, list[float]] = {}
     for pair, load in _rounds(loads, seconds):
-        questions = [workload.questions(pair * load + own, None, _PACE_TOKENS)[0] for own in range(load)]
+        questions = [workload.requests(pair * load + own, None, _PACE_TOKENS)[0] for own in range(load)]
         steady_turn(endpoint, exercises(questions, 2))
-        replies = [answer.reply for answer in _with_counts(endpoint, exercises(questions, _PACE_TOKENS))]
+        replies = [answer.response for answer in _with_counts(endpoint, exercises(questions, _PACE_TOKENS))]
         if spent := sum(own.seconds for own in replies):
             found.setdefault(load, []).append(spent / sum(own.steps for own in replies))
     return found
@@ -100,11 +100,11 @@ def step_costs(
 def long_drafts(endpoint: Endpoint, workload: Workload, load: int, seconds: float) -> list[Streamed]:
     answers, deadline = list[Streamed](), time.monotonic() + seconds
     for start in count(0, load):
-        if start >= 4 and (time.monotonic() > deadline or start >= len(workload.visits)):
+        if start >= 4 and (time.monotonic() > deadline or start >= len(workload.sessions)):
             break
-        visits = [workload.questions(own, None, _ACCEPTANCE_TOKENS)[:1] for own in range(start, start + load)]
+        visits = [workload.requests(own, None, _ACCEPTANCE_TOKENS)[:1] for own in range(start, start + load)]
         answers += _with_counts(endpoint, Traffic(visits, load))
-    return [answer for answer in answers if answer.reply.drafted]
+    return [answer for answer in answers if answer.response.drafted]
 
 
 def timed_lengths(
@@ -135,7 +135,7 @@ def lengths_on_a_line(
 
 def by_length(answers: Sequence[Streamed], in_steps: InSteps) -> dict[int, Estimate]:
     """The speed-up at each length from 0."""
-    units, steps = [("", number) for number in range(len(answers))], np.array([own.reply.steps for own in answers])
+    units, steps = [("", number) for number in range(len(answers))], np.array([own.response.steps for own in answers])
     draws, found = Bootstrap(units, "lengths"), {}
     for length, cost in enumerate(in_steps):
         accepted = [sum(min(run, length) for run in own.accepted_in_steps) for own in answers]

@@ -39,9 +39,9 @@ def name_of(flags: Flags) -> str:
 
 
 def steady_turn(endpoint: Endpoint, traffic: Traffic) -> tuple[Round, list[Streamed]]:
-    endpoint.warm_up(traffic.load, traffic.questions)
+    endpoint.warm_up(traffic.load, traffic.requests)
     turn, answers = endpoint.turn(traffic)
-    if hung := next((own for own in answers if own.reply.fault == "stall"), None):
+    if hung := next((own for own in answers if own.response.fault == "stall"), None):
         raise Unusable(endpoint.explain(hung))
     return turn, answers
 
@@ -130,7 +130,7 @@ class Rig:
 
     def _refused_by(self, endpoint: Endpoint) -> Iterator[str]:
         """Each thing that the log uses is tried once, since a rare one may be in no request that is timed."""
-        questions = [self.workload.question(entry, None, 2, 0) for entry in self.workload.entries]
+        questions = [self.workload.request(entry, None, 2, 0) for entry in self.workload.entries]
         for thing in used_by(questions):
             if endpoint.refuses(with_only(next(one for one in questions if uses(one, thing)), thing)):
                 yield thing

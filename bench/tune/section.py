@@ -1,22 +1,24 @@
 """The page that a lead reads: the verdict, the command, the gain, the sampling check, and what else was tried."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
 from msgspec import to_builtins
 
 from bench.engines import engine_named
 from bench.engines.serving.command import PORT, shell_line
 from bench.experiments.server import tables
 from bench.experiments.server.cautions import cautions
-from bench.experiments.server.spec import Race
+from bench.experiments.server.spec import ServerComparison
+from bench.experiments.server.speedups import Figures, conditions
 from bench.render import style, words
 from bench.render.document import Code, Column, Element, Findings, Heading, Plot, Point, Table
 from bench.runs.run import Run
 from bench.sampler_check.served import words as check_words
 from bench.stats.bootstrap import Estimate
-from bench.tune.analyse import Outcome, Tuned, tuned
+from bench.stats.estimates import select
+from bench.tune.analyse import Outcome, Tuned, round_estimates, tuned
 from bench.tune.redaction import FOLDER, HIDDEN
 from bench.tune.rig import name_of
 
@@ -50,7 +52,7 @@ def _verdict(found: Tuned) -> list[Element]:
     advice, best = found.advice, found.deciding
     if best and best.is_faster:
         gains = words.listed(
-            [f"{words.times(cell.speedup)} as fast with {cell.concurrency} at once" for cell in best.cells]
+            [f"{words.times(cell.estimate)} as fast with {cell.concurrency} at once" for cell in best.cells]
         )
         gain = f"Tokens come {gains}{', against your own setting' * found.baseline_drafts}."
         pasted = _to_paste(found.command_with(best.candidate.flags))
@@ -72,6 +74,14 @@ def _verdict(found: Tuned) -> list[Element]:
     return [Point("Unresolved.", f"{text} {action}")]
 
 
+def _estimates(found: Tuned, outcome: Outcome) -> pd.DataFrame:
+    return select(round_estimates(found.raced()), candidate=name_of(outcome.candidate.flags))
+
+
+def _timed(found: Tuned, outcome: Outcome) -> list[Figures]:
+    return conditions(_estimates(found, outcome), "token_ms")
+
+
 def _gains(found: Tuned, best: Outcome) -> Table:
     names = [
         _LOAD,
@@ -83,10 +93,15 @@ def _gains(found: Tuned, best: Outcome) -> Table:
     ]
     rows = [
         [
-            *(own.concurrency, _projections(best).get(own.concurrency), own.speedup, own.request_gain.speedup),
-            *(own.baseline.token_ms[0], own.ours.token_ms[0]),
+            *(
+                own.concurrency,
+                _projections(best).get(own.concurrency),
+                own.estimate,
+                figures["request_speedup"].estimate,
+            ),
+            *(figures["baseline_token_ms"].value, figures["token_ms"].value),
         ]
-        for own in best.cells
+        for own, figures in zip(best.cells, _timed(found, best), strict=True)
     ]
     return Table("tune-gains", f"The gain over {found.title_of(())}", names, rows)
 
@@ -94,7 +109,7 @@ def _gains(found: Tuned, best: Outcome) -> Table:
 def _plot(best: Outcome) -> Plot:
     def draw(figure: "Figure") -> None:
         axes, places = figure.subplots(), range(len(best.cells))
-        measured = [own.speedup for own in best.cells]
+        measured = [own.estimate for own in best.cells]
         style.whiskers(axes, [own + 0.06 for own in places], measured, "#0072B2", linestyle="", label="measured")
         if projected := [own for cell in best.cells if (own := _projections(best).get(cell.concurrency))]:
             style.whiskers(axes, [own - 0.06 for own in places], projected, "#D55E00", linestyle="", label="projected")
@@ -109,7 +124,7 @@ def _plot(best: Outcome) -> Plot:
 def _tried(found: Tuned) -> Table:
     loads, rows = found.study.concurrency, []
     for own in found.outcomes:
-        measured = {cell.concurrency: cell.speedup for cell in own.cells}
+        measured = {cell.concurrency: cell.estimate for cell in own.cells}
         figures = [(getattr(_projections(own).get(load), "value", None), measured.get(load)) for load in loads]
         outcome = "failed" if own.failure else own.advice.verdict if own.cells else "not timed"
         rows.append(
@@ -157,7 +172,7 @@ def _cautions(found: Tuned) -> list[Point]:
     ]
     if (best := found.best) and best.cells:
         raced = found.raced([name_of(best.candidate.flags)])
-        points += cautions(raced, raced.planned(Race)[0])
+        points += cautions(race := raced.planned(ServerComparison)[0], raced.blocks_of(race), round_estimates(raced))
     return points
 
 
@@ -169,15 +184,14 @@ def _candidate_as_data(found: Tuned, outcome: Outcome) -> dict[str, Any]:
         "reasons": outcome.advice.reasons,
         "failure": outcome.failure,
         "projected": [{"concurrency": load, "speedup": own} for load, own in _projections(outcome).items()],
-        "measured": [{"concurrency": own.concurrency, "speedup": own.speedup} for own in outcome.cells],
+        "measured": [{"concurrency": own.concurrency, "speedup": own.estimate} for own in outcome.cells],
     }
 
 
 def _evidence(found: Tuned) -> list[Element]:
     if not ((best := found.best) and best.cells):
         return []
-    kinds = tables.by_kind(1, best.cells)
-    shown: list[Element] = [_gains(found, best), replace(kinds, title="By kind of request, from timing alone")]
+    shown: list[Element] = [_gains(found, best), tables.by_kind(_estimates(found, best))]
     return shown + ([check_words.headline(best.check), *check_words.details(best.check)] if best.check else [])
 
 
@@ -204,7 +218,12 @@ def findings(run: Run) -> Findings:
             "command": found.command,
             "unproven_command": found.unproven_command,
             "baseline_drafts": found.baseline_drafts,
-            "cells": [tables.cell_as_data(cell, compared=True) for cell in (best.cells if best else ())],
+            "cells": [
+                tables.cell_as_data(cell, name_of(best.candidate.flags), _estimates(found, best))
+                for cell in _timed(found, best)
+            ]
+            if best
+            else [],
             "candidates": [_candidate_as_data(found, own) for own in found.outcomes],
             "sampling_check": to_builtins(best.check) if best else None,
             "launches": len(found.launches),

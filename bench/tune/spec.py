@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from bench.engines.launching import Flags
 from bench.engines.records import Server
-from bench.experiments.server.spec import RaceBlock
+from bench.experiments.server.spec import ComparisonBlock
 from bench.fields import NOT_EMPTY, Amount, Count, Record, Size
 from bench.runs.records import Block, Study
 from bench.sampler_check.served.verdict import SamplingCheck
@@ -61,7 +61,7 @@ class Stage(Block, kw_only=True):
 
     launches: list[Launch]
     search: Search | None = None
-    races: list[RaceBlock] = []
+    races: list[ComparisonBlock] = []
     checked: Flags = ()
     check: SamplingCheck | None = None
     least_seconds: Amount | None = None  # that a verdict would have needed, where --minutes gave less

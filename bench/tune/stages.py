@@ -12,7 +12,7 @@ from bench.engines.records import Round, Streamed
 from bench.engines.serving.client import Unusable
 from bench.engines.serving.endpoint import Endpoint
 from bench.errors import InputError
-from bench.experiments.server.turns import plans_of_a_launch
+from bench.experiments.server.rounds import plans_of_a_launch
 from bench.printable import note
 from bench.render import words
 from bench.runs.deadline import Deadline, OutOfTime
@@ -119,7 +119,7 @@ class Stages:
         budget = self._budget()
         timed = budget.entrants(self._tuned.search.candidates)
         most = self._most_rounds(1 + len(timed))
-        visits = budget.visits(1 + len(timed), len(self._timing.visits), most)
+        visits = budget.visits(1 + len(timed), len(self._timing.sessions), most)
         if timed:
             loads = words.listed([f"{count} at concurrency {load}" for load, count in visits.items()])
             note(f"Timing {words.counted(len(timed), 'candidate')} against the baseline. Each launch gets {loads}")

@@ -1,3 +1,3 @@
-from server.fixtures import fake, serve
+from server.fixtures import fake, paced, serve
 
-__all__ = ["fake", "serve"]
+__all__ = ["fake", "paced", "serve"]

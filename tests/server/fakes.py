@@ -99,11 +99,13 @@ class Fake(ThreadingHTTPServer):
         cached=None,
         port=0,
         handler=Handler,
+        props=None,
     ):
         super().__init__(("127.0.0.1", port), handler)
         self.engine, self.drafter, self.script, self.models = engine, drafter, script, models
         self.words, self.cached, self.seen, self.closing = words, cached, [], threading.Event()
         self.warm_ups, self.lock = [], threading.Lock()  # those at a load get a sound answer, and no number
+        self.props = props or {}  # further keys for llama-server's /props
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         threading.Thread(target=self.serve_forever, args=(0.002,), daemon=True).start()
 
@@ -113,23 +115,23 @@ class Fake(ThreadingHTTPServer):
         return [body for path, _, body in self.seen if body and path.startswith("/v1/")]
 
     def pages(self):
-        own = {
+        by_engine = {
             "llama.cpp": {
                 "/slots": [{"id": 0}, {"id": 1, "params": {"speculative.types": f"none,{self.drafter or 'none'}"}}],
-                "/props": {"total_slots": 2},
+                "/props": {"total_slots": 2} | self.props,
             },
             "vllm": {"/metrics": VLLM["suffix" if self.drafter else "plain"]["metrics"].encode()},
             "sglang": {"/server_info": {"speculative_algorithm": self.drafter}},
         }
         listing = {"data": [{"id": name, "owned_by": OWNERS[self.engine]} for name in self.models]}
-        return {"/v1/models": listing, "/health": {}} | own.get(self.engine, {})
+        return {"/v1/models": listing, "/health": {}} | by_engine.get(self.engine, {})
 
     def chunks(self, body):
         chunks = [
             token(word, system_fingerprint="fp_ollama" if self.engine == "ollama" else None) for word in self.words
         ]
         if "prompt" in body:
-            chunks = [own | {"choices": [{"text": word}]} for own, word in zip(chunks, self.words, strict=True)]
+            chunks = [chunk | {"choices": [{"text": word}]} for chunk, word in zip(chunks, self.words, strict=True)]
         if body.get("return_token_ids"):
             chunks[0]["prompt_token_ids"] = [7, 8, 9]
             for index, chunk in enumerate(chunks):

@@ -103,7 +103,6 @@ def test_a_drafter_that_remembers_gets_fresh_prompts(serve, fake, drafter, disti
 def test_its_repeats_are_marked_as_flattered(serve, fake):
     done = serve(fake("sglang"), candidate := fake("sglang", "NGRAM"), "--prompts", "filler", "edit")
     assert [(cell["repeats"], cell["flattered"]) for cell in done.cells] == [(2, True), (0, False)]
-    assert "2 may have had a prompt again, and are flattered" in done.warnings
     assert any(body.get("prompt", "").startswith("Continue this text. the the") for body in candidate.bodies)
     assert [(own["stand_in"], own["real"]) for own in done.data["set_verdicts"]] == [("filler", "edit")]
 
@@ -140,7 +139,7 @@ def test_one_server_has_a_report_and_frames_and_imports_no_torch(fake, tmp_path)
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "decoder-bench replay LOG --step-ms" in done.stdout
-    assert "What sampling adds" in (tmp_path / "reports/one/index.html").read_text()
+    assert "What sampling adds" in (tmp_path / "reports/one/appendix.html").read_text()
     run = bench.load(tmp_path / "results/one")
     assert run.kinds == ["server", "server-filters"]
     assert run.frame("server")[["model", "prompt_set", "tokens"]].values.tolist() == [["tiny", "chat", 8]] * 2

@@ -66,8 +66,8 @@ def test_a_chats_ids_are_those_that_the_server_counted(urls):
     prompt, written = endpoint.engine.tokenise_again(endpoint.client.ask, question, answer)
     assert (answer.finish_reason, len(prompt), len(written)) == (
         "stop",
-        answer.reply.prompt_tokens,
-        answer.reply.tokens,
+        answer.response.prompt_tokens,
+        answer.response.tokens,
     )
 
 
@@ -88,7 +88,7 @@ def test_an_answer_under_a_grammar_keeps_the_splits_that_the_model_made(urls):
 
 def test_one_servers_costs_reach_replay(serve, urls, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(spec, "_WIDTHS", (1, 3, 5, 7))  # its drafts reach only 5
-    monkeypatch.setattr(spec, "_FILTER_TOKENS", 3)
+    monkeypatch.setattr(spec, "SHORT_ANSWER", 3)
     monkeypatch.setattr(steps, "_DRAFT_TOKENS", 8)
     (prompts := tmp_path / "prompts.txt").write_text("Rivers run down to the sea, and")
     log = tmp_path / "log.jsonl"

@@ -15,7 +15,7 @@ def answer(*timed):
 
 
 def figures(*timed):
-    reply = answer(*timed).reply
+    reply = answer(*timed).response
     return reply.first_seconds, reply.seconds, reply.timed_tokens, reply.held_back
 
 
@@ -43,7 +43,7 @@ def test_tokens_that_came_with_the_first_are_not_counted_as_instant(first):
 
 @pytest.mark.parametrize("first", [[token("aa"), token("bb"), token("cc")], [token("aabbcc")]])
 def test_with_no_running_count_they_are_estimated_from_the_text(first):
-    reply = answer((2, *first), (9, token("dd" * 7), finish(), usage(10), DONE)).reply
+    reply = answer((2, *first), (9, token("dd" * 7), finish(), usage(10), DONE)).response
     assert reply.timed_range[0] < reply.timed_tokens == 7 <= reply.timed_range[1]
 
 
@@ -69,7 +69,7 @@ def test_a_proxy_that_holds_the_stream_back_in_pieces_changes_no_pace(size, cuts
         if len(held) >= size:
             sent = size if cuts_events else len(held) - len(written)
             reads, held = [*reads, (second, held[:sent])], held[sent:]
-    reply = read_answer([*reads, (60, held + b"".join(map(event, [finish(), usage(60), DONE])))]).reply
+    reply = read_answer([*reads, (60, held + b"".join(map(event, [finish(), usage(60), DONE])))]).response
     fewest, most = reply.timed_range or [reply.timed_tokens] * 2
     assert fewest <= reply.seconds <= most <= fewest + 1
     assert reply.seconds == reply.timed_tokens or not cuts_events
@@ -90,7 +90,7 @@ def test_a_tool_call_is_an_answer():
     calls = [{"choices": [{"delta": {"tool_calls": [{"index": 0, "id": "c", "function": own}]}}]} for own in parts]
     found = answer((1, calls[0]), (2, calls[1], finish("tool_calls"), usage(6), DONE))
     assert found.tool_calls[0]["function"] == {"name": "dim", "arguments": '{"by": 2}'}
-    assert found.reply.fault is None
+    assert found.response.fault is None
 
 
 @pytest.mark.parametrize("rest_at", [2, 2.00001])
@@ -101,7 +101,9 @@ def test_an_answer_from_a_buffer_is_not_a_fast_one(rest_at):
 @pytest.mark.parametrize("engine", ["llama.cpp", "vllm", "sglang"])
 def test_each_engines_draft_counts(engine):
     def counts(drafts):
-        reply = answer((1, token("a")), (2, token("b"), finish(), usage(8, **draft_counts(engine, drafts)), DONE)).reply
+        reply = answer(
+            (1, token("a")), (2, token("b"), finish(), usage(8, **draft_counts(engine, drafts)), DONE)
+        ).response
         return reply.drafted, reply.accepted
 
     assert counts(True) == (6, 4)
@@ -113,7 +115,7 @@ def test_sglangs_older_names_in_a_chunk_of_their_own():
         "choices": [],
         "sglext": {"spec_tokens_details": [{"spec_proposed_drafts": 9, "spec_accepted_drafts": 2}]},
     }
-    reply = answer((1, token("a")), (2, token("b"), finish(), usage(8), extras, DONE)).reply
+    reply = answer((1, token("a")), (2, token("b"), finish(), usage(8), extras, DONE)).response
     assert (reply.tokens, reply.drafted, reply.accepted) == (8, 9, 2)
 
 
@@ -135,7 +137,7 @@ def test_sglangs_older_names_in_a_chunk_of_their_own():
     ],
 )
 def test_a_broken_stream_has_no_figures(fault, rest):
-    reply = answer((1, token("a")), (2, *rest)).reply
+    reply = answer((1, token("a")), (2, *rest)).response
     assert (reply.fault, reply.tokens, reply.seconds) == (fault, 0, 0)
 
 
@@ -148,11 +150,11 @@ WHOLE = WHOLE.replace(rb"\u732b", "猫".encode()).replace(b"\n\n", b"\r\n\r\n")
 def test_reads_may_end_anywhere(cuts):
     edges = [0, *sorted(cuts), len(WHOLE)]
     found = read_answer([(1 + index, WHOLE[edges[index] : edges[index + 1]]) for index in range(len(edges) - 1)])
-    assert (found.text, found.reply.tokens) == ("naïve 猫", 2)
+    assert (found.text, found.response.tokens) == ("naïve 猫", 2)
 
 
 @settings(max_examples=60)
 @given(st.integers(0, len(WHOLE)), st.integers(0, 12), st.binary(max_size=6))
 def test_damaged_bytes_give_an_answer_or_a_fault(place, lost, added):
-    reply = read_answer([(1, WHOLE[:place] + added + WHOLE[place + lost :])]).reply
+    reply = read_answer([(1, WHOLE[:place] + added + WHOLE[place + lost :])]).response
     assert reply.fault or reply.tokens >= 2

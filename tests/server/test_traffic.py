@@ -113,7 +113,8 @@ def test_each_setting_is_priced_by_leaving_it_out(serve, fake, mixed):
     assert [own["name"] for own in done.data["filters"]] == names
     short = [body for body in server.bodies[1:] if body["max_tokens"] == 16]
     assert {"response_format" in body for body in short if kind_of(body) == "extract"} == {True, False}
-    assert {(body["top_p"], "dry_multiplier" in body) for body in short if kind_of(body) == "chat"} == {
+    sampled = [body for body in short if kind_of(body) == "chat" and body["temperature"]]
+    assert {(body["top_p"], "dry_multiplier" in body) for body in sampled} == {
         (0.9, True),
         (1, True),
         (0.9, False),
@@ -239,7 +240,7 @@ def test_any_line_end_and_events_of_several_lines_are_read_wherever_they_are_cut
     data = stream(chunks, end, indent)
     for size in (1, 7, len(data)):
         answer = read_answer([(1 + at, data[at : at + size]) for at in range(0, len(data), size)])
-        assert (answer.reply.fault, answer.text) == (None, "a b c")
+        assert (answer.response.fault, answer.text) == (None, "a b c")
 
 
 def test_two_tool_calls_with_one_index_are_two():
@@ -260,6 +261,6 @@ def test_what_ollama_would_ignore_or_cut_is_refused(serve, fake, tmp_path):
 def test_a_report_names_servers_by_what_they_are_or_by_label(serve, fake):
     servers = fake("llama.cpp"), fake("llama.cpp", "ngram-simple"), fake("llama.cpp", "ngram-simple"), fake()
     labels = [own["label"] for own in serve(*servers, pairs=1).data["advice"]]
-    assert labels == ["llama-server with ngram-simple (2)", "llama-server with ngram-simple (3)", servers[3].url]
+    assert labels == [*(f"llama-server with ngram-simple (candidate {n})" for n in (1, 2)), servers[3].url]
     done = serve(*servers[:2], "--label", "today", "--label", "short drafts", pairs=1, name="labelled")
-    assert done.data["summary"][0].startswith("short drafts on chat.")
+    assert done.data["advice"][0]["label"] == "short drafts"

@@ -20,18 +20,18 @@ def answer_of(stream):
 @pytest.mark.parametrize("name", ["plain", "ngram", "suffix"])
 def test_its_streams_are_read_whole(name):
     first, *_, last = answers = [*map(answer_of, VLLM[name]["streams"])]
-    assert [(own.reply.fault, len(own.token_ids), len(own.prompt_token_ids)) for own in answers] == [
-        (None, own.reply.tokens, own.reply.prompt_tokens) for own in answers
+    assert [(own.response.fault, len(own.token_ids), len(own.prompt_token_ids)) for own in answers] == [
+        (None, own.response.tokens, own.response.prompt_tokens) for own in answers
     ]
-    assert (first.text[:15], first.reply.timed_tokens, last.text[0]) == (" green green gr", 13, "{")
-    assert (first.reply.drafted is None, first.fingerprint[:11]) == (name == "plain", "vllm-0.35.0")
+    assert (first.text[:15], first.response.timed_tokens, last.text[0]) == (" green green gr", 13, "{")
+    assert (first.response.drafted is None, first.fingerprint[:11]) == (name == "plain", "vllm-0.35.0")
 
 
 @pytest.mark.parametrize("name", ["plain", "ngram", "suffix"])
 def test_its_counters_say_whether_it_drafts(name):
     engine, ask = engine_named("vllm"), lambda _: VLLM[name]["metrics"]
     engine.describe(server := Server(name="", engine="vllm", model=""), ask, VLLM[name]["models"]["data"][0])
-    replies = [answer_of(own).reply for own in VLLM[name]["streams"]]
+    replies = [answer_of(own).response for own in VLLM[name]["streams"]]
     assert (server.drafter == "none", engine.accepted(ask) is None) == (name == "plain",) * 2
     assert 0 < engine.work(ask) - sum(own.tokens for own in replies) <= 8  # its first answer isn't recorded
 
@@ -44,7 +44,7 @@ def test_replay_gives_its_counts(name):
         steps = server(Transcript(answer.prompt_token_ids, answer.token_ids, stream["max_tokens"], [END]))
         drafted = steps.by_draft @ np.arange(len(steps.by_draft))
         theirs = sum(answer.reports[-1][1].histogram)
-        assert (steps.by_draft.sum(), answer.reply.steps, drafted) == (theirs, theirs, answer.reply.drafted)
+        assert (steps.by_draft.sum(), answer.response.steps, drafted) == (theirs, theirs, answer.response.drafted)
 
 
 def test_it_is_never_sent_an_empty_salt_which_it_refuses():

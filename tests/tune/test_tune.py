@@ -23,15 +23,12 @@ from bench.engines.launching import split_off
 from bench.engines.records import Reported, Response, Round, Streamed
 from bench.engines.serving import client
 from bench.engines.serving.command import self_contained, with_flags, without_speculation
-from bench.experiments.server.counts import DraftCounts
-from bench.experiments.server.paired import matches
-from bench.experiments.server.race import RaceCell
-from bench.experiments.server.spec import RaceBlock, RequestKind
-from bench.experiments.server.turns import plans_of_a_launch
+from bench.experiments.server.pairs import compare_tokens, measurements, pair_up
+from bench.experiments.server.rounds import plans_of_a_launch
+from bench.experiments.server.spec import ComparisonBlock, RequestKind
 from bench.experiments.server.workload import Workload
-from bench.runs.resampler import Resampler
 from bench.stats.advice import Advice
-from bench.stats.bootstrap import Estimate
+from bench.stats.bootstrap import Bootstrap, Estimate
 from bench.studies import open_run
 from bench.tune import costs, search, stages
 from bench.tune.planning import Budget, still_running
@@ -170,11 +167,10 @@ def laps_of_a_short_log(seed):
             )
             for arm, pace in (("on", lambda n: seconds[n] * draw.gauss(1, 0.02)), ("off", lambda n: 1))
         }
-        kinds = [RequestKind(visit=own) for own in visits]
-        blocks.append(RaceBlock(pair=pair, set="log", temperature=None, concurrency=1, kinds=kinds, arms=arms))
-    found = matches(blocks, "on", "off")
-    server, counts = SimpleNamespace(name="on"), DraftCounts([], [])
-    return RaceCell(server, server, "log", None, 1, blocks, found, None, Resampler(found, ""), counts)
+        kinds = [RequestKind(session=own) for own in visits]
+        blocks.append(ComparisonBlock(pair=pair, set="log", temperature=None, concurrency=1, kinds=kinds, arms=arms))
+    pairs = pair_up(measurements(blocks), "on", "off")
+    return compare_tokens(pairs, Bootstrap(pairs["unit"], ""))
 
 
 def test_the_interval_holds_for_other_prompts_however_often_the_timed_ones_come_round():

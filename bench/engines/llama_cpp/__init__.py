@@ -1,15 +1,16 @@
 """llama-server."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from bench.engines.base import Ask, Engine, Stepper, speculation_hash
+from bench.engines.base import Ask, Engine, Stepper, numbers_and_switches, speculation_hash
 from bench.engines.llama_cpp.flags import BUILDS, LONG_DRAFTS, LlamaLaunching
 from bench.engines.llama_cpp.logprobs import LlamaLogprobScorer
 from bench.engines.llama_cpp.steps import LlamaTimings, rolls_back, stepper_for, tokenize
-from bench.engines.records import Reported, Request, Server, Streamed, WidthMethod
+from bench.engines.records import Reported, Request, Server, Setting, Streamed, WidthMethod
 from bench.engines.settings import ORDERS, SETTINGS
 from bench.engines.structure import at
 
@@ -31,6 +32,10 @@ class LlamaCpp(Engine):
     defaults = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "temperature_last": True}
     logprob_scorer, launching = LlamaLogprobScorer, LlamaLaunching()
     can_skip_cache = counts_its_work = True
+    how_to_sample_on_device = (
+        "Serve with --backend-sampling, if you don't already. It can delay the first token, and requests with a "
+        "grammar stay on the host, so compare the two with `decoder-bench server BEFORE AFTER`."
+    )
     how_to_time_steps = (
         f"Start it with {LONG_DRAFTS}, and run `decoder-bench server URL --concurrency LOAD --name costs` at your "
         "usual load. Then give `replay` --costs results/costs."
@@ -85,6 +90,21 @@ class LlamaCpp(Engine):
         if isinstance(parameters, int) and isinstance(size, int):
             server.model_size = f"{parameters:,} parameters in {size:,} bytes"
 
+    def revealed_settings(self, ask: Ask, listed: Mapping[str, Any]) -> dict[str, Setting]:
+        """Its defaults for a request. It doesn't show its threads, its cache's layout or its rotary settings."""
+        props = ask("/props")
+        defaults = at(props, "default_generation_settings")
+        settings = numbers_and_switches(at(defaults, "params")) | numbers_and_switches({"n_ctx": at(defaults, "n_ctx")})
+        settings.pop("seed", None)
+        if isinstance(template := at(props, "chat_template"), str):
+            settings["chat_template"] = hashlib.sha256(template.encode(errors="replace")).hexdigest()[:8]
+        return settings
+
+    def sampling_on(self, server: Server, device: bool) -> dict[str, Any]:
+        """Some builds silently sample on the host whenever they have a drafter (server-context.cpp)."""
+        can_choose = "backend_sampling" in server.settings and not server.has_a_drafter
+        return {"backend_sampling": device} if can_choose else {}
+
     def sampling_defaults(
         self, ask: Ask, listed: Mapping[str, Any], output: str, chat: bool
     ) -> Mapping[str, Any] | None:
@@ -107,7 +127,7 @@ class LlamaCpp(Engine):
             return None
         # A chunk holds one token, so the pieces keep the model's own splits, which a schema often makes unusual.
         written = tokenize(ask, [*answer.pieces, end]) if "".join(answer.pieces) == answer.text else None
-        if not written or len(written) > answer.reply.tokens:  # some vocabularies put a space before each piece
+        if not written or len(written) > answer.response.tokens:  # some vocabularies put a space before each piece
             written = tokenize(ask, answer.text + end)
         return tokenize(ask, prompt, add_special=True) or [], written or []
 

@@ -241,18 +241,18 @@ class Client:
                 self._check(exchange)
             read = [(exchange, self._failure(exchange) or parsed(exchange)) for exchange in exchanges]
             for exchange, own in read:
-                own.is_turned_away |= exchange.status != 200 and own.reply.fault in _PASSING
-            turned_away = [own.reply.fault for _, own in read if own.is_turned_away]
+                own.is_turned_away |= exchange.status != 200 and own.response.fault in _PASSING
+            turned_away = [own.response.fault for _, own in read if own.is_turned_away]
             if not turned_away or len(retries) == len(RETRY_SECONDS):
                 break
             asked = min(max(exchange.retry_after for exchange in exchanges), _LONGEST_RETRY_SECONDS)
             time.sleep(min(max(asked, RETRY_SECONDS[len(retries)]), self.deadline.seconds_left))
             retries.append(turned_away[0] or "server error")
         answers = [answer for exchange, answer in read if exchange.is_timed]
-        if all(answer.reply.fault == "no connection" for answer in answers):
+        if all(answer.response.fault == "no connection" for answer in answers):
             raise self._unreachable(exchanges[0])
         seconds = max(sum(own.seconds for own in exchanges if own.is_timed) / calls.load, 1e-9)
-        replies, writing = [answer.reply for answer in answers], _writing([own for own in exchanges if is_streamed])
+        replies, writing = [answer.response for answer in answers], _writing([own for own in exchanges if is_streamed])
         turn = Round(replies=replies, seconds=seconds, client_seconds=busy * seconds, writing=writing, retries=retries)
         return turn, answers
 

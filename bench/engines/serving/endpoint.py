@@ -88,7 +88,7 @@ class Endpoint:
                 return None
             return self.call(replace(question, content=question.primer, max_tokens=1, extra={}, salt=turn_salt))
 
-        visits, primers = [*map(calls, traffic.visits)], [primer(visit[0]) for visit in traffic.visits]
+        visits, primers = [*map(calls, traffic.sessions)], [primer(visit[0]) for visit in traffic.sessions]
         lead, tail = ([calls([question])[0] for question in untimed] for untimed in (traffic.lead, traffic.tail))
         return Calls(visits, traffic.load, lead, tail, primers)
 
@@ -97,12 +97,12 @@ class Endpoint:
         if primers := [[primer] for primer in calls.primers if primer]:
             self.client.turn(Calls(primers))  # so that no timed answer waits while a long prefix is first read
         turn, answers = self.client.turn(replace(calls, primers=()) if self.engine.salts_its_cache else calls)
-        for index, question in enumerate(traffic.questions if self.server.context else ()):
+        for index, question in enumerate(traffic.requests if self.server.context else ()):
             if len(json.dumps(question.content, ensure_ascii=False).encode()) > _BYTES_A_TOKEN * (
                 self.server.context or 0
             ):
                 answers[index] = failed("prompt too long", "it cuts a prompt past its context without a word")
-                turn.replies[index] = answers[index].reply
+                turn.replies[index] = answers[index].response
         return turn, answers
 
     def answer(self, question: Request) -> Streamed:
@@ -129,32 +129,32 @@ class Endpoint:
     def refuses(self, question: Request) -> bool:
         """Whether it turns down that request's settings, whatever its prompt."""
         probe = replace(question, content=_asking(_WARM_UP, question.path), max_tokens=2, primer=None, follows=False)
-        return self.answer(probe).reply.fault == "refused"
+        return self.answer(probe).response.fault == "refused"
 
     def sampling_defaults(self, chat: bool) -> Mapping[str, Any] | None:
         return self.engine.sampling_defaults(self.client.ask, self.listed, self.output, chat)
 
     def explain(self, answer: Streamed) -> str:
-        fault, detail = answer.reply.fault or "bad stream", self.client.shorten(answer.detail)
+        fault, detail = answer.response.fault or "bad stream", self.client.shorten(answer.detail)
         return f"{fault}{f' ({detail})' if detail else ''}. {REMEDIES[fault].removesuffix('.')}"
 
     def work(self) -> int | None:
         return self.engine.work(self.client.ask)
 
     def _is_alive(self, chat: bool) -> bool:
-        return self.answer(_first_question(chat)).reply.fault in (None, *_PROMPTS_OWN)
+        return self.answer(_first_question(chat)).response.fault in (None, *_PROMPTS_OWN)
 
     def turn(self, traffic: Traffic) -> tuple[Round, list[Streamed]]:
-        (turn, answers), questions = self.send(traffic), traffic.questions
+        (turn, answers), questions = self.send(traffic), traffic.requests
         versions = {self.client.address.hide(own.fingerprint) for own in answers if own.fingerprint}
         if self.server.version and (others := versions - {self.server.version}):
             now = self.client.shorten(others.pop())
             raise Unusable(f"{self.server.name} was {self.server.version}, and is now {now}: start it as it was")
-        failures = [answer for answer in answers if answer.reply.fault]
-        its_own = [answer for answer in failures if answer.reply.fault not in _PROMPTS_OWN]
+        failures = [answer for answer in answers if answer.response.fault]
+        its_own = [answer for answer in failures if answer.response.fault not in _PROMPTS_OWN]
         if not its_own:
             self._failed_turns.clear()
-        elif its_own[0].reply.fault != "server error" or questions[0].seed not in self._failed_turns:
+        elif its_own[0].response.fault != "server error" or questions[0].seed not in self._failed_turns:
             self._failed_turns.append(questions[0].seed)  # one answer can trip a server's parser, each time it comes
         if len(failures) < len(answers):
             self._failed_prompts.clear()
@@ -166,8 +166,8 @@ class Endpoint:
             self._failed_turns.clear()
             self._failed_prompts.clear()
         for answer in failures:
-            if answer.reply.fault not in self._explained:  # its words may quote a prompt, so they are never stored
-                self._explained.add(answer.reply.fault)
+            if answer.response.fault not in self._explained:  # its words may quote a prompt, so they are never stored
+                self._explained.add(answer.response.fault)
                 warnings.warn(f"{self.server.name}: {self.explain(answer)}", stacklevel=2)
         return turn, answers
 
@@ -203,7 +203,7 @@ def _find_what_it_takes(endpoint: Endpoint, chat: bool) -> None:
 
     def takes(refuses: Iterable[str], **settings: float) -> bool:
         server.refuses = tuple(refuses)
-        return endpoint.answer(_first_question(chat, **settings)).reply.fault not in _REFUSALS
+        return endpoint.answer(_first_question(chat, **settings)).response.fault not in _REFUSALS
 
     refused = next((own for own in ([*_OPTIONAL], [*_OPTIONAL, "max_tokens"]) if takes(own)), [])
     for name in _OPTIONAL if refused else ():
@@ -215,12 +215,12 @@ def _find_what_it_takes(endpoint: Endpoint, chat: bool) -> None:
 
 def _first_answer(endpoint: Endpoint, chat: bool) -> Streamed:
     answer = endpoint.answer(question := _first_question(chat))
-    if answer.reply.fault in ("cut short", "server error", "bad stream"):  # once may be bad luck
+    if answer.response.fault in ("cut short", "server error", "bad stream"):  # once may be bad luck
         answer = endpoint.answer(replace(question, seed=2))
-    if answer.reply.fault in _REFUSALS and not answer.is_turned_away and endpoint.server.engine == "other":
+    if answer.response.fault in _REFUSALS and not answer.is_turned_away and endpoint.server.engine == "other":
         _find_what_it_takes(endpoint, chat)
         answer = endpoint.answer(question)
-    if answer.reply.fault not in (None, "empty answer", "endless answer"):
+    if answer.response.fault not in (None, "empty answer", "endless answer"):
         raise Unusable(f"{endpoint.server.name} failed its first request: {endpoint.explain(answer)}")
     return answer
 
@@ -243,6 +243,7 @@ def connect(client: Client, name: str, model: str | None, chat: bool) -> Endpoin
         server.version = hide(answer.fingerprint)
     endpoint.engine.describe(server, client.ask, listed)
     server.drafter = server.drafter and hide(server.drafter)
-    if answer.reply.drafted or server.drafter:
-        server.drafts = bool(answer.reply.drafted) or server.drafter != "none"
+    server.settings = endpoint.engine.revealed_settings(client.ask, listed)
+    if answer.response.drafted or server.drafter:
+        server.drafts = bool(answer.response.drafted) or server.drafter != "none"
     return endpoint

@@ -172,7 +172,7 @@ def _measured(answer: Streamed, tokens: int, opening: _Opening, arrivals: Sequen
     with_text = tokens - unseen - (answer.finish_reason == "stop")  # an end token has none
     early = opening.tokens_among(with_text, len(arrivals), len(answer.written))
     (most, timed, fewest), first = (max(0, tokens - unseen - own) for own in early), arrivals[0]
-    answer.reply = Response(
+    answer.response = Response(
         tokens=tokens,
         first_seconds=first,
         seconds=last - first,

@@ -1,18 +1,30 @@
 """SGLang."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct, json
 
-from bench.engines.base import Ask, Engine, speculation_hash
+from bench.engines.base import Ask, Engine, numbers_and_switches, speculation_hash
 from bench.engines.generation_config import generation_config
 from bench.engines.launching import Flags, Launching
-from bench.engines.records import Reported, Request, Server
+from bench.engines.records import Reported, Request, Server, Setting
 from bench.engines.sglang.logprobs import SglangLogprobScorer
 from bench.engines.structure import at
 from bench.engines.vllm import request_fields
 from bench.fields import Count
+
+# /server_info also has keys, paths, ports, a random seed and live statistics.
+_SHOWN_SETTINGS = re.compile(r"(enable|disable|speculative|cuda_graph|chunked)_\w+|\w+_size|max_running_requests")
+_NAMED_SETTINGS = (
+    "attention_backend",
+    "sampling_backend",
+    "grammar_backend",
+    "dtype",
+    "kv_cache_dtype",
+    "quantization",
+)
 
 
 class _Drafts(Struct):
@@ -57,6 +69,11 @@ class Sglang(Engine):
         if isinstance(info := ask("/server_info"), dict) and "speculative_algorithm" in info:
             server.drafter, server.configuration = str(info["speculative_algorithm"] or "none"), speculation_hash(info)
             server.remembers = server.drafter in ("NGRAM", "SUFFIX")
+
+    def revealed_settings(self, ask: Ask, listed: Mapping[str, Any]) -> dict[str, Setting]:
+        info = ask("/server_info")
+        shown = {name: value for name, value in numbers_and_switches(info).items() if _SHOWN_SETTINGS.fullmatch(name)}
+        return shown | {name: value for name in _NAMED_SETTINGS if (value := str(at(info, name) or "")).isidentifier()}
 
     def sampling_defaults(
         self, ask: Ask, listed: Mapping[str, Any], output: str, chat: bool

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, json
 
-from bench.engines.base import Ask, Engine
+from bench.engines.base import Ask, Engine, numbers_and_switches
 from bench.engines.generation_config import generation_config
-from bench.engines.records import Reported, Request, Server, Streamed
+from bench.engines.records import Reported, Request, Server, Setting, Streamed
 from bench.engines.structure import at
 from bench.engines.vllm.flags import OLD_VLLM, VLLM, VllmLaunching
 from bench.engines.vllm.logprobs import VllmLogprobScorer
@@ -86,6 +86,13 @@ class Vllm(Engine):
             server.drafts = True
         elif "vllm:" in metrics:
             server.drafter, server.remembers = "none", False
+
+    def revealed_settings(self, ask: Ask, listed: Mapping[str, Any]) -> dict[str, Setting]:
+        labels = "".join(labels for labels, _ in _samples(str(ask("/metrics")), "cache_config_info"))
+        cache = re.findall(
+            r'\b(block_size|cache_dtype|enable_prefix_caching|gpu_memory_utilization)="([\w.]+)"', labels
+        )
+        return dict(cache) | numbers_and_switches({"max_model_len": listed.get("max_model_len")})
 
     def work(self, ask: Ask) -> int | None:
         return _counter(ask, "generation_tokens_total", "spec_decode_num_drafts_total")

@@ -1,105 +1,149 @@
-"""Whether to serve with each candidate. An engine has one setting for all requests, so there is one answer."""
+"""Whether to serve with each candidate, and whether it passes --max-slowdown. Both read only the estimates."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Sequence
 from statistics import geometric_mean
 
+import pandas as pd
+
 from bench.engines.records import Server
-from bench.experiments.server.paired import per_token, speedup_samples
-from bench.experiments.server.race import RaceCell, is_repeat
-from bench.experiments.server.spec import Race
-from bench.runs.resampler import Resampler
-from bench.runs.run import Run, grouped
+from bench.experiments.server.answers import flaws_in
+from bench.experiments.server.spec import ServerComparison
+from bench.experiments.server.speedups import OTHER_SPEEDUPS, Figures, conditions, deciding_sets, place_of
+from bench.runs.run import grouped
+from bench.stats import gate
 from bench.stats.advice import Advice, decide
 from bench.stats.bootstrap import Estimate
-from bench.stats.compare import Comparison
+from bench.stats.estimates import Row, estimate, find, keys_of, select
 from bench.stats.verdict import WORTH_HAVING
 
 BUSY_CLIENT = 0.5  # of one core. Tokens come in bursts, so they wait on a client well before it is always busy
+_GATED = {"speedup": "token", "request_speedup": "request"}  # each with the name of its measure
+_LEAST_OPENINGS = 2
 _ONLY_SYNTHETIC = "It met only synthetic prompts, which say little of real ones. Give it yours with --prompts."
 
 
-def _doubts(study: Race, server: Server, own: Sequence[RaceCell], sets: Sequence[str]) -> Iterator[str]:
-    yield from (
-        f"It {flaw.text} {cell.where}. More pairs would show whether that is chance."
-        for cell in own
-        for flaw in cell.flaws
-    )
-    yield from (f"No request could be timed {cell.where}." for cell in own if not cell.matches)
-    planned = sum(len(study.temperatures_of(name)) for name in sets) * len(study.concurrency)
-    if len(own) < planned:
-        yield f"Only {len(own)} of {planned} conditions were measured. Resume the run, or give it more --minutes."
-    every = [pair for cell in own for match in cell.matches for pair in zip(match.kinds, match.ours, strict=True)]
-    greedy = [timed.reply.differs for kind, timed in every if kind.temperature == 0]
-    is_an_alias = 2 * sum(greedy) < len(greedy)
-    sizes = {server.model_size, study.baseline.model_size} - {None}
-    if len(sizes) > 1 or (server.model != study.baseline.model and not is_an_alias):
-        yield (
-            "It serves another model than the baseline, so a gain may be the model's. "
-            "If only the names differ, add 0 to --temperatures: like greedy answers will show that."
-        )
+def overall_figures(estimates: pd.DataFrame, server: Server) -> Figures:
+    """Those that are of a candidate as a whole."""
+    return {row.quantity: row for row in find(estimates, candidate=server.title, prompt_set=None)}
 
 
-def _flattery(own: Sequence[RaceCell]) -> list[str]:
-    """Where prompts came again, the gain must be clear on the others alone."""
-    if not any(cell.is_flattered for cell in own):
-        return []
-    fresh = [match for cell in own for match in cell.matches if not is_repeat(match)]
-    if fresh := [replace(match, pair=number) for number, match in enumerate(fresh)]:
-        speedup = Estimate.of(speedup_samples(Resampler(fresh, "fresh"), fresh))
-        if decide([Comparison(speedup, len(fresh))]).verdict == "on":
-            return []
-    repeats, pairs = sum(cell.repeats for cell in own), sum(len(cell.matches) for cell in own)
+def _flaws(tried: Sequence[Figures], verdict: str) -> list[str]:
     return [
-        f"It may remember its earlier answers to the prompts of {repeats} of {pairs} pairs, and no gain is clear "
-        "without those. Restart it, and give it prompts enough for each pair to have its own."
+        f"It {did} {place_of(row)}." for figures in tried for row, did in flaws_in(figures) if row.verdict == verdict
     ]
 
 
-def _likely_losses(own: Sequence[RaceCell]) -> Iterator[str]:
+def _gaps(tried: Sequence[Figures], planned: int) -> Iterator[str]:
+    """What is missing, or may be unlike the baseline."""
+    yield from (f"{flaw} More pairs would show whether that is chance." for flaw in _flaws(tried, "may_differ"))
+    speedups = [figures["speedup"] for figures in tried]
+    yield from (f"No request could be timed {place_of(row)}." for row in speedups if not row.pairs)
+    if len(tried) < planned:
+        yield f"Only {len(tried)} of {planned} conditions were measured. Resume the run, or give it more --minutes."
+
+
+def _other_openings(overall: Figures, verdicts: Collection[str]) -> list[str]:
+    cause = "That is more than rounding explains: check its weights, its chat template and its flags."
+    return [f"It {did}. {cause}" for row, did in flaws_in(overall) if row.verdict in verdicts]
+
+
+def _another_model(server: Server, baseline: Server, overall: Figures) -> Iterator[str]:
+    is_an_alias = "greedy_unchanged" in overall and overall["greedy_unchanged"].value > 0.5
+    sizes = {server.model_size, baseline.model_size} - {None}
+    if len(sizes) > 1 or (server.model != baseline.model and not is_an_alias):
+        yield (
+            "It serves another model than the baseline, so a gain may be the model's. "
+            "If only the names differ, add 0 to --temperatures: matching greedy answers will show that."
+        )
+
+
+def _bias_from_repeats(overall: Figures) -> Iterator[str]:
+    """Where a drafter may remember prompts that came again, the gain must be clear on the others alone."""
+    repeated, fresh = overall.get("repeated_speedup"), overall.get("fresh_speedup")
+    if repeated and not (fresh and decide([fresh.found]).verdict == "on"):
+        pairs = repeated.pairs + (fresh.pairs if fresh else 0)
+        yield (
+            f"It may remember its earlier answers to the prompts of {repeated.pairs} of {pairs} pairs, and no gain is "
+            "clear without those. Restart it, and give it enough prompts for each pair to have its own."
+        )
+
+
+def _likely_losses(speedups: Sequence[Row]) -> Iterator[str]:
     """One setting serves every load, so a gain at one doesn't excuse what looks like a loss at another."""
-    for cells in grouped(own, lambda cell: cell.concurrency).values():
-        if WORTH_HAVING * geometric_mean(cell.speedup.value for cell in cells) < 1:
-            yield f"It may be slower: {min(cells, key=lambda cell: cell.speedup.value).gain}."
+    for rows in grouped(speedups, lambda row: row.concurrency).values():
+        if WORTH_HAVING * geometric_mean(row.value for row in rows) < 1:
+            yield f"It may be slower: {min(rows, key=lambda row: row.value).found}."
 
 
-def _kept_the_client_busy(cell: RaceCell) -> bool:
-    turns = [match.turns[0] for match in cell.matches]
-    return sum(turn.client_seconds for turn in turns) > BUSY_CLIENT * sum(turn.seconds for turn in turns)
+def _busy_client(tried: Sequence[Figures]) -> list[str]:
+    shares = [figures["client_share"] for figures in tried if "client_share" in figures]
+    said = "This program was too busy to keep up {}, which hides a difference in speed. Lower --concurrency."
+    return [said.format(place_of(row)) for row in shares if row.value > BUSY_CLIENT][:1]
 
 
 def advice_on(
-    run: Run,
-    study: Race,
+    estimates: pd.DataFrame,
+    study: ServerComparison,
     server: Server,
-    tried: Sequence[RaceCell],
+    synthetic: Collection[str] = (),
+    concurrency: int | None = None,
     harms: Sequence[str] = (),
-    flattery: Sequence[str] = (),
     doubts: Sequence[str] = (),
+    biases: Sequence[str] = (),
 ) -> Advice:
-    """Synthetic prompts decide nothing."""
-    sets = [name for name in study.sets if run.is_realistic(name)] or [*study.sets]
-    own = [cell for cell in tried if cell.server is server and cell.prompt_set in sets]
-    timed = [cell for cell in own if cell.matches]
-    others = [gain for cell in timed for gain in cell.others]
-    for cell in timed:
-        if cell.is_flattered and (fresh := [match for match in cell.matches if not is_repeat(match)]):
-            others.append(cell.gain_in("on fresh prompts", per_token, fresh))
-    harms = [*harms, *(f"It {flaw.text} {cell.where}." for cell in own for flaw in cell.flaws if flaw.is_clear)]
+    """For the whole mix at every load, since an engine has one setting for all requests, or else at one load.
+
+    The last three are the caller's own sentences, as `decide` takes them.
+    """
+    sets, loads = deciding_sets(study, synthetic), [concurrency] if concurrency else [*study.concurrency]
+    tried = conditions(select(estimates, candidate=server.title, prompt_set=sets, concurrency=loads))
+    overall, planned = overall_figures(estimates, server), len(loads) * sum(len(study.temperatures_of(s)) for s in sets)
+    speedups = [figures["speedup"] for figures in tried if figures["speedup"].pairs]
     advice = decide(
-        [cell.gain for cell in timed],
-        others,
-        harms=harms,
-        doubts=[*doubts, *_doubts(study, server, own, sets)],
+        [row.found for row in speedups],
+        [figures[name].found for figures in tried for name in (*OTHER_SPEEDUPS, "fresh_speedup") if name in figures],
+        harms=[*harms, *_flaws(tried, "differs")],
+        doubts=[
+            *doubts,
+            *_gaps(tried, planned),
+            *_another_model(server, study.baseline, overall),
+            *_other_openings(overall, ["differs"]),
+        ],
         biases=[
-            *flattery,
-            *_flattery(timed),
-            *_likely_losses(timed),
-            *([] if run.is_realistic(sets[0]) else [_ONLY_SYNTHETIC]),
+            *biases,
+            *_bias_from_repeats(overall),
+            *_likely_losses(speedups),
+            *([_ONLY_SYNTHETIC] if sets[0] in synthetic else []),
         ],
         candidates=len(study.candidates),
     )
-    if advice.verdict == "off" and not harms and (busy := next(filter(_kept_the_client_busy, timed), None)):
-        reason = f"This program was too busy to keep up {busy.where}, which hides a gain. Lower --concurrency."
-        return Advice("unresolved", [reason, *advice.reasons])
+    if advice.verdict == "off" and advice.code != "harm" and (busy := _busy_client(tried)):
+        return Advice("unresolved", [*busy, *advice.reasons], "busy_client")
     return advice
+
+
+def gate_obstacles(estimates: pd.DataFrame, study: ServerComparison, server: Server) -> list[str]:
+    """Why a candidate can't pass --max-slowdown, whatever its speed."""
+    tried, overall = conditions(select(estimates, candidate=server.title)), overall_figures(estimates, server)
+    planned = len(study.concurrency) * sum(len(study.temperatures_of(name)) for name in study.sets)
+    obstacles = [*_flaws(tried, "differs"), *_other_openings(overall, ["differs", "may_differ"])]
+    obstacles += [*_gaps(tried, planned), *_busy_client(tried)]
+    if "same_opening" not in overall or overall["same_opening"].answers < _LEAST_OPENINGS:
+        obstacles.append("Too few greedy answers could be compared with the baseline's. Give it more prompts.")
+    if "repeated_speedup" in overall:
+        obstacles.append("It may remember its answers to prompts that came again. Restart it, and give more prompts.")
+    return obstacles
+
+
+def gate_estimates(estimates: pd.DataFrame, study: ServerComparison) -> Iterator[Row]:
+    """Time ratios whose intervals all hold at once, by Bonferroni's correction, and then the `gate` itself."""
+    if study.max_slowdown is None:
+        return
+    speedups, outcomes = [row for row in find(estimates, *_GATED) if row.pairs], list[str]()
+    for row in speedups:
+        ratio = Estimate.of(1 / row.samples).among(len(speedups), row.pairs)
+        outcomes.append(gate.outcome_of(ratio, study.max_slowdown))
+        keys = keys_of(row) | {"measure": _GATED[row.quantity]}
+        yield estimate("time_ratio", ratio, row.basis, pairs=row.pairs, verdict=outcomes[-1], **keys)
+    outcomes += ["unresolved" for server in study.candidates if gate_obstacles(estimates, study, server)]
+    yield estimate("gate", None, "timed", verdict=gate.overall(outcomes), baseline=study.baseline.title)

@@ -1,172 +1,118 @@
-"""One server's costs: of each sampling filter, and of a step by its width. `race` has two servers' speed-ups."""
+"""All of a server run's estimates."""
 
-import math
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass
-from statistics import mean, median
-from typing import Literal
+from dataclasses import dataclass
 
 import pandas as pd
 from msgspec.structs import replace
 
-from bench.costs import StepCosts, widths_of
-from bench.engines import engine_named
+from bench.costs import StepCosts
 from bench.engines.filters import GIVEN_SETTINGS
-from bench.engines.records import Server
-from bench.experiments.server.paired import Match, matches, speedup_samples
-from bench.experiments.server.race import cells
-from bench.experiments.server.spec import (
-    CONTROL,
-    GREEDY,
-    WITH,
-    WITHOUT,
-    Filters,
-    SettingBlock,
-    Settings,
-    WidthBlock,
-    Widths,
-)
-from bench.runs.resampler import Resampler
+from bench.experiments.server.advice import advice_on, gate_estimates
+from bench.experiments.server.sampling_costs import filter_estimates, setting_estimates
+from bench.experiments.server.spec import Filters, RoundBlock, ServerComparison, Settings, Widths, rounds_of
+from bench.experiments.server.speedups import deciding_sets, speedup_estimates
+from bench.experiments.server.step_costs import forced_costs, padded_costs, step_estimates
 from bench.runs.run import Run, grouped, once
-from bench.stats.bootstrap import Estimate, Unit
-from bench.stats.compare import Comparison, noise_floor
+from bench.stats.crossover import find_crossover
+from bench.stats.estimates import Row, estimate, find, groups, keys_of, rows_of, select, table_of
+from bench.stats.stand_in import biases
+from bench.stats.verdict import Verdict, last_win, lasting_loss
 
-_ONE_WIDTH = 0.15  # how far a usual answer's drafted tokens a step may be from a whole number
+
+def synthetic_sets(run: Run) -> list[str]:
+    return [name for name in run.sets if not run.is_realistic(name)]
+
+
+def timed_speedups(estimates: pd.DataFrame) -> pd.DataFrame:
+    """Without the conditions in which every pair failed."""
+    speedups = select(estimates, "speedup")
+    return speedups[speedups["pairs"] > 0]
 
 
 @dataclass(frozen=True)
-class FilterCost:
-    name: str
-    concurrency: int
-    verdict: Literal["measured", "saves time", "unresolved"]
-    extra_microseconds: Estimate  # for each token, beyond greedy
-    share: Estimate  # of that filter's time per token
-    greedy_ms: float  # or, for a log's setting, a token's time without it
-    pairs: int
+class Sweep:
+    """One candidate's speed-ups that differ only `along` temperature, or only along concurrency."""
+
+    along: str
+    rows: Sequence[Row]
+
+    @property
+    def keys(self) -> dict[str, object]:
+        return keys_of(self.rows[0]) | {self.along: None, "along": self.along}
+
+    @property
+    def verdicts(self) -> dict[float, Verdict]:
+        return {getattr(row, self.along): row.verdict.replace("failed", "unresolved") for row in self.rows}
 
 
-def _tokens(match: Match) -> int:
-    return sum(own.tokens for own in match.ours)
+def sweeps(estimates: pd.DataFrame) -> Iterator[Sweep]:
+    for along, fixed in (("temperature", "concurrency"), ("concurrency", "temperature")):
+        for rows in groups(timed_speedups(estimates), "candidate", "prompt_set", fixed).values():
+            if len(rows) > 1:
+                yield Sweep(along, rows_of(rows))
 
 
-def _filter_cost(resampler: Resampler, name: str, found: list[Match], controls: list[Match], looks: int) -> FilterCost:
-    ratio = Estimate.of(1 / speedup_samples(resampler, found))
-    floor = noise_floor(
-        pd.DataFrame(
-            [(n, m.their_seconds, m.our_seconds) for n, m in enumerate(controls)],
-            columns=["id", "baseline_seconds", "seconds"],
-        ),
-        len(found),
-    )
-    side = Comparison(ratio, len(found), floor).against(1, looks)
-    # Nothing is faster than greedy. But one filter can spare a later one its work.
-    saves = side == "loses" and isinstance(found[0].source, SettingBlock)
-    if not (is_clear := name != CONTROL and (side == "pays" or saves)):
-        reach = max(floor, abs(ratio.value - 1))
-        ratio = Estimate(ratio.value, min(ratio.low, 1 / (1 + reach)), max(ratio.high, 1 + reach))
-    greedy, ends = sum(match.their_seconds for match in found) / sum(map(_tokens, found)), astuple(ratio)
-    extra = Estimate(*(1e6 * greedy * (end - 1) for end in ends))
-    share = Estimate(*(1 - 1 / end if 0 < end < math.inf else end for end in ends))
-    load = found[0].source.concurrency
-    return FilterCost(
-        name,
-        load,
-        "saves time" if saves else "measured" if is_clear else "unresolved",
-        extra,
-        share,
-        1e3 * greedy,
-        len(found),
-    )
+def _where_the_gain_ends(sweep: Sweep) -> Iterator[Row]:
+    ends = {"pays_up_to": last_win(sweep.verdicts), "loses_from": lasting_loss(sweep.verdicts)}
+    yield from (estimate(name, place, "timed", **sweep.keys) for name, place in ends.items() if place is not None)
+    if None not in ends.values():
+        points = {getattr(row, sweep.along): row.found for row in sweep.rows}
+        if (found := find_crossover(points, verdicts=[*sweep.verdicts.values()])).outcome == "crosses":
+            yield estimate("crossover", found, "timed", **sweep.keys)
 
 
-@once
-def filter_costs(run: Run) -> list[FilterCost]:
-    costs = []
-    for study in run.measured(Filters):
-        resampler = Resampler(matches(run.blocks_of(study), GREEDY, GREEDY), study.name)
-        for blocks in grouped(run.blocks_of(study), lambda block: block.concurrency).values():
-            own = {name: matches(blocks, name, GREEDY) for name in study.settings if name != GREEDY}
-            controls = own.get(CONTROL, [])
-            costs += [_filter_cost(resampler, name, found, controls, len(own)) for name, found in own.items() if found]
-    return costs
+def _conclusions(speedups: pd.DataFrame, study: ServerComparison, synthetic: Sequence[str]) -> Iterator[Row]:
+    for server in study.candidates:
+        advice = advice_on(speedups, study, server, synthetic)
+        yield estimate("advice", advice, "timed", candidate=server.title, baseline=study.baseline.title)
+    for sweep in sweeps(speedups):
+        yield from _where_the_gain_ends(sweep)
+    for rows in groups(timed_speedups(speedups), "candidate").values():
+        yield from biases(rows, real_set=deciding_sets(study, synthetic)[-1])
+    yield from gate_estimates(speedups, study)
 
 
 @once
-def setting_costs(run: Run) -> list[FilterCost]:
-    """Each on the requests that use it."""
-    costs = []
-    for study in run.measured(Settings):
-        resampler = Resampler(matches(blocks := run.blocks_of(study), WITH, WITH), study.name)
-        for (name, _), own in grouped(blocks, lambda block: (block.setting, block.concurrency)).items():
-            if found := matches(own, WITH, WITHOUT):
-                costs.append(_filter_cost(resampler, name, found, matches(own, CONTROL, WITHOUT), len(study.settings)))
-    return costs
+def _sampling_costs(run: Run) -> pd.DataFrame:
+    rows = [row for study in run.measured(Filters) for row in filter_estimates(study, run.blocks_of(study))]
+    rows += [row for study in run.measured(Settings) for row in setting_estimates(run.blocks_of(study), study.settings)]
+    return table_of(rows)
 
 
-def sampler_seconds(run: Run, load: int) -> float:
+def sampler_seconds(run: Run, load: int | None) -> float:
     """What the user's own settings add to greedy, for each token. 0 where that is inside the noise."""
-    own = [cost for cost in filter_costs(run) if (cost.name, cost.concurrency) == (GIVEN_SETTINGS, load)]
-    return own[0].extra_microseconds.value / 1e6 if own and own[0].verdict == "measured" else 0.0
-
-
-def _curve(server: Server, load: int, rounds: dict[Unit, dict[int, float]], key: str) -> StepCosts:
-    return StepCosts(
-        step_seconds=mean(own[1] for own in rounds.values()),
-        widths=widths_of(rounds, key),
-        load=load,
-        engine=server.engine,
-        model=server.model,
-        build=server.version,
-    )
-
-
-def _if_all_drafted(block: WidthBlock) -> dict[int, float]:
-    """A draft delays every request in its step, and `replay` charges all that to the request that drafted."""
-    plain, times = block.arms["1"].seconds, block.concurrency / (block.drafting or block.concurrency)
-    return {
-        own.width: max(plain + times * (own.seconds - plain), min(own.seconds, plain)) for own in block.arms.values()
-    }
-
-
-def forced_costs(server: Server, blocks: Sequence[WidthBlock], key: str) -> Iterator[StepCosts]:
-    """At each load where some step wider than one token could be timed."""
-    usable = [block for block in blocks if "1" in block.arms and len(block.arms) > 1]
-    for load, own in grouped(usable, lambda block: block.concurrency).items():
-        rounds = {(key, block.pair): _if_all_drafted(block) for block in own}
-        yield _curve(server, load, rounds, key)
-
-
-def _raced_costs(run: Run) -> Iterator[StepCosts]:
-    """Where all of a candidate's steps have one width, its real drafts time that width, with the drafter's work."""
-    padded = [c for c in cells(run) if engine_named(c.server.engine).pads_its_drafts and c.against.drafter == "none"]
-    for load, own in grouped(padded, lambda cell: cell.concurrency).items():
-        rounds: dict[Unit, dict[int, float]] = {}
-        for cell in own:
-            replies = [timed.reply for match in cell.matches for timed in match.ours]
-            drafted = [(reply.drafted or 0) / reply.steps for reply in replies]
-            if not (length := round(median(drafted))) or median(abs(one - length) for one in drafted) > _ONE_WIDTH:
-                continue
-            for match in cell.matches:
-                plain = sum(t.seconds for t in match.theirs) / sum(t.tokens for t in match.theirs)
-                steps = sum(t.reply.steps * t.tokens / (t.reply.tokens - 1) for t in match.ours)
-                unit = f"{cell.prompt_set} {cell.temperature}", match.pair
-                rounds.setdefault(unit, {1: plain})[1 + length] = match.our_seconds / steps
-        if rounds:
-            yield _curve(own[0].against, load, rounds, "raced")
+    wanted = {"setting": GIVEN_SETTINGS, "concurrency": load, "verdict": "measured"}
+    return sum(float(row.value) / 1e6 for row in find(_sampling_costs(run), "added_microseconds", **wanted))
 
 
 @once
 def step_costs(run: Run) -> list[StepCosts]:
     forced = [
-        replace(own, sampler_seconds=sampler_seconds(run, own.load or 1), is_low=study.method == "prompt")
+        replace(costs, sampler_seconds=sampler_seconds(run, costs.load), is_low=study.method == "prompt")
         for study in run.measured(Widths)
-        for own in forced_costs(study.baseline, run.blocks_of(study), study.name)
+        for costs in forced_costs(study.baseline, run.blocks_of(study), study.name)
     ]
-    return [*forced, *_raced_costs(run)]
+    padded = [costs for study in run.measured(ServerComparison) for costs in padded_costs(study, run.blocks_of(study))]
+    return [*forced, *padded]
 
 
-def extra_token_ms(costs: StepCosts) -> float:
-    """The slope of the line through width 1 that fits the widths up to 17 best."""
-    near = [own for own in costs.widths[1:] if own.tokens <= 17] or costs.widths[1:]
-    slope = sum((own.tokens - 1) * (own.times - 1) for own in near) / sum((own.tokens - 1) ** 2 for own in near)
-    return max(0.0, 1e3 * costs.step_seconds * slope)
+def client_share(study: ServerComparison, blocks: Sequence[RoundBlock]) -> float:
+    """Of one core, for whichever server and load kept this program busiest."""
+    return max(
+        sum(round_.client_seconds for round_ in rounds) / sum(round_.seconds for round_ in rounds)
+        for server in study.servers
+        for rounds in grouped(rounds_of(study, blocks, server), lambda round_: len(round_.replies)).values()
+    )
+
+
+@once
+def estimates(run: Run) -> pd.DataFrame:
+    rows: list[Row] = []
+    for study in run.measured(ServerComparison):
+        speedups = speedup_estimates(study, run.blocks_of(study), synthetic_sets(run))
+        rows += [*rows_of(speedups), *_conclusions(speedups, study, synthetic_sets(run))]
+        share = client_share(study, [block for block in run.blocks if isinstance(block, RoundBlock)])
+        rows.append(estimate("client_share", share, "timed"))
+    rows += rows_of(_sampling_costs(run))
+    return table_of([*rows, *(row for costs in step_costs(run) for row in step_estimates(costs))])

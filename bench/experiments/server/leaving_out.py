@@ -1,4 +1,4 @@
-"""The things in a request that may cost time, and the same request without each."""
+"""The settings of a request that may cost time, and the same request without each."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,7 +8,7 @@ from bench.engines.records import Request
 from bench.engines.settings import ORDERS, SETTINGS
 from bench.engines.structure import STRUCTURE_FIELDS, is_structured
 
-SCHEMA = "the JSON schema or grammar"
+SCHEMA, HOST_SAMPLER = "the JSON schema or grammar", "the sampler on the host"
 _OFF = {name: off for name, off in SETTINGS.items() if name not in ORDERS} | {"temperature": 0.0}
 _SETTINGS = {name.replace("_", "-" if "penalty" not in name else " "): name for name in _OFF}
 # Each with how its fields' names begin.
@@ -26,26 +26,32 @@ _FIELDS = {
 }
 
 
-def without(question: Request, thing: str) -> Request:
+def without(request: Request, setting: str) -> Request:
     """A setting is switched off, since a server that isn't told applies its own."""
-    if name := _SETTINGS.get(thing):
-        is_on = question.settings.get(name, _OFF[name]) != _OFF[name]
-        return replace(question, settings={**question.settings, name: _OFF[name]}) if is_on else question
-    if thing == SCHEMA and not is_structured(question.extra):
-        return question
-    kept = {name: own for name, own in question.extra.items() if not (own and name.startswith(_FIELDS[thing]))}
-    return replace(question, extra=kept)
+    if name := _SETTINGS.get(setting):
+        is_on = request.settings.get(name, _OFF[name]) != _OFF[name]
+        return replace(request, settings={**request.settings, name: _OFF[name]}) if is_on else request
+    if setting == SCHEMA and not is_structured(request.extra):
+        return request
+    kept = {name: value for name, value in request.extra.items() if not (value and name.startswith(_FIELDS[setting]))}
+    return replace(request, extra=kept)
 
 
-def with_only(question: Request, thing: str) -> Request:
+def with_only(request: Request, setting: str) -> Request:
     """The temperature stays, since a greedy request's filters are never looked at."""
-    return reduce(without, {*_SETTINGS, *_FIELDS} - {thing, "temperature"}, question)
+    return reduce(without, {*_SETTINGS, *_FIELDS} - {setting, "temperature"}, request)
 
 
-def uses(question: Request, thing: str) -> bool:
-    return without(question, thing) != question
+def without_host_only_fields(request: Request) -> Request:
+    """For a request that could be sampled on the device. Tools bring a grammar of their own."""
+    content = {name: value for name, value in request.content.items() if name != "tools"}
+    return reduce(without, _FIELDS, replace(request, content=content))
 
 
-def used_by(questions: Iterable[Request]) -> list[str]:
-    every = list(questions)
-    return [thing for thing in (*_SETTINGS, *_FIELDS) if any(uses(own, thing) for own in every)]
+def uses(request: Request, setting: str) -> bool:
+    return without(request, setting) != request
+
+
+def used_by(requests: Iterable[Request]) -> list[str]:
+    every = list(requests)
+    return [setting for setting in (*_SETTINGS, *_FIELDS) if any(uses(request, setting) for request in every)]

@@ -16,11 +16,11 @@ from bench.render.words import counted
 from bench.runs.store import Store, write_atomically, writing_in
 
 
-def _response(question: Request, answer: Streamed) -> dict[str, Any]:
+def _response(request: Request, answer: Streamed) -> dict[str, Any]:
     optional = {"reasoning_content": answer.reasoning, "tool_calls": answer.tool_calls}
-    message = {"role": "assistant", "content": answer.text} | {name: own for name, own in optional.items() if own}
-    choice = {"message": message} if "messages" in question.content else {"text": answer.text}
-    usage = {"prompt_tokens": answer.reply.prompt_tokens, "completion_tokens": answer.reply.tokens}
+    message = {"role": "assistant", "content": answer.text} | {name: value for name, value in optional.items() if value}
+    choice = {"message": message} if "messages" in request.content else {"text": answer.text}
+    usage = {"prompt_tokens": answer.response.prompt_tokens, "completion_tokens": answer.response.tokens}
     return {"choices": [{"index": 0, **choice, "finish_reason": answer.finish_reason}], "usage": usage}
 
 
@@ -31,7 +31,7 @@ def check_log_path(path: Path, may_exist: bool) -> None:
     if path.exists() and not may_exist:
         raise InputError(f"{path} exists: give --save-log another file, or replace it with --overwrite")
     folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if not (folder.is_dir() and all(os.access(own, os.W_OK) for own in (folder, path) if own.exists())):
+    if not (folder.is_dir() and all(os.access(place, os.W_OK) for place in (folder, path) if place.exists())):
         raise InputError(f"{path} can't be written: give --save-log another file")
 
 
@@ -66,21 +66,21 @@ class SavedLog:
         if self._recounted:
             yield f"Tokenised again, {self._recounted} came to another length than the server counted."
 
-    def add(self, identity: str, entry: Entry, question: Request, answer: Streamed, prompt_set: str) -> None:
-        if answer.reply.fault or identity in self._ids:
+    def add(self, identity: str, entry: Entry, request: Request, answer: Streamed, prompt_set: str) -> None:
+        if answer.response.fault or identity in self._ids:
             return
-        settings = {name: value for name, value in question.settings.items() if name not in ORDERS}
-        request = {**question.extra, **question.content, **settings, "max_tokens": question.max_tokens}
+        settings = {name: value for name, value in request.settings.items() if name not in ORDERS}
+        body = {**request.extra, **request.content, **settings, "max_tokens": request.max_tokens}
         line: dict[str, Any] = {"run": self._run, "id": identity, "category": entry.prompt.category or prompt_set}
         line |= {"conversation_id": entry.prompt.conversation} if entry.prompt.conversation else {}
-        line |= {"request": request, "response": _response(question, answer)}
+        line |= {"request": body, "response": _response(request, answer)}
         ids = answer.prompt_token_ids, answer.token_ids
-        if again := self._endpoint.engine.tokenise_again(self._endpoint.client.ask, question, answer):
+        if again := self._endpoint.engine.tokenise_again(self._endpoint.client.ask, request, answer):
             ids = again
-            self._recounted += len(ids[1]) != answer.reply.tokens
+            self._recounted += len(ids[1]) != answer.response.tokens
             line["retokenised"] = True
         if all(ids):
-            line |= {"prompt_token_ids": ids[0], "token_ids": ids[1], "max_tokens": question.max_tokens}
+            line |= {"prompt_token_ids": ids[0], "token_ids": ids[1], "max_tokens": request.max_tokens}
         if self._ids:
             with writing_in(self._path.parent), self._path.open("a", encoding="utf-8") as file:
                 file.write(json.dumps(line) + "\n")

@@ -1,4 +1,4 @@
-"""One server's costs: of its sampling settings, and of a step by its width. `turns` has the whole answers."""
+"""One server's costs: of its sampling settings, and of a step by its width. `rounds` has the whole answers."""
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,23 +11,23 @@ from typing import Any
 from bench.engines.records import Request, Round, Traffic, WidthMethod
 from bench.engines.serving.endpoint import Endpoint
 from bench.engines.settings import SETTINGS
-from bench.experiments.server import turns
-from bench.experiments.server.leaving_out import uses, without
+from bench.experiments.server import rounds
+from bench.experiments.server.leaving_out import HOST_SAMPLER, SCHEMA, uses, without, without_host_only_fields
+from bench.experiments.server.rounds import LiveServers
 from bench.experiments.server.spec import (
     CONTROL,
+    SHORT_ANSWER,
     WITH,
     WITHOUT,
     Filters,
-    Race,
+    RoundBlock,
+    ServerComparison,
     SettingBlock,
     Settings,
     Step,
-    Turns,
     WidthBlock,
-    Widths,
     widths_at,
 )
-from bench.experiments.server.turns import Site
 from bench.experiments.server.workload import Workload
 from bench.runs.run import Run
 from bench.runs.schedule import Task
@@ -36,54 +36,88 @@ _TEXTS_IN_A_CONTEXT = 12
 _TOKENS_A_WIDTH = 9  # narrow steps are short and noisy, so they are repeated. Every width is divided by the narrowest
 
 
-def tasks(site: Site, study: Any, pair: int) -> Iterator[Task]:
-    if isinstance(study, Race):
-        yield from turns.tasks(site, study, pair)
+def tasks(live: LiveServers, study: Any, pair: int) -> Iterator[Task]:
+    if isinstance(study, ServerComparison):
+        yield from rounds.tasks(live, study, pair)
         return
+    endpoint, workload = live.endpoints[study.baseline.name], live.workloads[study.sets[0]]
     for load in study.concurrency:
         if isinstance(study, Settings):
-            yield from (
-                Task((own, load, pair), partial(_setting, site, study, own, load, pair)) for own in study.settings
-            )
+            temperature = max(study.temperatures, default=None)
+            for setting in study.settings:
+                block = partial(time_setting, endpoint, workload, study.sets[0], setting, load, pair, temperature)
+                yield Task((setting, load, pair), block)
+        elif isinstance(study, Filters):
+            yield Task((load, pair), partial(_time_filters, endpoint, workload, study, load, pair))
         else:
-            block = partial(_filters, site, study) if isinstance(study, Filters) else partial(_widths, site, study)
-            yield Task((load, pair), partial(block, load, pair))
+            widths, context = widths_at(load), _usual_context(live.run)
+            yield Task(
+                (load, pair), partial(time_widths, endpoint, study.method, workload, widths, context, load, pair)
+            )
 
 
-def exercises(questions: Sequence[Request], tokens: int) -> Traffic:
-    return Traffic.together([replace(own, max_tokens=tokens, is_exercise=True) for own in questions])
+def exercises(requests: Sequence[Request], tokens: int) -> Traffic:
+    return Traffic.together([replace(request, max_tokens=tokens, is_exercise=True) for request in requests])
 
 
-def _in_turns(endpoint: Endpoint, arms: Mapping[str, Sequence[Request]], tokens: int, key: str) -> dict[str, Round]:
-    # The first turn at a prompt pays for reading it, and would stall the streams beside it.
+def _short_rounds(endpoint: Endpoint, arms: Mapping[str, Sequence[Request]], key: str) -> dict[str, Round]:
+    # The first round at a prompt pays for reading it, and would stall the streams beside it.
     endpoint.turn(exercises(next(iter(arms.values())), 4))
     order = random.Random(key).sample([*arms], len(arms))
-    return {arm: endpoint.turn(exercises(arms[arm], tokens))[0] for arm in order}
+    return {arm: endpoint.turn(exercises(arms[arm], SHORT_ANSWER))[0] for arm in order}
 
 
-def _filters(site: Site, study: Filters, load: int, pair: int) -> Turns:
-    workload, positions = site.workloads[study.sets[0]], range(pair * load, (pair + 1) * load)
-    questions = [workload.questions(position, None, study.max_new_tokens)[0] for position in positions]
-    arms = {arm: [replace(q, settings=SETTINGS | own) for q in questions] for arm, own in study.settings.items()}
-    taken = _in_turns(site.endpoints[study.baseline.name], arms, study.max_new_tokens, f"{load} {pair}")
-    return Turns(pair=pair, set=study.sets[0], concurrency=load, arms=taken)
+def _time_filters(endpoint: Endpoint, workload: Workload, study: Filters, load: int, pair: int) -> RoundBlock:
+    requests = [
+        workload.requests(position, None, SHORT_ANSWER)[0] for position in range(pair * load, (pair + 1) * load)
+    ]
+    arms = {
+        arm: [replace(request, settings=SETTINGS | settings) for request in requests]
+        for arm, settings in study.settings.items()
+    }
+    return RoundBlock(
+        pair=pair, set=study.sets[0], concurrency=load, arms=_short_rounds(endpoint, arms, f"{load} {pair}")
+    )
 
 
-def _setting(site: Site, study: Settings, thing: str, load: int, pair: int) -> SettingBlock:
-    workload = site.workloads[study.sets[0]]
-    every = (own for at in range(len(workload.visits)) for own in workload.questions(at, None, study.max_new_tokens))
-    using = list(islice(cycle(own for own in every if uses(own, thing)), pair * load, (pair + 1) * load))
-    lacking = [without(own, thing) for own in using]
-    arms = {WITH: using, WITHOUT: lacking, CONTROL: lacking}
-    taken = _in_turns(site.endpoints[study.baseline.name], arms, study.max_new_tokens, f"{thing} {load} {pair}")
-    return SettingBlock(pair=pair, set=study.sets[0], concurrency=load, setting=thing, arms=taken)
+def _with_and_without(endpoint: Endpoint, request: Request, setting: str) -> tuple[Request, Request]:
+    def sampled(sent: Request, on_device: bool) -> Request:
+        return replace(sent, extra={**sent.extra, **endpoint.engine.sampling_on(endpoint.server, on_device)})
+
+    if setting == HOST_SAMPLER:
+        plain = without_host_only_fields(request)
+        return sampled(plain, on_device=False), sampled(plain, on_device=True)
+    if setting == SCHEMA:  # a grammar keeps the sampler on the host, so the request without one must stay there too
+        return sampled(request, on_device=False), sampled(without(request, setting), on_device=False)
+    return request, without(request, setting)
+
+
+def time_setting(
+    endpoint: Endpoint,
+    workload: Workload,
+    prompt_set: str,
+    setting: str,
+    load: int,
+    pair: int,
+    temperature: float | None = None,
+) -> SettingBlock:
+    """On `load` of the requests that use the setting, all at once."""
+    positions = range(len(workload.sessions))
+    every = (request for position in positions for request in workload.requests(position, temperature, SHORT_ANSWER))
+    using = cycle(request for request in every if setting == HOST_SAMPLER or uses(request, setting))
+    versions = [
+        _with_and_without(endpoint, request, setting) for request in islice(using, pair * load, (pair + 1) * load)
+    ]
+    having, lacking = zip(*versions, strict=True)
+    arms = _short_rounds(endpoint, {WITH: having, WITHOUT: lacking, CONTROL: lacking}, f"{setting} {load} {pair}")
+    return SettingBlock(pair=pair, set=prompt_set, concurrency=load, setting=setting, arms=arms)
 
 
 def _usual_context(run: Run) -> int:
     """The tokens before a step halfway through an answer."""
-    taken = [turn for race in run.planned(Race) for block in run.blocks_of(race) for turn in block.arms.values()]
-    lengths = [reply.prompt_tokens + reply.tokens / 2 for turn in taken for reply in turn.replies if not reply.fault]
-    return round(median(lengths or [0]))
+    blocks = [block for study in run.planned(ServerComparison) for block in run.blocks_of(study)]
+    responses = [response for block in blocks for round_ in block.arms.values() for response in round_.replies]
+    return round(median([r.prompt_tokens + r.tokens / 2 for r in responses if not r.fault] or [0]))
 
 
 def time_widths(
@@ -103,12 +137,7 @@ def time_widths(
     for width in random.Random(f"{load} {pair}").sample(repeated, len(repeated)):
         if seconds := stepper.seconds(width):
             times.setdefault(width, []).append(seconds)
-    steps = {str(width): Step(width, mean(own)) for width, own in sorted(times.items())}
+    steps = {str(width): Step(width, mean(seconds)) for width, seconds in sorted(times.items())}
     return WidthBlock(
         pair=pair, concurrency=load, context_tokens=len(stepper.prompt), drafting=stepper.drafting, arms=steps
     )
-
-
-def _widths(site: Site, study: Widths, load: int, pair: int) -> WidthBlock:
-    endpoint, workload = site.endpoints[study.baseline.name], site.workloads[study.sets[0]]
-    return time_widths(endpoint, study.method, workload, widths_at(load), _usual_context(site.run), load, pair)

@@ -1,41 +1,122 @@
-"""The section on servers."""
+"""The section on servers. One server's costs are here, and `comparison_section` has several servers' speed-ups."""
+
+import shlex
+from statistics import median
 
 import msgspec
+import pandas as pd
 
 from bench.engines import engine_named
-from bench.experiments.server import costs_section, race_section, tables
-from bench.experiments.server.cautions import cautions, client_share
-from bench.experiments.server.race import cells
-from bench.experiments.server.spec import Race
-from bench.render import words
-from bench.render.document import Element, Findings, Point
+from bench.experiments.server import analyse, comparison_section, tables, token_time
+from bench.experiments.server.cautions import cautions
+from bench.experiments.server.leaving_out import HOST_SAMPLER
+from bench.experiments.server.servers import hardware, servers_table
+from bench.experiments.server.spec import GREEDY, RoundBlock, ServerComparison, Widths
+from bench.experiments.server.speedups import conditions
+from bench.render import as_json, words
+from bench.render.document import Code, Element, Findings, Heading, Point
 from bench.runs.run import Run
+from bench.stats.estimates import find
+
+_HOW_COSTS = (
+    "No server reports its sampler's time, so each cost is a difference between short answers to the same requests, in "
+    "a random order. A setting is timed by leaving it out, and leaving out the temperature makes a request greedy. "
+    "The common filters are timed against greedy, at T = 0.8 unless they are your own settings. The control is greedy "
+    "against itself. A cost that the server hides behind its step doesn't show."
+)
+_HOW_WIDTHS = {
+    "drafts": "Steps were timed by the server's own clock, on drafts that it made and verified.",
+    "prompt": "Steps were timed by the server's own clock, on a cached prompt with so many tokens added.",
+    "padded": "Steps were timed on the candidates' own drafts, which all have one width, with the drafter's time.",
+}
+_BY_PROMPT = (
+    "They were timed as added prompt tokens, of which only the last is scored, where a draft's all are. So `replay` "
+    "can rule a drafter out with them, but advises none. Time real drafts."
+)
 
 
-def _holds_for(study: Race) -> Point:
-    served = words.listed(
-        [*dict.fromkeys(f"{own.model} on {engine_named(own.engine).build(own)}" for own in study.servers)]
-    )
-    loads = words.listed([*map(str, study.concurrency)])
+def _holds_for(run: Run, study: ServerComparison) -> Point:
+    builds = dict.fromkeys(f"{server.model} on {engine_named(server.engine).build(server)}" for server in study.servers)
     answers = f"answers of up to {study.max_new_tokens} tokens ({words.filters(study.sampling)})"
     if study.as_logged:
         flags = f", but for {words.filters(study.sampling)}" if study.sampling else ""
         logged = f"the requests of {words.listed(study.as_logged)} as they were logged{flags}"
         answers = logged if study.as_logged == study.sets else f"{logged}, and otherwise {answers}"
-    return Point("This holds for", f"{served}, with {answers}, at concurrency {loads}, as measured by a client.")
+    loads = words.listed([*map(str, study.concurrency)])
+    text = f"{words.listed([*builds])}, with {answers}, at concurrency {loads}, as measured by a client."
+    return Point("This holds for", f"{text} {hardware(study.servers, run.conditions.machine)}")
+
+
+def _next_steps(run: Run, estimates: pd.DataFrame, load: int) -> list[Element]:
+    steps = find(estimates, "step_ms", width=1, concurrency=load)
+    if not (plain := steps or find(estimates, "token_ms_without", baseline=GREEDY, concurrency=load)):
+        return []
+    flags, sampler_ms = f"--step-ms {plain[0].value:.3g}", 1e3 * analyse.sampler_seconds(run, load)
+    flags += f" --sampler-ms {sampler_ms:.3g}" if sampler_ms else ""
+    if steps:
+        text = "replay a log of your traffic, or one from --save-log:"
+        commands = [shlex.join(["decoder-bench", "replay", "LOG", "--costs", f"results/{run.name}"])]
+        if run.measured(Widths)[0].method == "drafts":
+            flags += f" --extra-token-ms {find(estimates, 'extra_token_ms', concurrency=load)[0].value:.3g}"
+    else:
+        text = "a wider step's cost can't be timed on this server. Add your own as --extra-token-ms, or leave it out:"
+        commands = [f"decoder-bench replay LOG {flags}"]
+    commands += [f"decoder-bench predict {flags}"] if sampler_ms else []
+    return [Point("To choose a drafter,", text), Code("\n".join(commands))]
+
+
+def _one_server(run: Run, study: ServerComparison, estimates: pd.DataFrame) -> Findings:
+    if not (speeds := conditions(estimates, "token_ms")):
+        return Findings()
+    costs = [cost for cost in conditions(estimates, "setting_share") if cost["setting_share"].setting != HOST_SAMPLER]
+    return Findings(
+        headlines=token_time.headline(estimates, study.baseline),
+        verdict=[tables.timings(0, f"Whole answers from {study.baseline.title}", estimates), tables.TIMINGS_KEY],
+        advice=_next_steps(run, estimates, min(study.concurrency)),
+        details=[Heading("What a token costs on this server"), _HOW_COSTS, *tables.sampling_costs(estimates)],
+        data={"speeds": [*map(tables.speed_as_data, speeds)], "filters": [*map(tables.cost_as_data, costs)]},
+    )
+
+
+def _steps(run: Run, estimates: pd.DataFrame) -> Findings:
+    if not (slopes := find(estimates, "extra_token_ms")):
+        return Findings(data={"steps": []})
+    how, warnings = _HOW_WIDTHS["padded"], []
+    for study in run.measured(Widths):
+        context = median(block.context_tokens for block in run.blocks_of(study))
+        how = f"{_HOW_WIDTHS[study.method]} The context was about {context:,.0f} tokens."
+        if study.method == "prompt":
+            remedy = engine_named(study.baseline.engine).how_to_time_steps
+            warnings.append(Point("Wide steps may cost more than shown.", f"{_BY_PROMPT} {remedy}", "steps_by_prompt"))
+    parts = [
+        f"{slope.value:.2f} ms to a step of {step.value:.1f} ms at concurrency {step.concurrency}"
+        for slope, step in zip(slopes, find(estimates, "step_ms", width=1), strict=True)
+    ]
+    table, plots = tables.steps(estimates)
+    return Findings(
+        verdict=[Point("Each drafted token", f"adds about {words.listed(parts)}.")],
+        details=[*plots, how, table],
+        cautions=warnings,
+        data={"steps": as_json.records(table)},
+    )
 
 
 def findings(run: Run) -> Findings:
-    if not run.planned(Race):
+    if not run.planned(ServerComparison):
         return Findings()
-    (study,) = run.planned(Race)
-    found = Findings(holds_for=[_holds_for(study)], data={"servers": msgspec.to_builtins(study.servers), "cells": []})
+    (study,) = run.planned(ServerComparison)
+    data = {"servers": msgspec.to_builtins(study.servers), "cells": []}
+    found = Findings(holds_for=[_holds_for(run, study)], data=data)
     if not run.blocks_of(study):
         return found
-    if study.candidates or cells(run):
-        found += (race_section if study.candidates else costs_section).findings(run, study)
-    if study.candidates:
-        found += costs_section.widths(run)
-    share = client_share(run, study)
-    checks: list[Element] = [tables.servers(study), f"At its busiest load, this program used {share:.1%} of one core."]
-    return found + Findings(cautions=cautions(run, study), checks=checks, data={"client_share": share})
+    estimates, blocks = analyse.estimates(run), [block for block in run.blocks if isinstance(block, RoundBlock)]
+    found += (comparison_section.findings if study.candidates else _one_server)(run, study, estimates)
+    (busiest,) = find(estimates, "client_share", concurrency=None)
+    return (found + _steps(run, estimates)) + Findings(
+        cautions=cautions(study, blocks, estimates),
+        checks=[
+            servers_table(study.servers),
+            f"At its busiest load, this program used {busiest.value:.1%} of one core.",
+        ],
+        data={"client_share": busiest.value},
+    )

@@ -1,20 +1,23 @@
+"""What a run of `server` plans and stores."""
+
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
+from msgspec import field
 from msgspec.structs import replace
 
 from bench.engines import engine_named
 from bench.engines.filters import DEFAULTS_LABELS, FILTERS, GIVEN_SETTINGS
-from bench.engines.records import Response, Round, Server, WidthMethod
-from bench.experiments.server.leaving_out import used_by
+from bench.engines.records import Request, Response, Round, Server, WidthMethod
+from bench.experiments.server.leaving_out import HOST_SAMPLER, SCHEMA, used_by
 from bench.experiments.server.workload import Workload, spares_at
 from bench.fields import NOT_EMPTY, Amount, Count, Record, Seconds, Size
 from bench.runs.plan import Choices, Preset, Presets
 from bench.runs.records import B, Block, Study
 
 _PRESETS: Presets = {
-    "race": {
+    "comparison": {
         "quick": Preset(60, 64, sets=("chat",), temperatures=(0.0, 0.7)),
         "default": Preset(300, 256, sets=("chat",), temperatures=(0.0, 0.7, 1.0)),
         "full": Preset(1200, 256, sets=("chat",), temperatures=(0.0, 0.3, 0.7, 1.0)),
@@ -28,36 +31,42 @@ _PRESETS: Presets = {
 
 CONTROL, GREEDY, WITH, WITHOUT = "control", "greedy", "with", "without"
 PROMPTS_SENT = ".prompts-sent"  # a folder beside the runs, since a server outlives them
-_FILTER_TOKENS = 16  # short turns, so that the machine drifts little between them
+SHORT_ANSWER = 16  # tokens. Rounds are short, so that the machine drifts little between them
 _MOST_SINGLES = 8
 _WIDTHS = (1, 2, 3, 4, 5, 7, 9, 13, 17, 25, 33, 49, 65)  # llama-server's longest default draft is 64
 _MOST_TOKENS_IN_A_STEP = 512  # llama-server splits a larger step
 
 
-class Turns(Block, kw_only=True):
+class RoundBlock(Block, kw_only=True):
+    """Every arm answers the same requests, in a round of its own."""
+
     set: str
     concurrency: Size
     arms: dict[str, Round]
 
+    def kind(self, index: int) -> "RequestKind":
+        return RequestKind()
+
 
 class RequestKind(Record, kw_only=True, omit_defaults=True):
-    """Of one request."""
+    """What is stored of one request."""
 
     category: str | None = None
     temperature: Amount | None = None  # None where it was left to the server
     has_schema: bool = False
     follows: bool = False  # an earlier turn of its conversation, whose prompt cache it may use
     shares_a_prefix: bool = False  # with an earlier request, so that part of it may come from the cache
-    visit: Count | None = None  # its place in the set, where that is only a sample of what the run speaks for
+    # Its session's place in the set, where the set is only a sample of what the run speaks for.
+    session: Count | None = field(default=None, name="visit")
+    digest: str | None = None  # of its prompt and settings, by which another run's same request is found
 
 
-class RaceBlock(Turns, kw_only=True):
+class ComparisonBlock(RoundBlock, kw_only=True):
     temperature: Amount | None  # None for each request's own
     repeated: bool = False  # a candidate may have answered one of its prompts before
     kinds: list[RequestKind] = []
-    counted: dict[
-        str, list[Response]
-    ] = {}  # by candidate: answers to further prompts, of which only the counts are used
+    counted: dict[str, list[Response]] = {}  # each candidate's answers to further prompts, for their draft counts
+    openings: dict[str, dict[str, str]] = {}  # by server and request, a digest of how its greedy answer begins
 
     def kind(self, index: int) -> RequestKind:
         return self.kinds[index] if self.kinds else RequestKind(temperature=self.temperature)
@@ -74,31 +83,37 @@ class ServerStudy(Study[B], kw_only=True):
     def baseline(self) -> Server:
         return self.servers[0]
 
-    def _fits(self, block: Turns, arms: Sequence[str]) -> bool:
-        replies = [reply for turn in block.arms.values() for reply in turn.replies if not reply.fault]
-        is_whole = len({len(turn.replies) for turn in block.arms.values()}) == 1
-        is_timed = all(r.tokens and r.first_seconds and (r.held_back or r.seconds * r.timed_tokens) for r in replies)
+    def _fits(self, block: RoundBlock, arms: Sequence[str]) -> bool:
+        answered = [response for round_ in block.arms.values() for response in round_.replies if not response.fault]
+        is_whole = len({len(round_.replies) for round_ in block.arms.values()}) == 1
+        is_timed = all(r.tokens and r.first_seconds and (r.held_back or r.seconds * r.timed_tokens) for r in answered)
         is_planned = block.set in self.sets and block.concurrency in self.concurrency
         return is_planned and set(block.arms) | {CONTROL} == {*arms, CONTROL} and is_whole and is_timed
 
 
-def _totals(turn: Round, server: Server) -> dict[str, Any]:
-    summed = {name: sum(getattr(reply, name) for reply in turn.replies) for name in ("tokens", "timed_tokens")}
-    faults, seconds = sum(bool(reply.fault) for reply in turn.replies), sum(reply.seconds for reply in turn.replies)
-    return summed | {"decode_seconds": seconds, "faults": faults, "server": server.name, "model": server.model}
+def _totals(round_: Round, server: Server) -> dict[str, Any]:
+    return {
+        "tokens": sum(response.tokens for response in round_.replies),
+        "timed_tokens": sum(response.timed_tokens for response in round_.replies),
+        "decode_seconds": sum(response.seconds for response in round_.replies),
+        "faults": sum(bool(response.fault) for response in round_.replies),
+        "server": server.name,
+        "model": server.model,
+    }
 
 
-class Race(ServerStudy[RaceBlock], kw_only=True, tag="server"):
+class ServerComparison(ServerStudy[ComparisonBlock], kw_only=True, tag="server"):
     """Whole answers from each server. With one server there is no control."""
 
-    block_type = RaceBlock
+    block_type = ComparisonBlock
     temperatures: Annotated[tuple[Amount, ...], NOT_EMPTY]
-    fresh_prompts: bool  # each cell has prompts of its own. Otherwise a pair's temperatures share theirs
+    fresh_prompts: bool  # each condition has prompts of its own. Otherwise a pair's temperatures share theirs
     as_logged: tuple[str, ...] = ()  # the sets whose requests keep their own temperatures
     counts_more: bool = False  # candidates also answer prompts that aren't timed
     is_one_pass: bool = False  # every request is answered once
     has_control: bool = True
     singles: Size = 1  # pairs of one request in a round, since a higher load's pair takes far longer
+    max_slowdown: Amount | None = None
 
     @property
     def candidates(self) -> tuple[Server, ...]:
@@ -125,43 +140,52 @@ class Race(ServerStudy[RaceBlock], kw_only=True, tag="server"):
         return any(server.may_remember for server in self.candidates)
 
     def prompts_a_round(self, prompt_set: str) -> int:
-        ladders = len(self.temperatures_of(prompt_set)) if self.fresh_prompts else 1
-        return ladders * sum(self.prompts_at(load) * self.blocks_at(load) for load in self.concurrency)
+        sweeps = len(self.temperatures_of(prompt_set)) if self.fresh_prompts else 1
+        return sweeps * sum(self.prompts_at(load) * self.blocks_at(load) for load in self.concurrency)
 
-    def allows(self, block: RaceBlock) -> bool:
-        has_kinds = all(len(block.kinds) in (0, len(turn.replies)) for turn in block.arms.values())
+    def allows(self, block: ComparisonBlock) -> bool:
+        has_kinds = all(len(block.kinds) in (0, len(round_.replies)) for round_ in block.arms.values())
         is_planned = block.temperature in self.temperatures_of(block.set)
         return self._fits(block, [*self.servers_by_arm]) and has_kinds and is_planned
 
-    def describe(self, block: RaceBlock, arm: str | None) -> dict[str, Any]:
+    def describe(self, block: ComparisonBlock, arm: str | None) -> dict[str, Any]:
         return _totals(block.arms[str(arm)], self.servers_by_arm[str(arm)])
 
 
-class Filters(ServerStudy[Turns], kw_only=True, tag="server-filters"):
+def rounds_of(study: ServerComparison, blocks: Iterable[RoundBlock], server: Server) -> list[Round]:
+    """An arm that isn't a server's name, such as a control or a filter, is the baseline's."""
+    servers = study.servers_by_arm
+    return [round_ for b in blocks for arm, round_ in b.arms.items() if servers.get(arm, study.baseline) is server]
+
+
+class Filters(ServerStudy[RoundBlock], kw_only=True, tag="server-filters"):
     """Short answers under each sampling filter, with greedy run again as the control."""
 
-    block_type = Turns
+    block_type = RoundBlock
     settings: dict[str, dict[str, float | int | bool]]  # by arm
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if GREEDY not in self.settings or not all("temperature" in own for own in self.settings.values()):
+        if GREEDY not in self.settings or not all("temperature" in settings for settings in self.settings.values()):
             raise ValueError("the filters lack greedy, or a temperature")
 
-    def allows(self, block: Turns) -> bool:
+    def allows(self, block: RoundBlock) -> bool:
         return self._fits(block, [*self.settings])
 
-    def describe(self, block: Turns, arm: str | None) -> dict[str, Any]:
-        own = {"temperature": self.settings[str(arm)]["temperature"], "filters": arm}
-        return _totals(block.arms[str(arm)], self.baseline) | own
+    def describe(self, block: RoundBlock, arm: str | None) -> dict[str, Any]:
+        sampling = {"temperature": self.settings[str(arm)]["temperature"], "filters": arm}
+        return _totals(block.arms[str(arm)], self.baseline) | sampling
 
 
-class SettingBlock(Turns, kw_only=True):
+class SettingBlock(RoundBlock, kw_only=True):
     setting: str
 
 
 class Settings(ServerStudy[SettingBlock], kw_only=True, tag="server-settings"):
-    """Short answers to a log's requests: as they are, with one thing left out, and that again as the control."""
+    """Short answers with one setting, without it, and without it again as the control.
+
+    With no `temperatures`, each request keeps its own.
+    """
 
     block_type = SettingBlock
     settings: Annotated[tuple[str, ...], NOT_EMPTY]
@@ -199,8 +223,8 @@ def widths_at(load: int) -> list[int]:
     return [width for width in _WIDTHS if width == 1 or width * load <= _MOST_TOKENS_IN_A_STEP]
 
 
-def sets_of(request: Choices) -> tuple[str, ...]:
-    sets: tuple[str, ...] = _PRESETS["race"][request.preset].cells(request)["sets"]
+def sets_of(choices: Choices) -> tuple[str, ...]:
+    sets: tuple[str, ...] = _PRESETS["comparison"][choices.preset].cells(choices)["sets"]
     return sets
 
 
@@ -211,54 +235,71 @@ def _filters_for(server: Server) -> dict[str, dict[str, Any]]:
     return {name: FILTERS[name] for name in names if not set(FILTERS[name]) & set(server.cannot_set)}
 
 
-def _race(request: Choices, cells: dict[str, Any], workloads: Mapping[str, Workload], answers_all: bool) -> Race:
-    servers, logs = cells["servers"], [n for n, own in workloads.items() if any(e.has_settings for e in own.entries)]
-    # One server's answers are for `replay`, where a prompt's second answer would flatter a drafter that remembers.
-    is_wary = len(servers) == 1 or any(server.may_remember for server in servers[1:])
+def sampling_parts(server: Server, requests: Iterable[Request]) -> list[str]:
+    """The parts of a token's time, beside the model's step, that can be timed on this server with these requests."""
+    parts = [HOST_SAMPLER] if engine_named(server.engine).sampling_on(server, device=True) else []
+    return parts + [setting for setting in used_by(requests) if setting == SCHEMA]
+
+
+def _comparison(
+    choices: Choices, cells: dict[str, Any], workloads: Mapping[str, Workload], answers_all: bool
+) -> ServerComparison:
+    servers = cells["servers"]
+    logs = [name for name, workload in workloads.items() if any(entry.has_settings for entry in workload.entries)]
+    # One server's answers are for `replay`, where a prompt's second answer would favour a drafter that remembers.
+    avoids_repeats = len(servers) == 1 or any(server.may_remember for server in servers[1:])
     keeps_its_cache = not all(engine_named(server.engine).can_skip_cache for server in servers)
-    race = Race(
+    study = ServerComparison(
         name="answers",
         stage="whole answers",
-        fresh_prompts=is_wary or answers_all or servers[0].may_remember or keeps_its_cache,
-        as_logged=() if request.temperatures else tuple(logs),
-        counts_more=not (is_wary or answers_all or request.pairs),
+        fresh_prompts=avoids_repeats or answers_all or servers[0].may_remember or keeps_its_cache,
+        as_logged=() if choices.temperatures else tuple(logs),
+        counts_more=not (avoids_repeats or answers_all or choices.pairs),
         is_one_pass=answers_all,
-        singles=1 if request.pairs else min(max(cells["concurrency"]), _MOST_SINGLES),
+        singles=1 if choices.pairs else min(max(cells["concurrency"]), _MOST_SINGLES),
         **cells,
     )
-    real = [name for name in race.sets if workloads[name].facts.origin != "synthetic"]
-    rounds = [len(workloads[name].visits) / race.prompts_a_round(name) for name in real] or [0]
+    real = [name for name in study.sets if workloads[name].facts.origin != "synthetic"]
+    rounds = [len(workloads[name].sessions) / study.prompts_a_round(name) for name in real] or [0]
     if answers_all:
-        return replace(race, least_pairs=(enough := max(1, math.ceil(max(rounds)))), most_pairs=enough)
-    return replace(race, most_pairs=max(race.least_pairs, int(min(rounds)))) if is_wary else race
+        return replace(study, least_pairs=(enough := max(1, math.ceil(max(rounds)))), most_pairs=enough)
+    return replace(study, most_pairs=max(study.least_pairs, int(min(rounds)))) if avoids_repeats else study
+
+
+def _sampling_costs(answers: ServerComparison, cells: dict[str, Any], workload: Workload) -> list[Study[Any]]:
+    """A log's own settings are left out one by one. Other prompts get the common filters, against greedy."""
+    requests = [workload.request(entry, None, SHORT_ANSWER, 0) for entry in workload.entries]
+    settings, studies = sampling_parts(answers.baseline, requests), list[Study[Any]]()
+    if answers.sets[-1] in answers.as_logged:
+        settings, cells = [*dict.fromkeys([*used_by(requests), *settings])], cells | {"temperatures": ()}
+    else:
+        given = {str(name): value for name, value in answers.sampling.items()}
+        given["temperature"] = max(answers.temperatures)
+        filters = {GIVEN_SETTINGS: given} | _filters_for(answers.baseline) | {CONTROL: FILTERS[GREEDY]}
+        studies.append(Filters(name="filters", stage="sampling filters", settings=filters, **cells))
+    if settings:
+        studies.append(Settings(name="settings", stage="settings", settings=tuple(settings), **cells))
+    return studies
 
 
 def for_servers(
-    request: Choices,
+    choices: Choices,
     servers: Sequence[Server],
     concurrency: Sequence[int],
     workloads: Mapping[str, Workload],
     widths: WidthMethod | None = None,
     answers_all: bool = False,
+    max_slowdown: float | None = None,
 ) -> list[Study[Any]]:
     is_alone = len(servers) == 1
-    cells = _PRESETS["answers" if is_alone else "race"][request.preset].cells(request)
+    cells = _PRESETS["answers" if is_alone else "comparison"][choices.preset].cells(choices)
     cells |= {"servers": tuple(servers), "concurrency": tuple(concurrency)}
-    race = _race(request, cells, workloads, answers_all)
+    answers = _comparison(choices, cells | {"max_slowdown": max_slowdown}, workloads, answers_all)
     if not is_alone:
-        return [race] if answers_all else request.fit([race])
-    cells |= {"sets": cells["sets"][-1:], "max_new_tokens": _FILTER_TOKENS}
-    last = workloads[race.sets[-1]]
-    if race.sets[-1] in race.as_logged:
-        used = tuple(used_by(last.question(entry, None, _FILTER_TOKENS, 0) for entry in last.entries))
-        studies: list[Study[Any]] = (
-            [Settings(name="settings", stage="settings", settings=used, **cells)] if used else []
-        )
-    else:
-        given = request.sampling | {"temperature": max(race.temperatures)}
-        settings = {GIVEN_SETTINGS: given} | _filters_for(servers[0]) | {CONTROL: FILTERS[GREEDY]}
-        studies = [Filters(name="filters", stage="sampling filters", settings=settings, **cells)]
+        return [answers] if answers_all else choices.fit([answers])
+    cells |= {"sets": cells["sets"][-1:], "max_new_tokens": SHORT_ANSWER}
+    costs = _sampling_costs(answers, cells, workloads[answers.sets[-1]])
     if widths and (loads := tuple(load for load in concurrency if load <= (servers[0].slots or 1))):
         cells |= {"concurrency": loads, "seconds": cells["seconds"] / 2, "temperatures": (0.0,), "sampling": {}}
-        studies.append(Widths(name="widths", stage="steps by width", method=widths, **cells))
-    return [race, *request.fit(studies)] if answers_all else request.fit([race, *studies])
+        costs.append(Widths(name="widths", stage="steps by width", method=widths, **cells))
+    return [answers, *choices.fit(costs)] if answers_all else choices.fit([answers, *costs])

@@ -1,163 +1,211 @@
-"""What servers are and how they did, as tables and as JSON."""
+"""The tables and figures of a server run, and the documented keys of its JSON. All are read from the estimates."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from bench.engines import engine_named
-from bench.experiments.server.paired import Figures
-from bench.experiments.server.race import RaceCell
-from bench.experiments.server.spec import Race
+import pandas as pd
+
+from bench.experiments.server.spec import GREEDY
+from bench.experiments.server.speedups import Figures
 from bench.render import words
-from bench.render.document import Column, Table
+from bench.render.charts import Panel, chart
+from bench.render.document import Column, Plot, Table
+from bench.render.tables import tabulate
 from bench.runs.run import grouped
 from bench.stats.bootstrap import Estimate
+from bench.stats.estimates import Row, find, groups, select
+from bench.stats.stand_in import TOLERANCE
 
-_FLAWS = {"fails": "some failed", "loops": "it loops", "length": "other lengths"}
-PLACE = [words.PROMPT_SET, words.TEMPERATURE, Column("concurrency", "Concurrency")]
+CANDIDATE, CONCURRENCY = Column("candidate", "Candidate"), Column("concurrency", "Concurrency")
+PLACE = [CANDIDATE, words.PROMPT_SET, words.TEMPERATURE, CONCURRENCY]
 TIMINGS_KEY = (
-    "p95 is the 95th percentile of requests' time per token. First and Whole are the median times to the first token "
-    "and to the last. Tokens/s is for all streams together, with reading the prompts. Accepted is the server's own "
-    "count, of the tokens drafted. A dash under T means each request's own settings."
+    "p95 is the 95th percentile over requests. First and Whole are the median times to the first token and to the "
+    "last. Tokens/s is for all streams together, and includes reading the prompts. Accepted is the share of drafted "
+    "tokens that the server accepted. Where no T is given, each request had its own settings."
 )
+_TIMINGS = [
+    Column("token_ms", "ms/token", "{:.1f}"),
+    Column("token_ms_p95", "p95", "{:.1f}"),
+    Column("first_token_ms", "First, ms", "{:,.0f}"),
+    Column("first_token_ms_p95", "First p95, ms", "{:,.0f}"),
+    Column("request_ms", "Whole, ms", "{:,.0f}"),
+    Column("tokens_per_second", "Tokens/s", "{:,.1f}"),
+    Column("acceptance", "Accepted", "{:.0%}"),
+]
+_WHOLE_REQUEST = Column("request_speedup", "Whole request", words.TIMES)
+_NOTES = {
+    "more_failures": "more requests failed",
+    "more_loops": "its answers loop",
+    "other_length": "other answer lengths",
+    "repeated_prompts": "prompts were repeated",
+    "throughput_speedup": "by throughput",
+    "request_speedup": "by the whole request",
+    "first_token_speedup": "by the first token",
+}
 
 
-def place(cell: RaceCell) -> list[Any]:
-    return [cell.prompt_set, cell.temperature, cell.concurrency]
+def table(name: str, title: str, estimates: pd.DataFrame, columns: Sequence[Column]) -> Table:
+    """Without the columns in which nothing was measured."""
+    whole = tabulate(name, title, estimates, columns)
+    kept = [place for place in range(len(columns)) if any(row[place] is not None for row in whole.rows)]
+    return replace(whole, columns=[columns[i] for i in kept], rows=[[row[i] for i in kept] for row in whole.rows])
 
 
-def servers(study: Race) -> Table:
-    rows = [
-        [s.title, s.name, engine_named(s.engine).label, s.version, s.model, s.drafter or "not known", s.slots]
-        for s in study.servers
-    ]
-    names = [
-        Column("label", "Name"),
-        Column("server", "Server"),
-        Column("engine", "Engine"),
-        Column("version", "Version"),
-        words.MODEL,
-        Column("drafter", "Drafter"),
-        Column("slots", "Slots"),
-    ]
-    return Table("servers", "The servers, as they describe themselves", names, rows)
+def _verdict(row: Row) -> str:
+    note = _NOTES.get(row.reason) or _NOTES.get(row.warning)
+    return f"{row.verdict} ({note})" if note else str(row.verdict)
 
 
-def _in_brief(cell: RaceCell) -> str:
-    if cell.outcome == "failed":
-        return "failed"
-    notes = [*(_FLAWS[flaw.kind] for flaw in cell.flaws), *["flattered"] * cell.is_flattered]
-    if cell.verdict == "loses" != cell.gain.verdict:
-        notes.append("though not by the token")
-    return f"{words.times(cell.speedup)} {', '.join([cell.verdict, *notes])}"
+def speedups(estimates: pd.DataFrame) -> Table:
+    """Without the keys that are the same in every row, so that it fits a terminal."""
+    rows = select(estimates, "speedup")
+    keys = [column for column in PLACE[:-1] if len(groups(rows, column.key)) > 1]
+    columns = [*keys, CONCURRENCY, words.SPEEDUP, _WHOLE_REQUEST, Column("verdict", "Verdict", read=_verdict)]
+    return table("server-speedups", "Speed-up over the baseline, by time per token", estimates, columns)
 
 
-def verdicts(number: int, own: Sequence[RaceCell]) -> Table:
-    """Temperature by concurrency, for one candidate on one set."""
-    loads, rows = sorted({cell.concurrency for cell in own}), []
-    for temperature, row in grouped(own, lambda cell: cell.temperature).items():
-        said = {cell.concurrency: _in_brief(cell) for cell in row}
-        rows.append([temperature, *map(said.get, loads)])
-    names = [words.TEMPERATURE, *(Column(f"concurrency_{load}", f"Concurrency {load}") for load in loads)]
-    return Table(f"server-verdicts-{number}", f"{own[0].server.title} on {own[0].prompt_set}", names, rows)
+def speedup_chart(speedups: pd.DataFrame) -> list[Plot]:
+    """Along temperature if there are several, or else along concurrency, or else by candidate."""
+    panels = []
+    for name, rows in groups(speedups, "prompt_set").items():
+        if len(groups(rows, "temperature")) > 1:
+            for candidate, points in groups(rows, "candidate").items():
+                title = f"{candidate} on {name}"
+                panels.append(Panel(title, points, words.TEMPERATURE, words.SPEEDUP, [CONCURRENCY], level=1))
+        elif len(groups(rows, "concurrency")) > 1:
+            panels.append(Panel(name, rows, CONCURRENCY, words.SPEEDUP, [CANDIDATE], level=1))
+        else:
+            panels.append(Panel(name, rows, CANDIDATE, words.SPEEDUP, level=1))
+    return chart("server-speedups", "Where does each server beat the baseline?", panels)
 
 
-def timings(number: int, title: str, own: Sequence[RaceCell], of_baseline: bool = False) -> Table:
-    rows = []
-    for cell in own:
-        its = cell.baseline if of_baseline else cell.ours
-        drafts = None if its.drafted is None else f"{its.accepted} of {its.drafted}"
-        times = its.token_ms[0], its.slow_token_ms, its.first_token_ms, its.request_ms
-        rows.append([*place(cell), *times, its.tokens_per_second[0], drafts])
-    names = [
-        Column("set", "Set"),
-        words.TEMPERATURE,
-        Column("at_once", "At once"),
-        Column("ms_token", "ms/token", "{:.1f}"),
-        Column("p95", "p95", "{:.1f}"),
-    ]
-    names += [
-        Column("first_ms", "First, ms", "{:,.0f}"),
-        Column("whole_ms", "Whole, ms", "{:,.0f}"),
-        Column("tokens_s", "Tokens/s", "{:,.1f}"),
-        Column("accepted", "Accepted"),
-    ]
-    return Table(f"server-timings-{number}", title, names, rows)
+def timings(number: int, title: str, estimates: pd.DataFrame, prefix: str = "") -> Table:
+    """For one candidate's rows. The prefix `baseline_` gives the baseline's figures on the same requests."""
+    columns = [*PLACE[1:], *(replace(column, shows=prefix + column.key) for column in _TIMINGS)]
+    return table(f"server-timings-{number}", title, estimates, columns)
 
 
-def details(cells: Sequence[RaceCell]) -> Table:
-    names = [
-        Column("candidate", "Candidate"),
+def details(estimates: pd.DataFrame) -> Table:
+    columns = [
         *PLACE,
         words.SPEEDUP,
-        Column("whole_request", "Whole request", words.TIMES),
-        Column("throughput_ratio", "Throughput ratio", words.TIMES),
+        _WHOLE_REQUEST,
+        Column("throughput_speedup", "Throughput ratio", words.TIMES),
         words.PAIRS,
-    ]
-    names += [
-        Column("dropped", "Dropped"),
-        Column("repeated", "Repeated"),
+        Column("dropped_pairs", "Dropped"),
+        Column("repeated_pairs", "Repeated"),
         Column("noise_floor", "Noise floor", "±{:.1%}"),
         Column("streams_at_once", "Streams at once", "{:.1f}"),
     ]
+    return table("server-cells", "Every speed-up, with its throughput and its noise", estimates, columns)
+
+
+def by_kind(estimates: pd.DataFrame) -> Table:
+    """Kinds that are the very same requests share a line. One that came in too few pairs for an interval has none."""
+    bounded = [row for row in find(estimates, "kind_speedup") if row.estimate.is_bounded]
+    alike = grouped(bounded, lambda row: (*(column.of(row) for column in PLACE), row.answers, row.value))
+    keys = [column for column in PLACE[:-1] if len({column.of(row) for row in bounded}) > 1]
     rows = [
         [
-            *(c.server.title, *place(c), c.speedup, c.request_gain.speedup, c.throughput_speedup, len(c.matches)),
-            *(c.dropped, c.repeats, c.gain.noise_floor, c.ours.streams_at_once),
+            *(column.of(same[0]) for column in (*keys, CONCURRENCY)),
+            ", ".join(f"{row.by} {row.kind}" for row in same),
+            same[0].answers,
+            same[0].estimate,
         ]
-        for c in cells
+        for same in alike.values()
     ]
-    return Table("server-cells", "Every speed-up, with its throughput and its noise", names, rows)
+    columns = [*keys, CONCURRENCY, Column("kind", "Kind of request"), Column("requests", "Requests"), words.SPEEDUP]
+    return Table("server-kinds", "By kind of request, from timing alone", columns, rows)
 
 
-def by_kind(number: int, cells: Sequence[RaceCell]) -> Table:
-    """For one candidate on one set, with a column for each load."""
-    found = {(by, value, c.concurrency): (size, own) for c in cells for by, value, size, own in c.by_kind()}
-    loads, rows = [cell.concurrency for cell in cells], []
-    for kind in sorted({key[:2] for key in found}):
-        sizes, speedups = zip(*(found.get((*kind, load), (0, None)) for load in loads), strict=True)
-        rows.append([*kind, sum(sizes), *speedups])
-    names = [Column("by", "By"), Column("value", "Value"), Column("requests", "Requests")]
-    names += [Column(f"concurrency_{load}", f"Concurrency {load}", words.TIMES) for load in loads]
-    return Table(
-        f"server-kinds-{number}", f"By kind of request, from timing alone: {cells[0].server.title}", names, rows
+def biases(estimates: pd.DataFrame) -> Table:
+    columns = [*PLACE, Column("real_set", "Against"), Column("bias", "Ratio", words.TIMES), words.VERDICT]
+    title = f"One set's speed-up over another's: within {TOLERANCE - 1:.0%} is fair"
+    return table("server-gaps", title, estimates, columns)
+
+
+def gate(estimates: pd.DataFrame) -> Table:
+    columns = [*PLACE, Column("measure", "Time per"), Column("time_ratio", "Time ratio", words.TIMES), words.VERDICT]
+    return table(
+        "server-gate", "The candidate's time over the baseline's, with joint 95% intervals", estimates, columns
     )
 
 
-def figures_as_data(figures: Figures) -> dict[str, Any]:
+def sampling_costs(estimates: pd.DataFrame) -> list[Table]:
+    def columns(added: str) -> list[Column]:
+        return [
+            Column("setting", "Setting"),
+            CONCURRENCY,
+            Column("token_ms_without", "Without, ms", "{:.1f}"),
+            Column("token_ms_with", "With, ms", "{:.1f}"),
+            Column("added_microseconds", added, "{:,.0f}"),
+            Column("setting_share", "Share", words.PERCENT),
+            words.VERDICT,
+        ]
+
+    filters, settings = select(estimates, baseline=GREEDY), select(estimates, baseline=None)
+    tables = [
+        table("server-settings", "What each setting adds to a token", settings, columns("Added, µs")),
+        table("server-filters", "What sampling adds to each token", filters, columns("Beyond greedy, µs")),
+    ]
+    return [found for found in tables if found.rows]
+
+
+def steps(estimates: pd.DataFrame) -> tuple[Table, list[Plot]]:
+    width, relative = Column("width", "Width"), Column("relative", "In steps of one", words.RATE, "relative_step_time")
+    columns = [CONCURRENCY, width, Column("milliseconds", "Step, ms", "{:.1f}", "step_ms"), relative, words.PAIRS]
+    x, y = (
+        replace(width, name="Tokens of each request in the step"),
+        replace(relative, name="Time, in steps of one token"),
+    )
+    panel = Panel("", select(estimates, "relative_step_time"), x, y, [CONCURRENCY], log_x=True)
+    return (
+        table("server-steps", "A step's time by its width", estimates, columns),
+        chart("server-steps", "What does a wider step cost?", [panel]),
+    )
+
+
+def _arm_as_data(figures: Figures, prefix: str) -> dict[str, Any]:
+    names = [*(column.key for column in _TIMINGS), "streams_at_once", "answer_tokens", "drafted", "accepted"]
+    return {name: getattr(figures.get(prefix + name), "estimate", None) for name in names}
+
+
+def speed_as_data(figures: Figures) -> dict[str, Any]:
+    """An entry of `speeds`."""
+    row = figures.get("speedup") or figures["token_ms"]
+    entry = {name: getattr(row, name) for name in ("prompt_set", "temperature", "concurrency", "pairs")}
+    entry |= {"dropped": figures["dropped_pairs"].value, "repeats": figures["repeated_pairs"].value}
+    return entry | _arm_as_data(figures, "")
+
+
+def cell_as_data(figures: Figures, name: str, estimates: pd.DataFrame) -> dict[str, Any]:
+    """An entry of `cells`. `name` is the candidate's URL, or whatever else identifies it."""
+    row, unknown = figures["speedup"], Estimate(math.nan, -math.inf, math.inf)
+    kinds = find(estimates, "kind_speedup", **{column.key: column.of(row) for column in PLACE})
+    ratios = "speedup", "throughput_speedup", "request_speedup"
     return {
-        "token_ms": Estimate.of(figures.token_ms),
-        "token_ms_p95": figures.slow_token_ms,
-        "first_token_ms": figures.first_token_ms,
-        "request_ms": figures.request_ms,
-        "tokens_per_second": Estimate.of(figures.tokens_per_second),
-        "streams_at_once": figures.streams_at_once,
-        "answer_tokens": figures.answer_tokens,
-        "drafted": figures.drafted,
-        "accepted": figures.accepted,
+        "candidate": name,
+        **speed_as_data(figures),
+        **{ratio: getattr(figures.get(ratio), "estimate", None) or unknown for ratio in ratios},
+        "verdict": row.verdict,
+        "breakdown": [{"by": k.by, "value": k.kind, "requests": k.answers, "speedup": k.estimate} for k in kinds],
+        "noise_floor": row.noise_floor,
+        "flattered": "fresh_speedup" in figures or row.warning == "repeated_prompts",
+        "baseline": _arm_as_data(figures, "baseline_"),
     }
 
 
-def cell_as_data(cell: RaceCell, compared: bool) -> dict[str, Any]:
-    where = {"prompt_set": cell.prompt_set, "temperature": cell.temperature, "concurrency": cell.concurrency}
-    own = {"pairs": len(cell.matches), "dropped": cell.dropped, "repeats": cell.repeats}
-    if not cell.matches:
-        unknown = Estimate(math.nan, -math.inf, math.inf)
-        figures = {"speedup": unknown, "verdict": "failed", "throughput_speedup": unknown, "flattered": False}
-        return {"candidate": cell.server.name} | where | figures | own
-    own |= figures_as_data(cell.ours)
-    if not compared:
-        return where | own
+def cost_as_data(cost: Figures) -> dict[str, Any]:
+    """An entry of `filters`."""
+    added = cost["added_microseconds"]
     return {
-        "candidate": cell.server.name,
-        **where,
-        "speedup": cell.speedup,
-        "verdict": cell.outcome,
-        "throughput_speedup": cell.throughput_speedup,
-        "request_speedup": cell.request_gain.speedup,
-        "breakdown": [dict(zip(("by", "value", "requests", "speedup"), own, strict=True)) for own in cell.by_kind()],
-        "noise_floor": cell.gain.noise_floor,
-        "flattered": cell.is_flattered,
-        **own,
-        "baseline": figures_as_data(cell.baseline),
+        "name": added.setting,
+        "concurrency": added.concurrency,
+        "verdict": added.verdict,
+        "extra_microseconds": added.estimate,
+        "share": cost["setting_share"].estimate,
+        "greedy_ms": cost["token_ms_without"].value,
+        "pairs": added.pairs,
     }

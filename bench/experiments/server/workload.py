@@ -21,7 +21,7 @@ from bench.runs.records import SetFacts
 
 _ORDINARY_IDS = range(1000, 32000)  # in every common vocabulary, and clear of its special tokens
 _SEED_SPACING, _SEEDS = 1_000_003, 2**31  # some servers take only a signed 32-bit seed
-_MOST_TURNS = 8  # of a conversation in one visit, so that a long one doesn't hold up the other arms
+_MOST_TURNS = 8  # of a conversation in one session, so that a long one doesn't hold up the other arms
 _LONGEST_LEAD = 32  # tokens
 _LETTERS_A_TOKEN = 3
 _CHOICES = ("n", "best_of")  # the reader has made a request of each
@@ -52,7 +52,7 @@ class Overrides:
 
 
 _NO_FLAGS = Overrides()
-Visit = Sequence[Entry]  # one request, or some turns of a conversation in their order
+Session = Sequence[Entry]  # one request, or some turns of a conversation in their order
 
 
 @cache
@@ -62,7 +62,7 @@ def _shuffled(lap: int, count: int) -> list[int]:
 
 @dataclass(frozen=True)
 class Workload:
-    visits: Sequence[Visit]
+    sessions: Sequence[Session]
     facts: SetFacts
     overrides: Overrides
     loads: Sequence[int] = ()  # the median and the 95th percentile, where a log has times
@@ -70,25 +70,25 @@ class Workload:
 
     @property
     def entries(self) -> list[Entry]:
-        return [entry for visit in self.visits for entry in visit]
+        return [entry for session in self.sessions for entry in session]
 
     def index_at(self, position: int) -> int:
-        """Each pass through the set has an order of its own, or a cell could meet the same prompt every time."""
-        lap, index = divmod(position, len(self.visits))
-        return index if self.is_in_order else _shuffled(lap, len(self.visits))[index]
+        """Each pass through the set has an order of its own, or a condition could meet the same prompt every time."""
+        lap, index = divmod(position, len(self.sessions))
+        return index if self.is_in_order else _shuffled(lap, len(self.sessions))[index]
 
-    def at(self, position: int) -> Visit:
-        return self.visits[self.index_at(position)]
+    def at(self, position: int) -> Session:
+        return self.sessions[self.index_at(position)]
 
     def distinct_from(self, start: int, wanted: int) -> list[int]:
-        """The next positions whose visits differ, while there are any. A pass can begin as the last one ended."""
+        """The next positions whose sessions differ, while there are any. A pass can begin as the last one ended."""
         found: dict[int, int] = {}
-        for position in range(start, start + 2 * len(self.visits)):
+        for position in range(start, start + 2 * len(self.sessions)):
             if len(found) < wanted:
                 found.setdefault(self.index_at(position), position)
         return [*found.values()]
 
-    def question(self, entry: Entry, temperature: float | None, usual_tokens: int, seed: int) -> Request:
+    def request(self, entry: Entry, temperature: float | None, usual_tokens: int, seed: int) -> Request:
         """A logged request leaves the rest to the server, as it did in service. Other prompts get every setting."""
         prompt, logged = entry.prompt, entry.prompt.answer or Answer()
         unsaid = {} if entry.has_settings else SETTINGS | {"temperature": USUAL_TEMPERATURE}
@@ -96,21 +96,22 @@ class Workload:
         settings |= {} if temperature is None else {"temperature": temperature}
         was = logged.counted_tokens or len(logged.token_ids) or len(logged.as_message().all_text()) // _LETTERS_A_TOKEN
         limit = self.overrides.max_tokens or prompt.max_tokens or max(usual_tokens, was)
-        extra = {_IN_OPENAIS_WORDS.get(name, name): own for name, own in prompt.extra.items() if name not in _CHOICES}
+        extra = {
+            _IN_OPENAIS_WORDS.get(name, name): value for name, value in prompt.extra.items() if name not in _CHOICES
+        }
         return Request(entry.content, settings, seed, limit, extra)
 
     def for_a_check(self, temperature: float | None, usual_temperature: float) -> list[Request]:
         """Every request, with `usual_temperature` only where the user gives no settings of their own."""
         usual = usual_temperature if temperature is None else temperature
         return [
-            self.question(entry, temperature if entry.has_settings else usual, WHOLE_ANSWER, 0)
-            for entry in self.entries
+            self.request(entry, temperature if entry.has_settings else usual, WHOLE_ANSWER, 0) for entry in self.entries
         ]
 
-    def questions(self, position: int, temperature: float | None, usual_tokens: int) -> list[Request]:
+    def requests(self, position: int, temperature: float | None, usual_tokens: int) -> list[Request]:
         seed = (position + 1) * _SEED_SPACING
         first, *rest = (
-            self.question(entry, temperature, usual_tokens, (seed + turn) % _SEEDS)
+            self.request(entry, temperature, usual_tokens, (seed + turn) % _SEEDS)
             for turn, entry in enumerate(self.at(position))
         )
         return [replace(first, primer=self.at(position)[0].primer), *(replace(later, follows=True) for later in rest)]
@@ -118,29 +119,30 @@ class Workload:
     def traffic(
         self, timed: Sequence[int], spare: Sequence[int], load: int, temperature: float | None, usual_tokens: int
     ) -> Traffic:
-        """The visits at the `timed` positions, with those at the `spare` ones to hold the load at each end."""
-        others = [self.questions(position, temperature, usual_tokens)[0] for position in spare]
+        """The sessions at the `timed` positions, with those at the `spare` ones to hold the load at each end."""
+        untimed = [self.requests(position, temperature, usual_tokens)[0] for position in spare]
         lead = [
-            replace(own, max_tokens=max(2, min(own.max_tokens, _LONGEST_LEAD) * place // load))
-            for place, own in enumerate(others[:load], 1)
+            replace(request, max_tokens=max(2, min(request.max_tokens, _LONGEST_LEAD) * place // load))
+            for place, request in enumerate(untimed[:load], 1)
         ]
-        return Traffic([self.questions(own, temperature, usual_tokens) for own in timed], load, lead, others[load:])
+        sessions = [self.requests(position, temperature, usual_tokens) for position in timed]
+        return Traffic(sessions, load, lead, untimed[load:])
 
 
 def spares_at(load: int) -> int:
-    """The untimed requests of a turn: one to open each place, and one to close all but the last."""
+    """The untimed requests of a round: one to open each place, and one to close all but the last."""
     return 2 * load - 1 if load > 1 else 0
 
 
-def _visits(entries: Iterable[Entry]) -> list[Visit]:
-    visits, latest = list[list[Entry]](), dict[str | None, list[Entry]]()
+def _sessions(entries: Iterable[Entry]) -> list[Session]:
+    sessions, latest = list[list[Entry]](), dict[str | None, list[Entry]]()
     for entry in entries:
         conversation = entry.prompt.conversation
         if not conversation or len(latest.get(conversation, ())) in (0, _MOST_TURNS):
-            visits.append([])
-            latest[conversation] = visits[-1]
+            sessions.append([])
+            latest[conversation] = sessions[-1]
         latest[conversation].append(entry)
-    return [*visits]
+    return [*sessions]
 
 
 def _generated(name: str) -> list[Prompt]:
@@ -195,11 +197,11 @@ def workload_of(source: Source, chat: bool | None, overrides: Overrides = _NO_FL
         skipped=skipped,
         notes=notes,
         sha256=hashlib.sha256(f"{[*distinct]} {overrides}".encode()).hexdigest(),
-        median_tokens=0,  # each reply has the server's own count
+        median_tokens=0,  # each response has the server's own count
         distinct_word_ratio=round(mean(map(texture.distinct_word_ratio, texts)), 4),
         compressibility=round(mean(map(texture.compressibility, texts)), 4),
         looks_synthetic=file is None or mean(map(texture.looks_synthetic, texts)) >= 0.5,
     )
     nearest = nearest_earlier([entry.content for entry in distinct.values()])
     entries = [replace(entry, nearest=found) for entry, found in zip(distinct.values(), nearest, strict=True)]
-    return Workload(_visits(entries), facts, overrides, (file and file.mix.load()) or ())
+    return Workload(_sessions(entries), facts, overrides, (file and file.mix.load()) or ())

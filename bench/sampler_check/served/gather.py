@@ -73,7 +73,7 @@ class _Trial(NamedTuple):
 def _witness(endpoint: Endpoint, chat: bool) -> LogprobScorer:
     def fetch(calls: Sequence[Call]) -> list[Any]:
         answers = endpoint.client.turn(Calls([calls]), is_streamed=False)[1] if calls else []
-        if failed := next((own for own in answers if own.reply.fault), None):
+        if failed := next((own for own in answers if own.response.fault), None):
             raise RequestFailed(failed)
         return [own.whole for own in answers]
 
@@ -183,7 +183,7 @@ class _Gathering:
         answers = self.endpoint.client.turn(Calls([[call] for call in calls], load), is_streamed=False)[1]
         for trial, call, answer in zip(batch, calls, answers, strict=True):
             try:
-                if answer.reply.fault:
+                if answer.response.fault:
                     raise RequestFailed(answer)
                 if trial.settled:
                     self.add_tokens(trial.settled, call, answer.whole)
@@ -232,7 +232,7 @@ def gather(
     except NoLogprobs as cause:
         evidence.obstacles[f"No token could be scored: {cause}."] = None
     except RequestFailed as failed:  # the server's own words may quote a prompt, so they are only in the warning
-        evidence.obstacles[f"The server keeps failing the check's requests: {failed.answer.reply.fault}."] = None
+        evidence.obstacles[f"The server keeps failing the check's requests: {failed.answer.response.fault}."] = None
     except Unusable as error:
         warnings.warn(str(error), stacklevel=2)
         evidence.obstacles["The server stopped answering the check's requests."] = None
