@@ -16,9 +16,9 @@ from bench.commands.locations import name_of
 from bench.commands.options import Batching, InProcess, Quantising, Temperatures, WithSampler
 from bench.errors import InputError
 from bench.experiments.share import spec
+from bench.experiments.share.analyse import gate_outcome
 from bench.experiments.share.declined import declined_arms
-from bench.experiments.share.gate import gate_of
-from bench.runs.run import Run
+from bench.stats.gate import EXIT_STATUS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,13 +44,8 @@ def share(options: ShareOptions) -> int:
     choices = options.one_cell()
     studies: Sequence[Any] = spec.plan(choices)
     if options.against:
-        studies = [spec.contest(choices, name_of(options, options.against), options.max_slowdown)]
-    elif max(choices.batches, default=1) > 1:
-        studies = [spec.by_batch(choices)]
-
-    def exit_status(run: Run) -> int:
-        gate = gate_of(run)
-        return gate.exit_status if gate else 0 if options.max_slowdown is None else 3
-
+        studies = [spec.gate(choices, name_of(options, options.against), options.max_slowdown)]
     declined_arms(studies[0], choices.locations)  # refused before a model is loaded
-    return exit_status(measuring.measure(options, studies, is_open=lambda run: exit_status(run) == 3))
+    is_gate = options.max_slowdown is not None
+    run = measuring.measure(options, studies, is_open=lambda run: is_gate and gate_outcome(run) == "unresolved")
+    return EXIT_STATUS[gate_outcome(run)] if is_gate else 0

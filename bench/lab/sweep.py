@@ -35,20 +35,20 @@ class Sweep(Study[B], kw_only=True):
 
 
 def sweep_cells(
-    preset: Preset, request: Choices, with_given: bool = True, priced: Sequence[str] = ()
+    preset: Preset, choices: Choices, with_given: bool = True, priced: Sequence[str | None] = ()
 ) -> dict[str, Any]:
     """One prompt set, and the user's own settings as one more filter.
 
     The settings that an engine really runs with come first: those of `--defaults`, or of each peer that is `priced`.
     """
-    cells = preset.cells(request)
-    cells |= {"sets": cells["sets"][-1:], "temperatures": request.temperatures[-1:]}
-    is_given = bool(request.sampling or request.temperatures)
+    cells = preset.cells(choices)
+    cells |= {"sets": cells["sets"][-1:], "temperatures": choices.temperatures[-1:]}
+    is_given = bool(choices.sampling or choices.temperatures)
     engines = [name for name in priced if name in ENGINE_DEFAULTS]
-    if request.defaults and priced:
-        engines, own = [request.defaults], ENGINE_DEFAULTS[request.defaults]
-        cells["temperatures"] = cells["temperatures"] or (own["temperature"],)
-        is_given = request.sampling | {"temperature": cells["temperatures"][0]} != own
+    if choices.defaults and priced:
+        engines, defaults = [choices.defaults], ENGINE_DEFAULTS[choices.defaults]
+        cells["temperatures"] = cells["temperatures"] or (defaults["temperature"],)
+        is_given = choices.sampling | {"temperature": cells["temperatures"][0]} != defaults
     given = [GIVEN_SETTINGS] if with_given and is_given else []
     cells["filters"] = (*(DEFAULTS_LABELS[name] for name in dict.fromkeys(engines)), *preset.filters, *given)
     return cells

@@ -24,3 +24,10 @@ def tabulate(name: str, title: str, estimates: pd.DataFrame, columns: Sequence[C
 
     lines = [row for row in rows if not quantities or row.quantity == quantities[0]]
     return Table(name, title, columns, [[cell(row, column) for column in columns] for row in lines], shown)
+
+
+def without_empty_columns(table: Table) -> Table:
+    """Leaves out what the run didn't measure."""
+    kept = [place for place in range(len(table.columns)) if any(row[place] is not None for row in table.rows)]
+    rows = [[row[place] for place in kept] for row in table.rows]
+    return Table(table.name, table.title, [table.columns[place] for place in kept], rows, table.shown)

@@ -7,11 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from bench.experiments.share.analyse import SamplerCost
 from bench.experiments.speculation.analyse import Curve, Rung
 from bench.runs.plan import USUAL_SAMPLER
 from bench.stats.bootstrap import Estimate
 from bench.stats.crossover import difference
+from bench.stats.estimates import Row
 from bench.stats.verdict import side_of
 
 FIXED_GATE = 0.2
@@ -47,13 +47,13 @@ def is_headline(curve: Curve) -> bool:
 @dataclass(frozen=True)
 class CostRuling:
     ruling: Ruling
-    by_vocabulary: list[SamplerCost]
-    by_model: list[SamplerCost]  # a smaller and a larger, at one vocabulary
+    by_vocabulary: list[Row]
+    by_model: list[Row]  # a smaller and a larger, at one vocabulary
 
 
-def vocabulary_sets_cost(costs: Sequence[SamplerCost], model: str, weight_bytes: dict[str, int]) -> CostRuling:
+def vocabulary_sets_cost(costs: Sequence[Row], model: str, weight_bytes: dict[str, int]) -> CostRuling:
     """A model is set beside the smallest, and the smallest beside the largest."""
-    costs = [cost for cost in costs if (cost.sampler, cost.filter) == (USUAL_SAMPLER, "temperature only")]
+    costs = [cost for cost in costs if (cost.sampler, cost.filters) == (USUAL_SAMPLER, "temperature only")]
     models = sorted({cost.model for cost in costs}, key=lambda model: (weight_bytes[model], model))
     sweep = [cost for cost in costs if cost.model == model]
     parts = [_above(Estimate.of(sweep[-1].microseconds / sweep[0].microseconds), 1) if len(sweep) > 1 else None]

@@ -1,6 +1,6 @@
 """The section that sets goinfer's five conclusions beside this run's figures."""
 
-from bench.experiments.share.analyse import sampler_costs
+from bench.experiments.share import analyse as share
 from bench.experiments.speculation import wording
 from bench.experiments.speculation.analyse import Curve, panels
 from bench.prompts.catalogue import FILLERS
@@ -9,6 +9,7 @@ from bench.render.document import Column, Element, Heading, Table
 from bench.report import conclusion_rules as rules
 from bench.runs.run import Run
 from bench.stats.bootstrap import Estimate, show_estimate
+from bench.stats.estimates import Row, find
 
 _PUBLISHED = (
     (
@@ -26,14 +27,18 @@ Judged = tuple[str, str] | None  # our figure and the ruling, where it was measu
 
 def _cost(run: Run, model: str) -> Judged:
     sizes = {name: facts.weight_bytes for name, facts in run.conditions.models.items()}
-    found = rules.vocabulary_sets_cost(sampler_costs(run), model, sizes)
+    times, shares = (
+        find(share.estimates(run), name, concurrency=1) for name in ("sampler_microseconds", "sampler_share")
+    )
+    costs = [Row(**vars(a), microseconds=a.samples, share=b.samples) for a, b in zip(times, shares, strict=True)]
+    found = rules.vocabulary_sets_cost(costs, model, sizes)
     if not found.by_vocabulary:
         return None
     ends = {cost.vocabulary: cost for cost in (found.by_vocabulary[0], found.by_vocabulary[-1])}
     text = words.listed([f"{cost.microseconds[0]:,.0f} µs at {size:,}" for size, cost in ends.items()])
     if found.by_model:
-        costs = [f"{c.microseconds[0]:,.0f} µs ({c.share[0]:.1%}) on {words.short(c.model)}" for c in found.by_model]
-        text += f". At {found.by_model[0].vocabulary:,}: {words.listed(costs)}"
+        told = [f"{c.microseconds[0]:,.0f} µs ({c.share[0]:.1%}) on {words.short(c.model)}" for c in found.by_model]
+        text += f". At {found.by_model[0].vocabulary:,}: {words.listed(told)}"
     return text, found.ruling
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from bench.experiments.speculation.selfcheck import section as selfcheck
-from bench.render import as_json, write
+from bench.render import as_json, words, write
 from bench.render.document import APPENDIX, Element, Findings, Heading, Headline, Link, Point, Table
 from bench.report import conclusions, conditions, projection
-from bench.report.replies import QUESTIONS, overview, what_next
+from bench.report.replies import overview, what_next
 from bench.report.replies import replies as local_replies
 from bench.runs.run import Run, once
 from bench.stats.estimates import public
@@ -22,7 +22,8 @@ def findings(run: Run) -> Findings:
 
 
 def replies(run: Run) -> list[Headline]:
-    return [*local_replies(run), *findings(run).headlines]
+    found = [*local_replies(run), *findings(run).headlines]
+    return sorted(found, key=lambda headline: headline.question != words.SAMPLER_QUESTION)
 
 
 def _holds_for(run: Run) -> Point:
@@ -30,7 +31,7 @@ def _holds_for(run: Run) -> Point:
 
 
 def _is_whole(run: Run) -> bool:
-    return len(replies(run)) == len(QUESTIONS)
+    return len(replies(run)) == len(words.QUESTIONS)
 
 
 def _answers(run: Run) -> list[Element]:

@@ -192,6 +192,8 @@ def _with_writing(turn: _Object) -> _Object:
 
 
 def block(stored: dict[str, Any], kind: str, version: int) -> dict[str, Any]:
+    if version < 4 and kind == "share":  # a backend that can't decode a batch is now refused before it is measured
+        return {field: value for field, value in stored.items() if field != "batches_left_out"}
     if version < 3 and kind == "server":
         turns = msgspec.convert(stored.get("arms"), dict[str, _Object])
         return stored | {"arms": {name: _with_writing(turn) for name, turn in turns.items()}}

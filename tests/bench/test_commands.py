@@ -3,7 +3,6 @@
 import errno
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -269,9 +268,7 @@ def test_share_measures_the_given_settings_too_and_leaves_a_file_for_pyperf(comm
     monkeypatch.chdir(tmp_path)
     status, out, _ = command("share", "--min-p", 0.2, "--sampler", "transformers", "--json")
     assert status == 0
-    assert re.search(
-        r"transformers' sampler takes [^;]*?\) with your settings \(min-p 0.2\),", json.loads(out)["summary"][0]
-    )
+    assert "transformers' sampler (min-p 0.2)" in json.loads(out)["replies"][0]["answer"]
     assert "transformers,your settings" in (tmp_path / "reports/tiny/tables/sampler-cost.csv").read_text()
     assert not (tmp_path / "imported").exists()
     results = tmp_path / "results/tiny"

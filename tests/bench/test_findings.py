@@ -26,8 +26,7 @@ from bench.render.document import Column, Plot, Point, Table
 from bench.render.write import csv_text, markdown
 from bench.report import conclusions
 from bench.report.predict import drafting_speedup
-from bench.report.primer import appendix, as_data, for_terminal, primer, write_pages
-from bench.report.replies import replies
+from bench.report.primer import appendix, as_data, for_terminal, primer, replies, write_pages
 from bench.report.side_by_side import _gaps, side_by_side
 from bench.runs.plan import PRESETS, Choices
 from bench.runs.run import Run

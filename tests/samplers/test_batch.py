@@ -16,7 +16,10 @@ def test_a_batch_shares_its_steps_and_calls_the_sampler_for_each_sequence(measur
     totals = frame[(frame.batch == 3) & (frame.filters == "top-p 0.9")].sum(numeric_only=True)
     assert row["share"]["value"] == pytest.approx(totals.sampler_seconds / totals.seconds)
     assert row["microseconds_a_call"]["value"] == pytest.approx(1e6 * totals.sampler_seconds / (2 * 3 * 6))
-    assert "with 3 sequences" in found["summary"][0]
+    (answer,) = found["replies"]
+    shares = [row for row in found["estimates"] if row["quantity"] == "sampler_share"]
+    (quoted,) = [row for row in shares if (row["concurrency"], row["filters"]) == (3, "temperature only")]
+    assert f"{quoted['value']:.1%} with 3 sequences" in answer["answer"]
     assert "unless a batch size is named" in found["holds_for"]
 
 

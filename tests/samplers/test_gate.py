@@ -10,7 +10,7 @@ from bench.engines.filters import GIVEN_SETTINGS
 from bench.experiments.peers.spec import contests
 from bench.experiments.share import measure as share
 from bench.experiments.share import spec
-from bench.experiments.share.gate import Gate, GateCell
+from bench.stats import gate
 from bench.stats.bootstrap import geometric_mean
 
 
@@ -18,22 +18,22 @@ def simulated(random, ratios, pairs):
     """The machine's speed drifts for both samplers, and now and then one of them is interrupted."""
     shape = 2, len(ratios), pairs
     noise = random.lognormal(0, 0.08, shape) * np.where(random.random(shape) < 0.03, 3, 1)
-    own, other = noise * random.lognormal(0, 0.5, shape[1:])
+    new, old = noise * random.lognormal(0, 0.5, shape[1:])
     estimates = [
-        geometric_mean(ratio * a / b).among(len(ratios), pairs) for ratio, a, b in zip(ratios, own, other, strict=True)
+        geometric_mean(ratio * a / b).among(len(ratios), pairs) for ratio, a, b in zip(ratios, new, old, strict=True)
     ]
-    return Gate("a", "b", 0.05, [GateCell("m", 9, 1, "f", pairs, 1, 1, estimate) for estimate in estimates])
+    return gate.overall(gate.outcome_of(estimate, 0.05) for estimate in estimates)
 
 
 @pytest.mark.parametrize("pairs", [3, 30])
 def test_a_sampler_at_the_limit_in_every_cell_seldom_fails(pairs):
     random = np.random.default_rng(0)
-    assert np.mean([simulated(random, [1.05] * 10, pairs).exit_status == 1 for _ in range(400)]) < 0.045
+    assert np.mean([simulated(random, [1.05] * 10, pairs) == "slower" for _ in range(400)]) < 0.045
 
 
 def test_one_slow_cell_among_fast_ones_fails():
     random = np.random.default_rng(0)
-    assert np.mean([simulated(random, [0.5] * 9 + [1.5], 30).exit_status == 1 for _ in range(100)]) > 0.95
+    assert np.mean([simulated(random, [0.5] * 9 + [1.5], 30) == "slower" for _ in range(100)]) > 0.95
 
 
 def test_the_interval_by_hand():
@@ -63,10 +63,10 @@ def test_the_exit_status_follows_the_interval(measure, monkeypatch, against, slo
     monkeypatch.setattr(share, "_measure", with_set_times)
     monkeypatch.setattr("bench.commands.measuring.write_pages", lambda *_: None)
     found, out, _ = measure("share", "--sampler", "fused", "--against", against, "--max-slowdown", 0.05, "--json")
-    gate = json.loads(out)["gate"]
-    assert (found, gate["passed"], gate["outcome"]) == (status, not status, outcome)
-    assert [cell["outcome"] for cell in gate["cells"]] == ["within", outcome]
-    assert gate["cells"][1]["time_ratio"]["value"] == pytest.approx(np.prod(slowdowns) ** 0.5)
+    shown = json.loads(out)["gate"]
+    assert (found, shown["passed"], shown["outcome"]) == (status, not status, outcome)
+    assert [cell["outcome"] for cell in shown["cells"]] == ["within", outcome]
+    assert shown["cells"][1]["time_ratio"]["value"] == pytest.approx(np.prod(slowdowns) ** 0.5)
 
 
 @pytest.mark.parametrize(

@@ -22,12 +22,11 @@ def refusal(study: InPlace | Isolated, sampler: str, label: str) -> str | None:
 
 def declined_arms(study: InPlace, locations: Mapping[str, str]) -> dict[str, str]:
     """Each with its reason. Refuses a study that would be left with nothing to compare."""
-    reasons = {
-        arm: refusal(study, locations.get(own, own), label) for arm, (own, label) in study.arms_by_name().items()
-    }
+    arms = study.arms_by_name()
+    reasons = {arm: refusal(study, locations.get(sampler, sampler), label) for arm, (sampler, label) in arms.items()}
     declined = {arm: reason for arm, reason in reasons.items() if reason is not None}
-    if {study.arms_by_name()[arm][1] for arm in declined} == set(study.filters):
+    if {arms[arm][1] for arm in declined} == set(study.filters):
         arm, reason = next(iter(declined.items()))
-        sampler, label = study.arms_by_name()[arm]
+        sampler, label = arms[arm]
         raise InputError(f"every filter is declined, so nothing can be timed. Sampler {sampler!r} on {label}: {reason}")
     return declined

@@ -15,6 +15,7 @@ from bench.lab.lab import Lab, seed_of, timings
 from bench.lab.pairing import alternate
 from bench.lab.records import Timing
 from bench.lab.rows import prompt_for
+from bench.lab.seeds import seed_numbers
 from bench.runs.run import grouped
 from bench.runs.schedule import Task
 from decoder import _harness
@@ -44,10 +45,10 @@ def _started(
     """`first` numbers the first sequence's seed."""
     sampler, label = study.arms_by_name()[arm]
     make, sampling = resolve(lab.located(sampler)), decoder.Sampling(**study.settings(label))
-    one_seed, tokens = _harness.takes_tensors(decoder.make_sampler(make, sampling)), study.max_new_tokens + 1
-    generations = []
-    for number, prefill in enumerate(prefills, first):
-        seeded = replace(sampling, seed=seed_of(first if one_seed else number))
+    numbers = seed_numbers(lab, [sampler], sampling, range(first, first + len(prefills)))
+    generations, tokens = [], study.max_new_tokens + 1
+    for number, prefill in zip(numbers, prefills, strict=True):
+        seeded = replace(sampling, seed=seed_of(number))
         generations.append(_harness.Generation(prefill.model, prefill.prompt, seeded, tokens, (), make))
     batch = _harness.Batch(generations)
     states = batch.start(prefills, threads)
@@ -61,11 +62,7 @@ def _measure(lab: Lab, study: InPlace, name: str, size: int, batch: int, pair: i
     model, first = lab.heads(name, study.vocabularies)[size], pair * batch
     prompts = [prompt_for(lab, study, name, number) for number in range(first, first + batch)]
     prefills = [_harness.shared_prefill(model, prompt, study.max_new_tokens) for prompt in prompts]
-    declined, order, arms = (
-        declined_arms(study, lab.locations),
-        random.Random(f"{name} {size} {pair}"),
-        dict[str, Timing](),
-    )
+    declined, order = declined_arms(study, lab.locations), random.Random(f"{name} {size} {pair}")
     timed = {arm: label for arm, (_, label) in study.arms_by_name().items() if arm not in declined}
 
     def take(together: Sequence[str]) -> tuple[dict[str, Timing], dict[str, TokenByToken]]:
@@ -73,6 +70,7 @@ def _measure(lab: Lab, study: InPlace, name: str, size: int, batch: int, pair: i
         watched = {arm: TokenByToken(run) for arm, run in runs.items()}
         return timings(runs, alternate(watched, _SLICE_TOKENS, order)), watched
 
+    arms: dict[str, Timing] = {}
     stalls = 0
     # Each sequence of each arm has a cache, so batches take one filter at a time.
     for together in grouped(timed, lambda arm: timed[arm] if batch > 1 else "all").values():

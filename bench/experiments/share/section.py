@@ -1,158 +1,243 @@
-"""The section on what a token costs."""
+"""The answer to "What does my sampler cost?", and the verdict of `share --against`."""
 
-from functools import partial
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import replace
 
-from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter, NullLocator, PercentFormatter
+import pandas as pd
 
 from bench.engines.filters import DEFAULTS_LABELS, GIVEN_SETTINGS
-from bench.experiments.share import batch_section, gate_section, legend
-from bench.experiments.share.analyse import SamplerCost, sampler_costs
+from bench.experiments.share.analyse import estimates, gate_outcome
 from bench.experiments.share.spec import InPlace
 from bench.lab import host
-from bench.render import style, words
-from bench.render.document import Column, Element, Findings, Heading, Plot, Point, Table
+from bench.render import as_json, words
+from bench.render.charts import Panel, chart
+from bench.render.document import Column, Element, Findings, Heading, Headline, Point, Table
+from bench.render.tables import tabulate, without_empty_columns
 from bench.runs.run import Run, grouped
-from bench.stats.bootstrap import Estimate
+from bench.stats.bootstrap import Estimate, show_estimate
+from bench.stats.estimates import Row, find, groups, keys_of, select, table_of
 
-_PLOTTED: dict[str, Any] = {
-    GIVEN_SETTINGS: ":",
-    **{label: (0, (5, 1.5, *[1, 1.5] * dots)) for dots, label in enumerate(DEFAULTS_LABELS.values(), 1)},
-    "temperature only": "-",
-    "top-p 0.9": "--",
-}
+_NEGLIGIBLE_SHARE = 0.03
+# The headline quotes the first of these that was timed.
+_QUOTED_FILTERS = GIVEN_SETTINGS, *DEFAULTS_LABELS.values(), "temperature only", "top-p 0.9"
+
+_VOCABULARY = Column("vocabulary", "Vocabulary", "{:,}")
+_FILTER = Column("filter", "Filter", shows="filters")
+_BATCH = Column("batch", "Batch", shows="concurrency")
+_SHARE = Column("share", "Share", words.PERCENT, shows="sampler_share")
+_SHARE_AXIS = Column("share", "Sampler's share of the time per token", "{:.0%}")
+_STEP = Column("step_ms", "Step, ms", "{:.2f}")
+_COST_COLUMNS = [
+    _VOCABULARY,
+    Column("resized", "Resized"),
+    words.SAMPLER,
+    _FILTER,
+    Column("in_place_microseconds", "In place, µs", "{:,.0f}", shows="sampler_microseconds"),
+    Column("isolated_microseconds", "Isolated, µs", "{:,.0f}"),
+    _SHARE,
+    _STEP,
+    Column("runs_on", "Runs on"),
+    Column("copy_microseconds", "Of it, copying, µs", "{:,.0f}"),
+]
+_BATCH_COLUMNS = [
+    *(words.MODEL, _VOCABULARY, words.SAMPLER, _FILTER, _BATCH, _SHARE),
+    Column("microseconds_a_call", "Microseconds a call", "{:,.0f}", shows="sampler_microseconds"),
+    _STEP,
+    Column("tokens_a_second", "Tokens a second", "{:,.1f}", shows="tokens_per_second"),
+]
+_GATE_COLUMNS = [
+    _FILTER,
+    Column("microseconds", "µs", "{:,.0f}", shows="candidate_microseconds"),
+    Column("against_microseconds", "Against, µs", "{:,.0f}", shows="baseline_microseconds"),
+    Column("time_ratio", "Time ratio", words.TIMES),
+]
 
 
-def _described(study: InPlace, label: str) -> str:
+def _settings(study: InPlace, label: str) -> str:
     if label == GIVEN_SETTINGS:
-        return f"{label} ({words.filters(study.sampling)})"
+        return words.filters(study.sampling)
     if label not in DEFAULTS_LABELS.values():
         return label
     settings = dict(study.settings(label))
-    temperature, last = settings.pop("temperature"), settings.pop("temperature_last", False)
+    temperature, is_last = settings.pop("temperature"), settings.pop("temperature_last", False)
     parts = [f"T = {temperature:g}", *([words.filters(settings)] if settings else [])]
-    return f"{label} ({', then '.join(parts[::-1] if last else parts)})"
+    return f"{label}: {', then '.join(parts[::-1] if is_last else parts)}"
 
 
-def _verdict(study: InPlace, costs: list[SamplerCost]) -> Point:
-    """The user's own settings come first, then an engine's."""
-    own = [c for c in costs if c.model == costs[0].model and not c.resized]
-    parts = []
-    for sampler, its in grouped(own, lambda cost: cost.sampler).items():
-        leading = [c for label in _PLOTTED for c in its if c.filter == label] or its[:1]
-        figures = [
-            f"{c.microseconds[0]:,.0f} µs ({c.share[0]:.1%} of a token) with {_described(study, c.filter)}"
-            for c in leading
-        ]
-        parts.append(f"{words.sampler(sampler, its[0].on_gpu)} takes {words.listed(figures)}")
-    return Point("The sampler.", f"On {words.short(costs[0].model)}, {'; '.join(parts) or 'it is not yet measured'}.")
+def _sampler(share: Row) -> str:
+    return words.sampler(share.sampler, on_gpu=share.runs_on == "GPU")
 
 
-def _declined(run: Run, study: InPlace) -> list[Point]:
-    reasons = {study.arms_by_name()[arm]: why for block in run.blocks_of(study) for arm, why in block.declined.items()}
-    return [
-        Point("Not timed.", f"{sampler} declines {words.listed([label for _, label in arms])}: {why.rstrip('.')}.")
-        for (sampler, why), arms in grouped(reasons, lambda arm: (arm[0], reasons[arm])).items()
-    ]
+def _context(costs: pd.DataFrame, main: Row, smallest: Row) -> Iterator[str]:
+    """How the share changes where one thing differs from `main`, a sentence for each."""
+
+    def differing(*keys: str) -> list[Row]:
+        same = {key: value for key, value in keys_of(main).items() if key not in keys}
+        return [row for row in find(costs, "sampler_share", **same) if keys_of(row) != keys_of(main)]
+
+    if batches := [f"{row.value:.1%} with {row.concurrency} sequences" for row in differing("concurrency")]:
+        yield f"In a batch, the share is {words.listed(batches)}."
+    if wider := [row for row in differing("vocabulary", "resized") if row.vocabulary > main.vocabulary]:
+        yield f"With the vocabulary widened to {wider[-1].vocabulary:,}, it is {wider[-1].value:.1%}."
+    if smallest is not main:
+        yield f"On the smaller {words.short(smallest.model)}, with its own vocabulary, it is {smallest.value:.1%}."
+    if others := [f"{row.value:.1%} for {_sampler(row)}" for row in differing("sampler", "runs_on")]:
+        yield f"By comparison, on {words.short(main.model)} it is {words.listed(others)}."
 
 
-def _stalls(run: Run, study: InPlace) -> list[Element]:
-    blocks = run.blocks_of(study)
-    if not (retaken := sum(block.stalls > 0 for block in blocks)):
+def _action(costs: pd.DataFrame, share: Row) -> str:
+    if share.high < _NEGLIGIBLE_SHARE:
+        gain = f"even one that cost nothing would give under {_NEGLIGIBLE_SHARE:.0%} more tokens a second"
+        return f"Leave the sampler alone on {words.short(share.model)}: {gain}."
+    for fused in find(costs, "sampler_share", model=share.model, sampler="fused", resized=False, concurrency=1):
+        if Estimate.of(share.samples - fused.samples).low > 0:
+            step = "If your engine samples on the CPU, fix the sampler first."
+            if fused.runs_on == "GPU":
+                step = "Fix the sampler first." if share.runs_on == "GPU" else "Move the sampler to the GPU first."
+            return (
+                f"{step} On {words.short(share.model)}, {_sampler(fused)} draws from the same distribution in "
+                f"{fused.value:.1%} of the time per token, in place of {share.value:.1%}."
+            )
+    return "The sampler's share is the most that a faster one could save."
+
+
+def _headline(run: Run, study: InPlace, costs: pd.DataFrame) -> list[Headline]:
+    """For the first sampler, on the largest model as it is."""
+    unchanged = select(costs, "sampler_share", resized=False, concurrency=1)
+    if unchanged.empty:
         return []
-    return [
-        f"Of the sampler's {len(blocks)} blocks, {retaken} had to be taken again, because one call or step took over "
-        "three times as long as the others. A stall that came back was kept, as the sampler's own."
-    ]
-
-
-def _draw(costs: list[SamplerCost], figure: Figure) -> None:
-    time_axes, share_axes = figure.subplots(1, 2)
-    models = list(dict.fromkeys(cost.model for cost in costs))
-    colours = legend.colours(cost.sampler for cost in costs)
-    plotted = [cost for cost in costs if cost.filter in _PLOTTED]
-    for (model, sampler, name), line in grouped(plotted, lambda c: (c.model, c.sampler, c.filter)).items():
-        look = {"linestyle": _PLOTTED[name], "marker": style.MARKERS[models.index(model) % len(style.MARKERS)]}
-        sizes, colour = [cost.vocabulary for cost in line], colours[sampler]
-        style.band(time_axes, sizes, [Estimate.of(cost.microseconds) for cost in line], colour, **look)
-        style.band(share_axes, sizes, [Estimate.of(cost.share) for cost in line], colour, **look)
-        time_axes.plot([], [], color=colour, linestyle=_PLOTTED[name], label=legend.entry(sampler, name))
-    for index, model in enumerate(models):
-        marker = style.MARKERS[index % len(style.MARKERS)]
-        share_axes.plot([], [], marker, color=style.GUIDE, label=style.label(words.short(model)))
-    time_axes.set(yscale="log", ylabel="Sampler time in place, µs", title="Its time")
-    time_axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 1 else f"{value:g}"))
-    time_axes.yaxis.set_minor_formatter(NullFormatter())
-    share_axes.set(ylabel="Share of a token", title="Its share", ylim=(0, None))
-    share_axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    sizes = sorted({cost.vocabulary for cost in costs})
-    for axes in (time_axes, share_axes):
-        axes.set(xscale="log", xlabel="Vocabulary, thousands of tokens")
-        axes.set_xticks(sizes, [f"{size / 1000:.0f}" for size in sizes], fontsize=8)
-        axes.xaxis.set_minor_locator(NullLocator())
-    longest = max(len(legend.entry(cost.sampler, cost.filter)) for cost in costs)
-    style.legend_below(figure, 4 if longest <= 28 else 3 if longest <= 36 else 2)
-
-
-def _table(name: str, title: str, costs: list[SamplerCost], shown: bool) -> Table:
-    names = [
-        words.MODEL,
-        Column("vocabulary", "Vocabulary", "{:,}"),
-        Column("resized", "Resized"),
-        words.SAMPLER,
-        words.FILTER,
-    ]
-    names += [
-        Column("in_place_microseconds", "In place, µs", "{:,.0f}"),
-        Column("isolated_microseconds", "Isolated, µs", "{:,.0f}"),
-        Column("share", "Share", words.PERCENT),
-    ]
-    rows = [
-        [
-            *(words.short(c.model), c.vocabulary, c.resized, c.sampler, c.filter),
-            *(Estimate.of(c.microseconds), c.isolated_microseconds, Estimate.of(c.share), c.step_ms),
-        ]
-        for c in costs
-    ]
-    on_a_gpu = any(cost.on_gpu or cost.copy_microseconds for cost in costs)
-    names.append(Column("step_ms", "Step, ms", "{:.2f}" if on_a_gpu else "{:.1f}"))
-    if on_a_gpu:
-        names += [Column("runs_on", "Runs on"), Column("copy_microseconds", "Of it, copying, µs", "{:,.0f}")]
-        for row, cost in zip(rows, costs, strict=True):
-            row += ["GPU", None] if cost.on_gpu else ["host", cost.copy_microseconds]
-    return Table(name, title, names, rows, shown)
-
-
-def findings(run: Run) -> Findings:
-    costs = sampler_costs(run)
-    if not costs:
-        return Findings()
-    selected = [c for c in costs if c.model == costs[0].model and (not c.resized or c.isolated_microseconds)]
-    sweep = (
-        "Rows marked as resized keep the model's body and cut or widen its output head."
-        if any(cost.resized for cost in costs)
-        else "This backend can't resize an output head, so only the model's own vocabulary was measured."
+    by_filter = groups(select(unchanged, sampler=unchanged["sampler"].iloc[0]), "filters")
+    label = next(name for name in (*_QUOTED_FILTERS, *by_filter) if name in by_filter)
+    costs, by_model = select(costs, filters=label), find(by_filter[label])
+    sizes = {model: facts.weight_bytes for model, facts in run.conditions.models.items()}
+    main, smallest = (choose(by_model, key=lambda row: sizes[row.model]) for choose in (max, min))
+    figures = {row.quantity: row.value for row in find(costs, **keys_of(main))}
+    copying = figures.get("copy_microseconds")
+    text = (
+        f"of the time per token goes to {_sampler(main)} ({_settings(study, label)}), on {words.short(main.model)} "
+        f"with its vocabulary of {main.vocabulary:,} tokens. A call takes {figures['sampler_microseconds']:,.0f} µs"
+        + (f", of which {copying:,.0f} go to copying the logits to the host." if copying else ".")
     )
+    answer = Point(show_estimate(main.estimate, words.PERCENT), " ".join([text, *_context(costs, main, smallest)]))
+    advised = [main, smallest] if main.high < _NEGLIGIBLE_SHARE <= smallest.high else [main]
+    shares, lines = select(costs, "sampler_share"), [words.MODEL, words.SAMPLER]
+    if costs["concurrency"].max() > 1:
+        panel = Panel(label, select(shares, resized=False), _BATCH, _SHARE_AXIS, lines, log_x=True)
+    else:
+        panel = Panel(label, shares, _VOCABULARY, _SHARE_AXIS, lines)
+    figure = chart("sampler-share", "How much of a token's time does the sampler take?", [panel])
+    actions = [_action(costs, share) for share in advised]
+    return [Headline(words.SAMPLER_QUESTION, answer, actions, [*figure, host.shares(run)])]
+
+
+def _gate_verdict(study: InPlace, ratios: list[Row], outcome: str) -> Point:
+    def described(row: Row) -> str:
+        model = f" on {words.short(row.model)}" if len(study.models) > 1 else ""
+        batch = f" in a batch of {row.concurrency}" if row.concurrency > 1 else ""
+        return f"{words.times(row.estimate)} with {row.filters} at a vocabulary of {row.vocabulary:,}{batch}{model}"
+
+    sampler, worst = study.samplers[0], described(max(ratios, key=lambda row: (row.verdict == "slower", row.value)))
+    if study.max_slowdown is None:
+        best = described(min(ratios, key=lambda row: row.value))
+        text = f"The time of {sampler} over that of {study.against} runs from {best} to {worst}."
+        return Point("Side by side.", text, "compared")
+    margin = f"more than {100 * study.max_slowdown:g}% slower than {study.against}"
+    where = f"{sum(row.verdict == outcome for row in ratios)} of {words.counted(len(ratios), 'setting')}"
+    if outcome == "slower":
+        return Point("Too slow.", f"{sampler} is {margin} in {where}. The worst is {worst}.", outcome)
+    if outcome == "within":
+        return Point("Passed.", f"{sampler} is nowhere {margin}. The highest is {worst}.", outcome)
+    text = (
+        f"{sampler} was not shown to be {margin}, but the intervals leave room for it in {where}, such as "
+        f"{described(max(ratios, key=lambda row: row.high))}. More --minutes narrows them."
+    )
+    return Point("Unresolved, so not passed.", text, outcome)
+
+
+def _gate(run: Run, study: InPlace) -> Findings:
+    if not (ratios := find(estimates(run), "time_ratio")):
+        return Findings()
+    outcome, keys = gate_outcome(run), [words.MODEL, _VOCABULARY, _BATCH]
+    varying = [column for column in keys if len({column.of(row) for row in ratios}) > 1]  # to fit a terminal
+    title = f"One call: {words.counted(min(row.pairs for row in ratios), 'pair')}, joint 95% intervals"
+    table = tabulate("sampler-gate", title, estimates(run), [*varying, *_GATE_COLUMNS])
+    cells = tabulate("", "", estimates(run), [Column("model", "Model"), *keys[1:], words.PAIRS, *_GATE_COLUMNS])
+    data = {
+        "sampler": study.samplers[0],
+        "against": study.against,
+        "max_slowdown": study.max_slowdown,
+        "passed": study.max_slowdown is None or outcome == "within",
+        "outcome": outcome,
+        "cells": [cell | {"outcome": row.verdict} for cell, row in zip(as_json.records(cells), ratios, strict=True)],
+    }
+    return Findings(verdict=[_gate_verdict(study, ratios, outcome), table], data={"gate": data})
+
+
+def _declined(run: Run, study: InPlace) -> Iterator[Point]:
+    reasons = {study.arms_by_name()[arm]: why for block in run.blocks_of(study) for arm, why in block.declined.items()}
+    for (sampler, why), arms in grouped(reasons, lambda arm: (arm[0], reasons[arm])).items():
+        text = f"{sampler} declines {words.listed([label for _, label in arms])}: {why.rstrip('.')}."
+        yield Point("Not timed.", f"{text} To time such a filter, add it to the sampler.", "filter_declined")
+
+
+def _stalls(run: Run, study: InPlace) -> Iterator[str]:
+    blocks = run.blocks_of(study)
+    if retaken := sum(block.stalls > 0 for block in blocks):
+        yield (
+            f"Of the sampler's {len(blocks)} blocks, {retaken} had to be taken again, because one call or step took "
+            "over three times as long as the others. A stall that came back was kept, as the sampler's own."
+        )
+
+
+def _cost_tables(run: Run, single: pd.DataFrame) -> tuple[Table, Table]:
+    """The first model's rows that matter most, and all rows."""
+    model, columns = single["model"].iloc[0], [column for column in _COST_COLUMNS if run.gpu or column.key != "runs_on"]
+    isolated = [keys_of(row) for row in find(single, "isolated_microseconds")]
+    selected = table_of(row for row in find(single, model=model) if not row.resized or keys_of(row) in isolated)
+    first = tabulate("sampler-cost-selected", f"The sampler on {words.short(model)}", selected, columns)
+    every = tabulate("sampler-cost", "Every model, vocabulary, sampler and filter", single, [words.MODEL, *columns])
+    return without_empty_columns(first), replace(without_empty_columns(every), shown=False)
+
+
+def _costs(run: Run, study: InPlace, costs: pd.DataFrame) -> Findings:
+    if (single := select(costs, concurrency=1)).empty:
+        return Findings()
+    main_table, every = _cost_tables(run, single)
+    times, lines = select(single, "sampler_microseconds"), [words.SAMPLER, _FILTER]
+    axis = Column("microseconds", "Time of a call, µs", "{:,.0f}")
+    panels = [
+        Panel(words.short(model), rows, _VOCABULARY, axis, lines, log_x=True, log_y=True)
+        for model, rows in groups(select(times, filters=[*_QUOTED_FILTERS]), "model").items()
+    ]
     details: list[Element] = [
         Heading("What a token costs"),
         "Each token takes a step, which scores every entry of the vocabulary, and then the sampler, which picks one. "
         "In place, the sampler was timed behind real steps, which leave its caches cold. Isolated, pyperf timed it in "
-        f"a tight loop. {sweep}",
-        Plot("sampler-cost", "What does the sampler cost?", partial(_draw, costs), (9.5, 4.3)),
-        _table("sampler-cost-selected", f"The sampler on {words.short(costs[0].model)}", selected, True),
-        _table("sampler-cost", "Every model, vocabulary, sampler and filter", costs, False),
+        "a tight loop. A resized vocabulary keeps the model's body, and cuts or widens its output layer.",
+        *chart("sampler-cost", "How long does the sampler take?", panels),
+        every,
     ]
-    rows = [[run.role_of(c.model), c.vocabulary, c.sampler, c.filter, Estimate.of(c.microseconds)] for c in costs]
-    names = [
-        words.MODEL,
-        Column("vocabulary", "Vocabulary"),
-        words.SAMPLER,
-        words.FILTER,
-        Column("microseconds", "µs", "{:,.0f}"),
-    ]
-    comparable = Table("sampler-cost", "Sampler time in place, µs", names, rows)
-    study = run.measured(InPlace)[0]
-    verdict = [_verdict(study, costs), *_declined(run, study), host.shares(run)]
-    one_sequence = Findings(verdict=verdict, details=details, comparable=[comparable], checks=_stalls(run, study))
-    return gate_section.findings(run) + batch_section.findings(run) + one_sequence
+    data = {}
+    if costs["concurrency"].max() > 1:
+        details += [
+            "Sequences that are decoded together share one step. A sampler on the host is then called for each in "
+            "turn, on one thread. One that takes tensors is called once for all, and its time is divided among them. "
+            "Each sequence has its own prompt, and tokens a second counts all of them.",
+            main_table,
+        ]
+        by_batch = pd.concat(groups(costs, "model", "vocabulary", "sampler", "filters").values())
+        main_table = tabulate("sampler-by-batch", "The sampler's share by batch size", by_batch, _BATCH_COLUMNS)
+        data["batches"] = as_json.records(main_table)
+    is_only_subject = {other.kind for other in run.studies} <= {"share", "isolated", "threads"}
+    if is_only_subject and not study.against:
+        return Findings(overview=[main_table], details=details, data=data)
+    return Findings(details=[*details, main_table], data=data)
+
+
+def findings(run: Run) -> Findings:
+    if not (studies := run.measured(InPlace)):
+        return Findings()
+    study, costs = studies[0], select(estimates(run), baseline=None)
+    answer = _gate(run, study) if study.against else Findings(headlines=_headline(run, study, costs))
+    notes = Findings(cautions=[*_declined(run, study)], checks=[*_stalls(run, study)])
+    return answer + _costs(run, study, costs) + notes

@@ -40,7 +40,7 @@ _PRESETS: Presets = {
 }
 
 _GATE_STRETCHES = 3
-_LEAST_CONTEST_PAIRS = 8  # with fewer, intervals that hold for every cell at once are too wide to show much
+_LEAST_GATE_PAIRS = 8  # with fewer, intervals that hold for every setting at once are too wide to show much
 
 
 class ShareBlock(Block, kw_only=True):
@@ -48,7 +48,6 @@ class ShareBlock(Block, kw_only=True):
     vocabulary: Size
     resized: bool
     batch: Size = 1  # sequences that share each step
-    batches_left_out: bool = False  # up to format 3, for a backend that can't share one
     stalls: Count = 0  # takes that were dropped for one
     arms: dict[str, Timing]  # named SAMPLER/FILTER
     declined: dict[str, str] = {}  # the other arms, each with its sampler's reason
@@ -81,11 +80,11 @@ class InPlace(Sweep[ShareBlock], kw_only=True, tag="share"):
     def arms_by_name(self) -> dict[str, tuple[str, str]]:
         arms = {f"{sampler}/{label}": (sampler, label) for sampler in self.samplers for label in self.filters}
         if self.against:
-            arms |= {self.contest(label)[1]: (self.against, label) for label in self.filters}
+            arms |= {self.compared_arms(label)[1]: (self.against, label) for label in self.filters}
         return arms
 
-    def contest(self, label: str) -> tuple[str, str]:
-        """The names of the two arms that are compared."""
+    def compared_arms(self, label: str) -> tuple[str, str]:
+        """The arm of the sampler, and that of `against`."""
         again = ", again" if self.against == self.samplers[0] else ""
         return f"{self.samplers[0]}/{label}", f"{self.against}/{label}{again}"
 
@@ -95,7 +94,7 @@ class InPlace(Sweep[ShareBlock], kw_only=True, tag="share"):
         return is_planned and {*block.arms, *block.declined} == set(self.arms_by_name()) and is_timed
 
     def describe(self, block: ShareBlock, arm: str | None) -> dict[str, Any]:
-        return self.columns(*self.arms_by_name()[str(arm)])
+        return self.columns(*self.arms_by_name()[str(arm)]) | {"work": block.calls(str(arm))}
 
 
 class IsolatedBlock(Block, kw_only=True):
@@ -123,54 +122,48 @@ class Isolated(Sweep[IsolatedBlock], kw_only=True, tag="isolated"):
         return self.columns(block.sampler, block.filter) | {"seconds": mean, "values": block.seconds}
 
 
-def _beside_ours(request: Choices) -> tuple[str, ...]:
-    return tuple(dict.fromkeys((request.sampler or USUAL_SAMPLER, "fused")))
+def _beside_ours(choices: Choices) -> tuple[str, ...]:
+    return tuple(dict.fromkeys((choices.sampler or USUAL_SAMPLER, "fused")))
 
 
-def _batches(request: Choices) -> tuple[int, ...]:
-    """One sequence is always measured, since the others are read against it."""
-    return tuple(sorted({1, *request.batches}))
+def _in_place(choices: Choices, purpose: str, **changes: Any) -> InPlace:
+    fields: dict[str, Any] = {"stage": "sampler in place", "models": choices.sizes, "samplers": _beside_ours(choices)}
+    fields |= changes
+    samplers = [*fields["samplers"], fields.get("against")]
+    return InPlace(name="share", **fields, **sweep_cells(_PRESETS[purpose][choices.preset], choices, priced=samplers))
 
 
-def plan(request: Choices) -> tuple[InPlace, Isolated]:
-    samplers = _beside_ours(request)
-    in_place = sweep_cells(_PRESETS["in place"][request.preset], request, priced=samplers)
-    alone = sweep_cells(_PRESETS["isolated"][request.preset], request, with_given=False, priced=samplers)
-    alone |= {"least_pairs": 1, "most_pairs": 1}
-    return (
-        InPlace(name="share", stage="sampler in place", models=request.sizes, samplers=samplers, **in_place),
-        Isolated(name="isolated", stage="sampler in isolation", models=(request.model,), samplers=samplers, **alone),
-    )
+def _by_batch(choices: Choices) -> dict[str, Any]:
+    """One sequence is always measured, since the other batch sizes are read against it."""
+    return {"models": choices.models or (choices.model,), "batches": tuple(sorted({1, *choices.batches}))}
 
 
-def in_a_run(request: Choices) -> list[InPlace]:
+def plan(choices: Choices) -> list[InPlace | Isolated]:
+    if max(choices.batches, default=1) > 1:
+        return [_in_place(choices, "batches", stage="sampler in a batch", **_by_batch(choices))]
+    samplers = _beside_ours(choices)
+    cells = sweep_cells(_PRESETS["isolated"][choices.preset], choices, with_given=False, priced=samplers)
+    cells |= {"least_pairs": 1, "most_pairs": 1}
+    alone = Isolated(name="isolated", stage="sampler in isolation", models=(choices.model,), samplers=samplers, **cells)
+    return [_in_place(choices, "in place"), alone]
+
+
+def in_a_run(choices: Choices) -> list[InPlace]:
     """Fewer filters, and no pyperf."""
-    samplers = _beside_ours(request)
-    cells = sweep_cells(_PRESETS["in a run"][request.preset], request, priced=samplers)
-    return [InPlace(name="share", stage="sampler in place", models=request.sizes, samplers=samplers, **cells)]
+    return [_in_place(choices, "in a run")]
 
 
-def by_batch(request: Choices) -> InPlace:
-    samplers, models = _beside_ours(request), request.models or (request.model,)
-    cells = sweep_cells(_PRESETS["batches"][request.preset], request, priced=samplers)
-    return InPlace(
-        name="share", stage="sampler in a batch", models=models, samplers=samplers, batches=_batches(request), **cells
-    )
-
-
-def contest(request: Choices, against: str, max_slowdown: float | None) -> InPlace:
+def gate(choices: Choices, against: str, max_slowdown: float | None) -> InPlace:
     """Without pyperf, which would time all of one sampler and then all of the other."""
-    samplers = (request.sampler or USUAL_SAMPLER, against)
-    return InPlace(
-        name="share",
+    return _in_place(
+        choices,
+        "against",
         stage="two samplers in turns",
-        models=request.models or (request.model,),
-        samplers=samplers[:1],
+        samplers=(choices.sampler or USUAL_SAMPLER,),
         against=against,
         max_slowdown=max_slowdown,
-        batches=_batches(request),
-        least_pairs=_LEAST_CONTEST_PAIRS,
+        least_pairs=_LEAST_GATE_PAIRS,
         most_pairs=100_000,
-        stretches=_GATE_STRETCHES if max_slowdown is not None and not (request.minutes or request.pairs) else 1,
-        **sweep_cells(_PRESETS["against"][request.preset], request, priced=samplers),
+        stretches=_GATE_STRETCHES if max_slowdown is not None and not (choices.minutes or choices.pairs) else 1,
+        **_by_batch(choices),
     )

@@ -1,10 +1,10 @@
 """A report's first screen: the three questions, each answered from whichever experiments the run holds."""
 
 from bench.render.document import Code, Element, Headline, Point
-from bench.report.replies import prompts, sampler, speculation
+from bench.report.replies import prompts, speculation
 from bench.runs.run import Run, once
 
-QUESTIONS = sampler, prompts, speculation
+QUESTIONS = prompts, speculation
 
 
 @once

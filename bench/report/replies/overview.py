@@ -1,35 +1,21 @@
 """The one table and the one figure: the sampler's share by vocabulary, and where optimistic forward stops paying."""
 
 from functools import partial
-from itertools import cycle
 
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator, PercentFormatter
 
-from bench.engines.filters import DEFAULTS_LABELS, GIVEN_SETTINGS
-from bench.experiments.share.analyse import SamplerCost, sampler_costs
 from bench.experiments.speculation import optimistic, plots, wording
 from bench.experiments.speculation.analyse import Curve, panels
-from bench.render import style, words
+from bench.render import words
 from bench.render.document import Column, Element, Plot, Table
-from bench.runs.run import Run, grouped
-from bench.stats.bootstrap import Estimate
+from bench.runs.run import Run
 
 _WHAT_IT_IS = "Optimistic forward starts the next step on a guess, the likeliest token, while the sampler is choosing."
 _SETS = {
     "filler-chat": "The prompt set filler-chat is filler sent as a chat message.",
     "prose": "The set prose is natural text to continue.",
 }
-_QUOTED_FILTERS = GIVEN_SETTINGS, *DEFAULTS_LABELS.values(), "temperature only", "top-p 0.9"
 _SHORT_LABEL = 30  # letters, of which a panel has room for two side by side
-_MODEL_COLOURS = "#44AA99", "#882255", "#332288", "#999933"
-
-
-def quoted_costs(run: Run) -> list[SamplerCost]:
-    """Under the user's own settings, or else the first usual ones that were measured."""
-    by_filter = grouped(sampler_costs(run), lambda cost: cost.filter)
-    return next((by_filter[name] for name in _QUOTED_FILTERS if name in by_filter), [])
 
 
 def size_of(run: Run, model: str) -> int:
@@ -58,33 +44,9 @@ def _table(run: Run) -> Table:
     return Table("model-crossovers", "The temperature above which optimistic forward stops paying", names, rows)
 
 
-def _draw_shares(costs: list[SamplerCost], axes: Axes) -> None:
-    models = list(dict.fromkeys(cost.model for cost in costs))
-    dashes = dict(zip(list(dict.fromkeys(cost.sampler for cost in costs))[1:], cycle((":", "--", "-."))))
-    for (model, sampler), own in grouped(costs, lambda cost: (cost.model, cost.sampler)).items():
-        colour, is_main = _MODEL_COLOURS[models.index(model) % len(_MODEL_COLOURS)], sampler == costs[0].sampler
-        look = (
-            {"label": style.label(words.short(model))} if is_main else {"linestyle": dashes[sampler], "markersize": 2}
-        )
-        style.whiskers(
-            axes, [cost.vocabulary for cost in own], [Estimate.of(cost.share) for cost in own], colour, **look
-        )
-    for sampler, dash in dashes.items():
-        name = words.sampler(sampler, any(cost.on_gpu for cost in costs if cost.sampler == sampler))
-        axes.plot([], [], linestyle=dash, color=style.GUIDE, label=style.label(f"with {name}"))
-    sizes = sorted({cost.vocabulary for cost in costs})
-    axes.set(xlabel="Vocabulary, thousands of tokens", ylabel="Share of the time per token", ylim=(0, None))
-    axes.set_title(style.label(f"The cost of {words.sampler(costs[0].sampler)}") + f"\n({costs[0].filter})")
-    axes.set_xticks(sizes, [f"{size / 1000:.0f}" for size in sizes])
-    axes.xaxis.set_minor_locator(NullLocator())
-    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-
-
 def _draw(run: Run, figure: Figure) -> None:
-    costs, curves = quoted_costs(run), quoted_panel(run)
-    every = figure.subplots(1, bool(costs) + bool(curves), squeeze=False)[0]
-    if costs:
-        _draw_shares(costs, every[0])
+    curves = quoted_panel(run)
+    every = figure.subplots(1, 1, squeeze=False)[0]
     if curves:
         plots.draw_curves(run, curves, every[-1])
     for axes in every:
@@ -94,8 +56,8 @@ def _draw(run: Run, figure: Figure) -> None:
 
 
 def elements(run: Run) -> list[Element]:
-    costs, curves = quoted_costs(run), quoted_panel(run)
-    parts = ["what the sampler costs"] * bool(costs) + ["when hiding it behind a guess pays"] * bool(curves)
+    curves = quoted_panel(run)
+    parts = ["when hiding the sampler behind a guess pays"] * bool(curves)
     if not parts:
         return []
     sets = dict.fromkeys(curve.prompt_set for curve in curves)
@@ -105,8 +67,6 @@ def elements(run: Run) -> list[Element]:
         notes.append("An interval from 0.00 means that it may never pay.")
     if any(own[0].study.vocabulary for own in panels(run)):
         notes.append("A * marks the same model with rows added to its output layer.")
-    if any(cost.resized for cost in costs):
-        notes.append("In the figure, other vocabularies are a model's own with rows added or cut.")
     plot = Plot(
         "overview", ", and ".join(parts).capitalize(), partial(_draw, run), (9.5 if len(parts) > 1 else 6.5, 4.6)
     )
