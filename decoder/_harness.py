@@ -29,7 +29,6 @@ from decoder.sampling.tensors import CustomTensorSampler
 from decoder.strategies.base import Strategy
 from decoder.strategies.costs import MAX_DRAFT, best_length, fix_costs
 from decoder.strategies.draft import fitted_row, readable
-from decoder.strategies.lookup import NgramIndex
 from decoder.strategies.optimistic import require_two_cores
 from decoder.strategies.suffix import SuffixLookup
 
@@ -60,7 +59,6 @@ __all__ = [
     "llama_cpp_context_arguments",
     "llama_cpp_library",
     "load_tokenizer",
-    "lookup_runs",
     "no_rollback",
     "readable",
     "require_two_cores",
@@ -235,17 +233,6 @@ def draft_rows(prefill: Prefill, draft: Model, answer: Sequence[int]) -> Iterato
     """As `rows_along`, from a draft model, in the target's vocabulary."""
     start = prefill.through(draft, readable(draft, prefill.prompt))
     return (fitted_row(row, prefill.logits.vocab_size) for row in rows_along(start, readable(draft, answer)))
-
-
-def lookup_runs(prompt: Sequence[int], answer: Sequence[int]) -> list[int]:
-    """At each place in `answer`, how many looked-up tokens would be accepted; -1 where nothing is found."""
-    index, runs = NgramIndex(prompt), []
-    for place, token in enumerate(answer):
-        coming = answer[place : place + MAX_DRAFT]
-        agrees = np.equal(index.continuation(len(coming)), coming) if index.matched else None
-        runs.append(-1 if agrees is None else int(np.cumprod(agrees).sum()))
-        index.add(token)
-    return runs
 
 
 def step_seconds(model: Model, caches: Sequence[Cache], tokens: list[int], position: int) -> float:

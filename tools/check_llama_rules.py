@@ -1,8 +1,8 @@
-"""Check replay's llama.cpp rules against a real llama-server's own draft counts.
+"""Check replay's llama.cpp simulators against a real llama-server's own draft counts.
 
   python tools/check_llama_rules.py llama-server model.gguf [--old] [--rule RULE]... [--save FILE]
 
-Each rule gets a fresh server on loopback, started with the flags that `replay` prints. Exits 1 if any count differs.
+Each gets a fresh server on loopback, started with the flags that `replay` prints. Exits 1 if any count differs.
 """
 
 import argparse
@@ -59,8 +59,8 @@ def record(url: str, max_tokens: int) -> Iterator[dict[str, Any]]:
         }
 
 
-def check(rule: DrafterSimulator, records: list[dict[str, Any]]) -> bool:
-    replayed, exact, at_the_end = rule.start(), 0, 0
+def check(simulator: DrafterSimulator, records: list[dict[str, Any]]) -> bool:
+    replayed, exact, at_the_end = simulator.start(), 0, 0
     for number, logged in enumerate(records):
         steps = replayed(Transcript(logged["prompt_token_ids"], logged["token_ids"], logged["max_tokens"]))
         ours = int(steps.by_draft @ np.arange(len(steps.by_draft))), steps.accepted
@@ -75,7 +75,7 @@ def check(rule: DrafterSimulator, records: list[dict[str, Any]]) -> bool:
             print(f"  request {number}: drafted and accepted {ours}, but the server counted {theirs}")
     drafted, accepted = (sum(logged[key] for logged in records) for key in ("draft_n", "draft_n_accepted"))
     print(
-        f"{rule}: {exact} of {len(records)} exact, {at_the_end} more but for the answer's end "
+        f"{simulator}: {exact} of {len(records)} exact, {at_the_end} more but for the answer's end "
         f"({drafted} drafted, {accepted} accepted)",
         flush=True,
     )
@@ -87,20 +87,20 @@ def main() -> None:
     parser.add_argument("program")
     parser.add_argument("model")
     parser.add_argument("--rule", action="append", help="default: three settings of each rule")
-    parser.add_argument("--old", action="store_true", help="the rules of build 9222")
+    parser.add_argument("--old", action="store_true", help="the simulators of build 9222")
     parser.add_argument("--max-tokens", type=int, default=64)
     parser.add_argument("--save", type=Path, help="append the requests and counts here, as JSON lines")
     args = parser.parse_args()
     names = OLD_NAMES if args.old else {kind: kind for kind in SETTINGS}
     every = [f"llama.cpp/{name}:{settings}" for kind, name in names.items() for settings in SETTINGS[kind]]
     agreed = True
-    for rule in map(parse_rule, args.rule or every):
-        with Llama(args.program, Path(args.model), threads=1).servers(rule.flags, context=2048) as (url,):
+    for simulator in map(parse_rule, args.rule or every):
+        with Llama(args.program, Path(args.model), threads=1).servers(simulator.flags, context=2048) as (url,):
             records = list(record(url, args.max_tokens))
         if args.save:
             with args.save.open("a", encoding="utf-8") as file:
-                file.writelines(json.dumps({"rule": str(rule)} | logged) + "\n" for logged in records)
-        agreed &= check(rule, records)
+                file.writelines(json.dumps({"rule": str(simulator)} | logged) + "\n" for logged in records)
+        agreed &= check(simulator, records)
     sys.exit(0 if agreed else 1)
 
 

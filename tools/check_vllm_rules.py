@@ -1,4 +1,4 @@
-"""Check replay's vLLM rules against vLLM's own drafters, run on the CPU.
+"""Check replay's vLLM simulators against vLLM's own drafters, run on the CPU.
 
   pip download --no-deps vllm==0.35.0 && pip download --no-deps vllm==0.11.0 && pip install triton==3.9.0
   python tools/check_vllm_rules.py vllm-0.35.0-*.whl vllm-0.11.0-*.whl [--save FILE]
@@ -82,7 +82,7 @@ def module_from(wheel: Path, member: str, folder: str) -> ModuleType:
     return module
 
 
-def config_of(rule: DrafterSimulator) -> SimpleNamespace:
+def config_of(simulator: DrafterSimulator) -> SimpleNamespace:
     """From the very flags that `replay` prints, over vLLM's defaults."""
     defaults = {
         "suffix_decoding_max_tree_depth": 24,
@@ -91,7 +91,7 @@ def config_of(rule: DrafterSimulator) -> SimpleNamespace:
         "enable_adaptive_verification": False,
     }
     return SimpleNamespace(
-        speculative_config=SimpleNamespace(**defaults | json.loads(rule.flags.split("'")[1])),
+        speculative_config=SimpleNamespace(**defaults | json.loads(simulator.flags.split("'")[1])),
         scheduler_config=SimpleNamespace(max_num_seqs=1),
         model_config=SimpleNamespace(max_model_len=CONTEXT),
         parallel_config=SimpleNamespace(tensor_parallel_size=1),
@@ -99,8 +99,8 @@ def config_of(rule: DrafterSimulator) -> SimpleNamespace:
 
 
 class OldDrafter:
-    def __init__(self, module: ModuleType, rule: DrafterSimulator) -> None:
-        self._propose, self._settings = module._find_longest_matched_ngram_and_propose_tokens, rule.settings
+    def __init__(self, module: ModuleType, simulator: DrafterSimulator) -> None:
+        self._propose, self._settings = module._find_longest_matched_ngram_and_propose_tokens, simulator.settings
 
     def propose(self, tokens: list[int]) -> list[int]:
         least, most, k = (self._settings[key] for key in ("min", "max", "k"))
@@ -111,14 +111,14 @@ class OldDrafter:
 
 
 class Drafter:
-    def __init__(self, speculator: Callable[..., Any], rule: DrafterSimulator) -> None:
+    def __init__(self, speculator: Callable[..., Any], simulator: DrafterSimulator) -> None:
         self._states = SimpleNamespace(
             all_token_ids=SimpleNamespace(gpu=torch.zeros((1, CONTEXT), dtype=torch.int32)),
             total_len=SimpleNamespace(gpu=torch.zeros(1, dtype=torch.int32)),
             prompt_len=SimpleNamespace(np=np.zeros(1, np.int32)),
             req_id_to_index={"request": 0},
         )
-        self._speculator = speculator(config_of(rule), torch.device("cpu"), self._states)
+        self._speculator = speculator(config_of(simulator), torch.device("cpu"), self._states)
 
     def _write(self, tokens: list[int]) -> None:
         self._states.all_token_ids.gpu[0, : len(tokens)] = torch.tensor(tokens)
@@ -154,8 +154,8 @@ def their_counts(drafter: Drafter | OldDrafter, prompt: list[int], answer: list[
     return [steps, drafted, accepted]
 
 
-def check(rule: DrafterSimulator, log: list[Logged], counts: list[list[int]]) -> bool:
-    replayed, exact = rule.start(), 0
+def check(simulator: DrafterSimulator, log: list[Logged], counts: list[list[int]]) -> bool:
+    replayed, exact = simulator.start(), 0
     for number, ((prompt, answer), theirs) in enumerate(zip(log, counts, strict=True)):
         by_draft, accepted = replayed(Transcript(prompt, answer))
         ours = [int(by_draft.sum()), int(by_draft @ np.arange(len(by_draft))), accepted]
@@ -163,7 +163,9 @@ def check(rule: DrafterSimulator, log: list[Logged], counts: list[list[int]]) ->
         if ours != theirs:
             print(f"  request {number}: steps, drafted and accepted {ours}, but vLLM's code gave {theirs}")
     steps, drafted, accepted = np.sum(counts, axis=0)
-    print(f"{rule}: {exact} of {len(log)} exact ({steps} steps, {drafted} drafted, {accepted} accepted)", flush=True)
+    print(
+        f"{simulator}: {exact} of {len(log)} exact ({steps} steps, {drafted} drafted, {accepted} accepted)", flush=True
+    )
     return exact == len(log)
 
 
@@ -183,10 +185,14 @@ def main() -> None:
             for name in ("ngram", "suffix")
         )
         speculators = {"vllm/ngram": ngram.NgramGPUSpeculator, "vllm/suffix": suffix.SuffixSpeculator}
-        for rule in map(parse_rule, args.rule or RULES):
-            drafter = Drafter(speculators[rule.name], rule) if rule.name in speculators else OldDrafter(old, rule)
-            counts[str(rule)] = [their_counts(drafter, *logged) for logged in log]
-            agreed &= check(rule, log, counts[str(rule)])
+        for simulator in map(parse_rule, args.rule or RULES):
+            drafter = (
+                Drafter(speculators[simulator.name], simulator)
+                if simulator.name in speculators
+                else OldDrafter(old, simulator)
+            )
+            counts[str(simulator)] = [their_counts(drafter, *logged) for logged in log]
+            agreed &= check(simulator, log, counts[str(simulator)])
     if args.save:
         args.save.write_text(json.dumps({"requests": log, "counts": counts}, separators=(",", ":")) + "\n")
     sys.exit(0 if agreed else 1)

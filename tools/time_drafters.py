@@ -30,13 +30,13 @@ def seconds_of(
     found = []
     for start in range(0, len(prompts), settings.batch):
         together = prompts[start : start + settings.batch]
-        prefills = [shared_prefill(model, own, settings.tokens) for own in together]
+        prefills = [shared_prefill(model, prompt, settings.tokens) for prompt in together]
         samplings = [decoder.Sampling(temperature=settings.temperature, seed=start + n) for n in range(len(together))]
         batches = {
             name: Batch(
                 [
-                    Generation(model, *own, settings.tokens, strategy=arm)
-                    for own in zip(together, samplings, strict=True)
+                    Generation(model, prompt, sampling, settings.tokens, strategy=arm)
+                    for prompt, sampling in zip(together, samplings, strict=True)
                 ]
             )
             for name, arm in arms.items()
@@ -60,15 +60,15 @@ def main(more_arms: Mapping[str, Strategy] | None = None) -> None:
     settings = parser.parse_args()
     model = decoder.load(settings.model)
     prompts = [
-        model.encode(own.whole_text() if settings.raw else own.turns(), chat=not settings.raw)
-        for own in islice(PromptStream(settings.file), settings.requests)
+        model.encode(prompt.whole_text() if settings.raw else prompt.turns(), chat=not settings.raw)
+        for prompt in islice(PromptStream(settings.file), settings.requests)
     ]
     arms: dict[str, Strategy] = {"plain": decoder.Plain()} if settings.plain else {"lookup": decoder.PromptLookup()}
     arms |= {"no memory": decoder.SuffixLookup(memory_tokens=0)} if settings.no_memory else {}
     timed = seconds_of(model, prompts, arms | {"suffix": decoder.SuffixLookup(), **(more_arms or {})}, settings)
     units = [("", number) for number in range(len(timed))]
     for ours, theirs in ((a, b) for place, a in enumerate(timed[0]) for b in [*timed[0]][:place]):
-        samples = Bootstrap(units, "").ratio(units, [own[theirs] for own in timed], [own[ours] for own in timed])
+        samples = Bootstrap(units, "").ratio(units, [row[theirs] for row in timed], [row[ours] for row in timed])
         print(f"{settings.file.name}: {ours} over {theirs}, {show_estimate(Estimate.of(samples), '{:.3f}×')}")
 
 

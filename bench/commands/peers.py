@@ -1,4 +1,4 @@
-"""Race our samplers and engine against llama.cpp and transformers."""
+"""Compare our samplers and engine with llama.cpp and transformers."""
 
 from dataclasses import dataclass
 
@@ -19,4 +19,4 @@ def peers(options: PeersOptions) -> Run:
         raise InputError(
             "peers gives every engine the same weights, so --model must be the checkpoint, not a .gguf file"
         )
-    return measuring.measure(options, spec.contests(options.one_cell()))
+    return measuring.measure(options, spec.plan(options.one_cell()))

@@ -56,7 +56,7 @@ class ReplayOptions(Saving, PromptReading, Loading, Quantising, Serving):
 
     logs: tuple[str, ...] = argument("LOG", "requests with their answers, as text or token ids", "file", nargs="+")
     tokenizer: str | None = flag(None, "a hub id, folder or .gguf file; token ids need none", "MODEL", "model")
-    engine: str | None = flag(None, "default: all", choices=[own.name for own in ENGINES.values() if own.has_rules])
+    engine: str | None = flag(None, "default: all", choices=[name for name in ENGINES if ENGINES[name].has_rules])
     costs: Path | None = flag(None, "step times by width, from `peers` or `server`", "RUN", "file", type=Path)
     step_ms: float | None = flag(
         None, "or your engine's time for a step", "F", type=number(float, 1e-6, most=LONGEST_MS)
@@ -65,17 +65,17 @@ class ReplayOptions(Saving, PromptReading, Loading, Quantising, Serving):
     sampler_ms: float | None = flag(None, "one sampler call (default: 0)", "S", type=_COST)
     costs_model: str | None = flag(None, "part of a model's name, where RUN timed several", "TEXT")
     load: int | None = flag(None, "requests decoded together when the costs were timed", "N", type=number(int, 1))
-    rule: tuple[str, ...] = flag((), "such as vllm/ngram:min=2,max=4,k=5 (default: a sweep)")
+    rule: tuple[str, ...] = flag((), "a drafter, such as vllm/ngram:min=2,max=4,k=5 (default: a sweep)")
     requests: int | None = flag(None, "the first N (default: all; 100 if generated)", "N", type=number(int, 1))
 
 
-def _rules(options: ReplayOptions) -> list["DrafterSimulator"]:
+def _drafters(options: ReplayOptions) -> list["DrafterSimulator"]:
     if not options.rule:
-        return [rule for name, engine in ENGINES.items() if options.engine in (None, name) for rule in engine.sweep()]
-    rules = list(dict.fromkeys(map(parse_rule, options.rule)))
-    if foreign := [rule.name for rule in rules if options.engine not in (None, rule.engine)]:
-        raise InputError(f"--rule {foreign[0]} is not a rule of --engine {options.engine}")
-    return rules
+        return [drafter for name in ENGINES if options.engine in (None, name) for drafter in ENGINES[name].sweep()]
+    drafters = list(dict.fromkeys(map(parse_rule, options.rule)))
+    if foreign := [drafter.name for drafter in drafters if options.engine not in (None, drafter.engine)]:
+        raise InputError(f"--rule {foreign[0]} is not a drafter of --engine {options.engine}")
+    return drafters
 
 
 def _costs(options: ReplayOptions, engines: Sequence[str]) -> dict[str, StepCosts]:
@@ -132,20 +132,20 @@ def replay(options: ReplayOptions) -> Run:
     from bench.experiments.replay.measure import plan_replay, replayed
 
     options.one_model()
-    rules, folder, sources = _rules(options), options.folder, set_names(options.logs)
-    costs = _costs(options, list(dict.fromkeys(rule.engine for rule in rules)))
+    drafters, folder, sources = _drafters(options), options.folder, set_names(options.logs)
+    costs = _costs(options, list(dict.fromkeys(drafter.engine for drafter in drafters)))
     logs = open_logs(options, sources, options.tokenizer or next(iter(options.model), None), options.requests)
     with open_store(folder, options.overwrite, STUDIES) as store:
         models, checkpoint = _supply_answers(options, logs), Checkpoint(folder, store.is_resuming)
         conditions = conditions_here(models, {log.name: log.facts_before for log in logs})
 
         def blocks() -> Iterator[Block]:
-            yield from replayed(logs, rules, costs, checkpoint)
+            yield from replayed(logs, drafters, costs, checkpoint)
             store.run.sets.update((log.name, log.facts) for log in logs)
 
-        note(f"Replaying {listed([log.name for log in logs])} under {counted(len(rules), 'setting')}")
+        note(f"Replaying {listed([log.name for log in logs])} under {counted(len(drafters), 'setting')}")
         coming = blocks() if store.is_resuming else _begun(blocks())
-        run = complete(store, command_line(options), [plan_replay(rules, costs, logs)], conditions, ready=coming)
+        run = complete(store, command_line(options), [plan_replay(drafters, costs, logs)], conditions, ready=coming)
         checkpoint.remove()
-    measuring.report(options, run, lambda run: section.for_terminal(run, cautions(run)))
+    measuring.report(options, run, lambda run: [*section.for_terminal(run, cautions(run))])
     return run

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 import decoder
+from bench.engines.local.lookup import lookup_runs
 from bench.lab.records import Text
 from bench.prompts import texture
 from decoder import _harness
@@ -56,7 +57,7 @@ class Scorer:
         text.hit_rate, text.entropy_bits = float(np.mean(tops)), float(np.mean(self._entropies))
         marks = [*range(_MARK_EVERY, len(tops), _MARK_EVERY), len(tops)]
         text.hit_rate_so_far = [(count, round(float(np.mean(tops[:count])), 4)) for count in marks]
-        text.lookup_runs = _harness.lookup_runs(self._prompt, self.answer)
+        text.lookup_runs = lookup_runs(self._prompt, self.answer)
         text.draft_acceptance = list(self._acceptance(draft_rows or ()))
         return text
 

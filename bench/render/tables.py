@@ -1,6 +1,7 @@
 """Tables are declared as columns over the estimates."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import pandas as pd
@@ -24,6 +25,13 @@ def tabulate(name: str, title: str, estimates: pd.DataFrame, columns: Sequence[C
 
     lines = [row for row in rows if not quantities or row.quantity == quantities[0]]
     return Table(name, title, columns, [[cell(row, column) for column in columns] for row in lines], shown)
+
+
+def looked_up(estimates: pd.DataFrame, *keys: str) -> Callable[[Row], Any]:
+    """For a column that shows another row's figure: that one of `estimates` which has the line's `keys`."""
+    about = attrgetter(*keys)
+    figures = {about(row): row.estimate for row in rows_of(estimates)}
+    return lambda line: figures.get(about(line))
 
 
 def without_empty_columns(table: Table) -> Table:

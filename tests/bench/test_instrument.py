@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from scipy.optimize import brentq
 from simulation import LADDER, Machine, Scripted, add, empty_run, simulate, timed_block, timing
 
+from bench.engines.local.lookup import lookup_runs
 from bench.experiments.speculation import spec, wording
 from bench.experiments.speculation.analyse import Rung, all_curves
 from bench.experiments.speculation.counted.analyse import replay_draft, replay_lookup
@@ -29,7 +30,6 @@ from bench.stats import bootstrap
 from bench.stats.bootstrap import Estimate
 from bench.stats.compare import Comparison
 from bench.stats.crossover import Crossover, difference, find_crossover
-from decoder import _harness
 
 STUDY = spec.optimistic("headline", "m", "reference", ["wait"], seconds=1, sets=("prose",), temperatures=LADDER)
 HIT, MISS = 0.7, 1.6
@@ -173,7 +173,7 @@ def test_load_is_repeated_then_flagged_and_lasting_load_stops_the_repeats():
 
 
 def test_replays_by_hand():
-    runs = _harness.lookup_runs([1, 2, 3, 4], [1, 2, 3, 4, 9, 2])
+    runs = lookup_runs([1, 2, 3, 4], [1, 2, 3, 4, 9, 2])
     assert runs == [-1, 3, 2, 1, 0, -1]
     assert replay_lookup(runs, 2) == (5, 3, 3, 2)
     assert replay_draft([1] * 7, 2) == (6, 2, 4, 4)

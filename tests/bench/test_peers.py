@@ -12,11 +12,11 @@ from simulation import add, empty_run
 import decoder
 from bench.experiments.peers import spec
 from bench.experiments.peers.agreement import compared
-from bench.experiments.peers.analyse import qualities, step_costs
-from bench.experiments.peers.race import outrun
+from bench.experiments.peers.analyse import estimates, step_costs
+from bench.experiments.peers.rounds import far_behind
 from bench.experiments.peers.section import findings
-from bench.experiments.peers.spec import Agreement, Lap, Peers, PeersBlock
-from bench.experiments.peers.targets import targets
+from bench.experiments.peers.spec import Agreement, ArmTime, Peers, PeersBlock
+from bench.stats.estimates import find
 from bench.studies import open_run
 
 
@@ -38,13 +38,13 @@ def run_of(part, blocks):
 
 
 def rounds(work, seconds, unit="token", count=30, **fields):
-    """The machine's speed differs by up to three times between rounds, and by 3% between turns."""
+    """The machine's speed differs by up to three times between rounds, and by 3% between arms."""
     chance = random.Random(0)
     for pair in range(count):
         speed = chance.uniform(1, 3)
         arms = {
-            name: Lap(4 * own * speed * chance.gauss(1, 0.03), 4, name.partition(",")[0], "llama" in name)
-            for name, own in seconds.items()
+            name: ArmTime(4 * each * speed * chance.gauss(1, 0.03), 4, name.partition(",")[0], "llama" in name)
+            for name, each in seconds.items()
         }
         yield PeersBlock(pair=pair, model="owner/model", work=work, unit=unit, arms=arms, **fields)
 
@@ -60,7 +60,7 @@ def test_a_target_is_judged_by_its_whole_interval_against_the_peers_fastest_sett
             *rounds(spec.work_at(spec.WIDTHS, spec.Q8), {"1-token step": 10, "4-token step": 12}, "step"),
         ],
     )
-    assert [(own.against, round(own.measured.value, 1), own.verdict) for own in targets(run)] == [
+    assert [(row.baseline, round(row.value, 1), row.verdict) for row in find(estimates(run), "against_target")] == [
         ("ours as stored", 1.8, "met"),
         ("llama.cpp Q8_0", 1.2, "missed"),
         ("reading weights", 0.8, "unsure"),
@@ -70,9 +70,9 @@ def test_a_target_is_judged_by_its_whole_interval_against_the_peers_fastest_sett
     assert findings(run).verdict[1].text.startswith("2 of 5 are met on model. Missed: ")
 
 
-def test_only_a_setting_far_behind_its_own_family_leaves_the_race():
+def test_only_a_setting_far_behind_its_own_family_is_dropped():
     seconds = {"native": 1, "llama.cpp, F16": 5, "llama.cpp, F16 flash": 5.5, "llama.cpp, BF16": 9, "Floor": 0.5}
-    assert outrun(list(rounds("work", seconds, count=3))) == {"llama.cpp, BF16"}
+    assert far_behind(list(rounds("work", seconds, count=3))) == {"llama.cpp, BF16"}
 
 
 def test_each_engine_and_precision_has_its_own_cost_curve():
@@ -104,8 +104,9 @@ def test_quality_weighs_each_token_alike():
         return PeersBlock(pair=pair, model="owner/model", work="quality", agreement=found)
 
     run = run_of("quality", [block(0, 30, 0.001), block(1, 10, 0.005), block(2, 40, 0.002)])
-    assert [own.divergence.value for own in qualities(run)] == pytest.approx([0.004, 0.002])
-    assert [(round(own.measured.value, 2), own.verdict) for own in targets(run)] == [(2, "missed"), (0.5, "met")]
+    assert [row.value for row in find(estimates(run), "kl_divergence")] == pytest.approx([0.004, 0.002])
+    targets = find(estimates(run), "against_target")
+    assert [(round(row.value, 2), row.verdict) for row in targets] == [(2, "missed"), (0.5, "met")]
 
 
 @needs_llama_cpp

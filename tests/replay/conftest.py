@@ -1,3 +1,4 @@
 from replay.fixtures import found, log, replay
+from server.fixtures import fake, serve
 
-__all__ = ["found", "log", "replay"]
+__all__ = ["fake", "found", "log", "replay", "serve"]

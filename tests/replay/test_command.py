@@ -7,6 +7,8 @@ import pytest
 import bench
 from bench.cli import main
 from bench.costs import StepCosts, Width
+from bench.stats.estimates import find, keys_of
+from bench.studies import estimates, open_run
 
 LOOKUP, PADDED = ("--rule", "decoder/lookup:k=4"), ("--rule", "vllm/ngram:min=1,max=1,k=4")
 
@@ -68,19 +70,43 @@ def test_the_choice_is_reported_on_requests_that_did_not_make_it(log, found):
 def test_repeats_are_counted_and_flagged(log, found):
     data = found(log([novel(1), novel(2), novel(1)]), "--rule", "vllm/suffix", *LOOKUP)
     assert data["repeated"] == 1
-    assert [(rule["is_flattered"], rule["accepted"] > 0) for rule in data["rules"]] == [(True, True), (False, False)]
-    assert any("1 of the 3 requests" in warning for warning in data["warnings"])
+    accepted = [row for row in data["estimates"] if row["quantity"] == "accepted" and not (row["by"] or row["release"])]
+    assert [row["warning"] for row in accepted] == ["repeated_requests", None]
+    assert [row["value"] > 0 for row in accepted] == [True, False]
+    assert "repeated_requests" in data["warning_codes"]
     assert data["rules"][0]["speedup"] is None
 
 
-def test_two_logs(log, found):
+def test_two_logs(log, found, tmp_path):
     def mixed(tenths, name):
         return log([(copying if number % 10 < tenths else novel)(number) for number in range(510)], f"{name}.jsonl")
 
     data = found(mixed(8, 1), mixed(3, 2), mixed(1, 3), mixed(3, 4), *LOOKUP)
-    assert [own["verdict"] for own in data["stand_ins"]] == ["overstates", "fair", "understates"]
+    assert [stand_in["verdict"] for stand_in in data["stand_ins"]] == ["overstates", "fair", "understates"]
     assert data["rules"] == data["by_log"]["4.jsonl"]["rules"]
     assert data["requests"] == 510  # in two blocks
+    rows = find(estimates(open_run(tmp_path / "results/own")))
+    assert len({(row.quantity, *keys_of(row).items()) for row in rows}) == len(rows)
+
+
+def test_a_log_whose_figure_holds_can_still_pick_the_wrong_setting(log, found):
+    """Short drafts are best on the first, and give about as much on the second, where long ones give far more."""
+
+    def in_pieces(number):
+        """Each piece of three begins with the token that the model writes itself, in place of the draft's third."""
+        prompt = copying(number)["prompt_token_ids"]
+        pieces = [token for start in range(0, 96, 8) for token in prompt[start : start + 3]]
+        return {"prompt_token_ids": prompt, "token_ids": [*pieces, prompt[96]]}
+
+    logs = log(map(in_pieces, range(8)), "pieces.jsonl"), log(copying(number, 37) for number in range(8))
+    data = found(
+        *logs, "--rule", "decoder/lookup:k=2", "--rule", "decoder/lookup:k=12", "--step-ms", 1, "--extra-token-ms", 0.05
+    )
+    (stand_in,) = data["stand_ins"]
+    assert stand_in["name"] == "decoder/lookup:k=2"
+    assert stand_in["forgone"]["value"] == pytest.approx((12 * 1.1) / (3 * 1.6))
+    assert stand_in["verdict"] == "picks a slower setting"
+    assert data["replies"][0]["answer"].startswith("Yes: pieces.jsonl picks a slower setting")
 
 
 @pytest.fixture
@@ -108,7 +134,7 @@ def test_a_curve_prices_only_its_own_engine_and_widths(log, found, replay, timed
         None,
         None,
     ]
-    assert sum("No speed-up for" in warning for warning in data["warnings"]) == 2
+    assert {"drafts_too_long", "engine_not_timed"} <= set(data["warning_codes"])
     busy = found(path, *LOOKUP, "--costs", timed_run, "--load", 4)
     assert busy["rules"][0]["speedup"]["value"] == pytest.approx(50 / 46)
     assert "4 requests decoded together" in busy["holds_for"]
@@ -122,7 +148,7 @@ def test_the_run_is_stored_without_tokens_and_reported_again(log, replay, tmp_pa
     assert replay(path, *LOOKUP, *PADDED, with_report=True)[0] == 0
     results, report = tmp_path / "results/own", tmp_path / "reports/own"
     assert not any("98765" in (results / name).read_text() for name in ("run.json", "blocks.jsonl"))
-    assert "<b>" not in (report / "index.html").read_text()
+    assert "&lt;b&gt;x" in "".join(page.read_text() for page in report.glob("*.html"))
     first = (report / "README.md").read_text()
     (report / "README.md").unlink()
     assert main(["report", str(results), "--out", str(tmp_path)]) == 0
@@ -138,7 +164,7 @@ def test_the_run_is_stored_without_tokens_and_reported_again(log, replay, tmp_pa
         ({"prompt_token_ids": [1], "token_ids": [2]}, "", "an answer of one token"),
         (copying(1), "--extra-token-ms 1", "there is no --step-ms"),
         (copying(1), "--costs x --step-ms 1", "--step-ms would do nothing"),
-        (copying(1), "--engine vllm", "is not a rule of --engine vllm"),
+        (copying(1), "--engine vllm", "is not a drafter of --engine vllm"),
         (copying(1), "--temperature 1", "every log has its own answers"),
     ],
 )

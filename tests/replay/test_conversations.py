@@ -36,7 +36,7 @@ def turns_as_ids(draw):
 def test_a_shared_index_changes_no_count(name):
     rule = RULES[name].of({key: value for key, value in SHORT_KEYS.items() if key in RULES[name].settings})
     shared, apart, index, drafted = rule.start(), rule.start(), Index(), 0
-    for prompt, answer in (own for seed in range(5) for own in turns_as_ids(random.Random(seed))):
+    for prompt, answer in (request for seed in range(5) for request in turns_as_ids(random.Random(seed))):
         ours, expected = shared(Transcript(prompt, answer, index=index)), apart(Transcript(prompt, answer))
         assert (ours.by_draft.tolist(), ours.accepted) == (expected.by_draft.tolist(), expected.accepted)
         drafted += ours.accepted
@@ -55,15 +55,15 @@ def conversation(draw, answers):
     return {"messages": turns[:-1]}
 
 
-LAST_QUESTION = "{% set last = messages | map(attribute='role') | list %}"
-LAST_QUESTION += "{% set last = last | length - 1 - last[::-1].index('user') %}"
+LAST_USER_TURN = "{% set last = messages | map(attribute='role') | list %}"
+LAST_USER_TURN += "{% set last = last | length - 1 - last[::-1].index('user') %}"
 EACH_TURN = "{% for m in messages %}[{{ m.role }}]BEFORE{{ m.content }}</s>{% endfor %}"
 EACH_TURN += "{% if add_generation_prompt %}[assistant]{% endif %}"
 TEMPLATES = {
     "plain": EACH_TURN.replace("BEFORE", ""),
-    "drops old reasoning": LAST_QUESTION
+    "drops old reasoning": LAST_USER_TURN
     + EACH_TURN.replace("BEFORE", "{% if loop.index0 > last %}{{ m.reasoning_content }}{% endif %}"),
-    "moves the system turn": LAST_QUESTION
+    "moves the system turn": LAST_USER_TURN
     + EACH_TURN.replace("BEFORE", "{% if loop.index0 == last %}{{ messages[0].content }}{% endif %}"),
 }
 

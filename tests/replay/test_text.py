@@ -32,8 +32,8 @@ def model(tmp_path_factory):
     return str(save_tiny(folder, vocab_size=300))
 
 
-def exchange(question, answer):
-    return {"messages": [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]}
+def exchange(prompt, answer):
+    return {"messages": [{"role": "user", "content": prompt}, {"role": "assistant", "content": answer}]}
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 from bench.cli import main, parse
 from bench.engines.filters import GIVEN_SETTINGS
-from bench.experiments.peers.spec import contests
+from bench.experiments.peers import spec as peers
 from bench.experiments.share import measure as share
 from bench.experiments.share import spec
 from bench.stats import gate
@@ -26,12 +26,12 @@ def simulated(random, ratios, pairs):
 
 
 @pytest.mark.parametrize("pairs", [3, 30])
-def test_a_sampler_at_the_limit_in_every_cell_seldom_fails(pairs):
+def test_a_sampler_at_the_limit_in_every_setting_seldom_fails(pairs):
     random = np.random.default_rng(0)
     assert np.mean([simulated(random, [1.05] * 10, pairs) == "slower" for _ in range(400)]) < 0.045
 
 
-def test_one_slow_cell_among_fast_ones_fails():
+def test_one_slow_setting_among_fast_ones_fails():
     random = np.random.default_rng(0)
     assert np.mean([simulated(random, [0.5] * 9 + [1.5], 30) == "slower" for _ in range(100)]) > 0.95
 
@@ -85,22 +85,22 @@ def test_a_gate_that_could_not_fail_is_refused(tmp_path, monkeypatch, capsys, wo
     assert message in capsys.readouterr().err
 
 
-def request(words):
+def choices(words):
     return parse(words.split())[1].choices()
 
 
 def test_a_peer_is_priced_first_at_its_own_defaults():
-    for study in spec.plan(request("share --sampler llama.cpp")):
+    for study in spec.plan(choices("share --sampler llama.cpp")):
         first = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "temperature_last": True}
         assert study.settings(study.filters[0]) == first
-    assert contests(request("peers"))[0].filters[:2] == ("llama.cpp defaults", "transformers defaults")
-    assert spec.plan(request("share"))[0].filters[0] == "greedy"
+    assert peers.plan(choices("peers"))[0].filters[:2] == ("llama.cpp defaults", "transformers defaults")
+    assert spec.plan(choices("share"))[0].filters[0] == "greedy"
 
 
 def test_flags_lie_over_an_engines_defaults():
-    study = spec.plan(request("share --defaults transformers"))[0]
+    study = spec.plan(choices("share --defaults transformers"))[0]
     assert study.filters[0] == "transformers defaults"
     assert GIVEN_SETTINGS not in study.filters
-    study = spec.plan(request("share --defaults transformers --top-p 0.5"))[0]
+    study = spec.plan(choices("share --defaults transformers --top-p 0.5"))[0]
     assert study.settings(study.filters[-1]) == {"temperature": 1, "top_k": 50, "top_p": 0.5}
-    assert request("crossover --defaults ollama --top-k 0").sampling == {"top_p": 0.9, "temperature_last": True}
+    assert choices("crossover --defaults ollama --top-k 0").sampling == {"top_p": 0.9, "temperature_last": True}

@@ -1,1 +1,1 @@
-"""What every engine's drafting rules are built from. They work on token ids alone."""
+"""What every engine's drafter simulators are built from. They work on token ids alone."""

@@ -1,4 +1,4 @@
-"""The steps of a rule that keeps no state: its draft at each place is a copy from earlier in the request."""
+"""The steps of a drafter that keeps no state: its draft at each place is a copy from earlier in the request."""
 
 import numpy as np
 

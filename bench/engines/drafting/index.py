@@ -61,14 +61,14 @@ def _unlink(first: int, stop: int, table: Any, cells: Any, latest: Ints) -> None
 @dataclass
 class _Hashes:
     values: Ints
-    sound: int = 0  # places before it hold for the present tokens
+    valid: int = 0  # places before it hold for the present tokens
 
 
 class _Links:
     def __init__(self, room: int) -> None:
         self.repeats = Repeats(*np.zeros((2, room), np.int64))
         self.table, self.cells = np.zeros(2 * room, np.int32), np.zeros(room, np.int32)
-        self.linked = self.sound = 0  # places before these are in the table, and hold for the present tokens
+        self.linked = self.valid = 0  # places before these are in the table, and hold for the present tokens
 
 
 class Index:
@@ -86,27 +86,27 @@ class Index:
         if len(tokens) >= self._room:
             self._room, self._hashes, self._links = max(_LEAST_ROOM, 1 << len(tokens).bit_length()), {}, {}
         kept: list[_Hashes | _Links] = [*self._hashes.values(), *self._links.values()]
-        for own in kept:
-            own.sound = min(own.sound, shared + 1)
+        for cached in kept:
+            cached.valid = min(cached.valid, shared + 1)
         return shared
 
     def hashes(self, size: int, multiplier: int) -> Ints:
         """For each place, the `size` tokens before it as digits in base `multiplier`, modulo 2^64."""
-        if (own := self._hashes.get((size, multiplier))) is None:
-            own = self._hashes[size, multiplier] = _Hashes(np.zeros(self._room, np.int64))
-        if (first := max(own.sound, size)) <= len(self.tokens):
-            _roll(self.tokens, size, multiplier, first, own.values)
-        own.sound = len(self.tokens) + 1
-        return own.values[: own.sound]
+        if (cached := self._hashes.get((size, multiplier))) is None:
+            cached = self._hashes[size, multiplier] = _Hashes(np.zeros(self._room, np.int64))
+        if (first := max(cached.valid, size)) <= len(self.tokens):
+            _roll(self.tokens, size, multiplier, first, cached.values)
+        cached.valid = len(self.tokens) + 1
+        return cached.values[: cached.valid]
 
     def repeats(self, size: int) -> Repeats:
-        if (own := self._links.get(size)) is None:
-            own = self._links[size] = _Links(self._room)
-        first, stop, (latest, earliest) = max(own.sound, size), len(self.tokens) + 1, own.repeats
-        if not own.linked == own.sound == stop:
-            _unlink(first, own.linked, own.table, own.cells, latest)
-            _link(self.hashes(size, SPREAD), first, own.table, own.cells, latest, earliest)
-            own.linked = own.sound = stop
+        if (links := self._links.get(size)) is None:
+            links = self._links[size] = _Links(self._room)
+        first, stop, (latest, earliest) = max(links.valid, size), len(self.tokens) + 1, links.repeats
+        if not links.linked == links.valid == stop:
+            _unlink(first, links.linked, links.table, links.cells, latest)
+            _link(self.hashes(size, SPREAD), first, links.table, links.cells, latest, earliest)
+            links.linked = links.valid = stop
         return Repeats(latest[:stop], earliest[:stop])
 
 

@@ -1,4 +1,4 @@
-"""What a rule is. Its fields are its settings, under the names that `--rule` takes."""
+"""A simulator of one engine's drafter. Its fields are its settings, under the names that `--rule` takes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""One logged request, with the look-ups that every rule shares."""
+"""One logged request, with the look-ups that every simulator shares."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -23,7 +23,7 @@ class Copies(NamedTuple):
 
 @kernel
 def _lengthen(rows: Ints, size: int, start: int, latest: Ints, earliest: Ints) -> bool:
-    """Write into a `Match`'s rows wherever a run of `size` came before. Returns whether any did."""
+    """Write into the rows of `Copies` wherever a run of `size` came before. Returns whether any did."""
     found = False
     for index in range(rows.shape[1]):
         if latest[start + index]:
@@ -67,7 +67,7 @@ class Transcript:
         return self._matches[longest]
 
     def once(self, work: Callable[["Transcript"], T]) -> T:
-        """For what several settings of one rule share."""
+        """For what several settings of one drafter share."""
         if work not in self._worked_out:
             self._worked_out[work] = work(self)
         found: T = self._worked_out[work]

@@ -1,14 +1,16 @@
 """Our own `PromptLookup`, with a fixed draft length."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from bench.costs import LONGEST_DRAFT
 from bench.engines.drafting.copying import copied_drafts
-from bench.engines.drafting.index import Ints
+from bench.engines.drafting.index import Ints, shared_start
 from bench.engines.drafting.simulator import DrafterSimulator, Drafting, Steps
 from bench.engines.drafting.transcript import Transcript
+from decoder.strategies.costs import MAX_DRAFT
 
 _SIZES = (1, 2, 3, 4, 6, 12)
 
@@ -25,6 +27,16 @@ def _drafts(request: Transcript) -> tuple[Ints, Ints]:
     next_end = ends[np.searchsorted(ends, sources)]
     longest = np.where(next_end < request.places, np.minimum(request.room, next_end + 1 - sources), request.room)
     return sources, longest * (sources > 0)
+
+
+def lookup_runs(prompt: Sequence[int], answer: Sequence[int]) -> list[int]:
+    """At each place in `answer`, how many looked-up tokens would be accepted; -1 where nothing is found."""
+    request = Transcript(prompt, answer)
+    tokens, (sources, _) = request.tokens, _drafts(request)
+    return [
+        shared_start(tokens[source:], tokens[place : place + MAX_DRAFT]) if source else -1
+        for place, source in zip(request.places, sources, strict=True)
+    ]
 
 
 @dataclass(frozen=True)

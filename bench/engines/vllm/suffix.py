@@ -120,13 +120,13 @@ def _best_chain(ring: Any, count: int, scratch: Ints, chain: Ints, draft: Ints) 
 
 @kernel
 def _walk(
-    ring: Any, tables: Ints, depth: int, tokens: Ints, own: tuple[Ints, Ints, Ints], scratch: Ints, drafts: Ints
+    ring: Any, tables: Ints, depth: int, tokens: Ints, local: tuple[Ints, Ints, Ints], scratch: Ints, drafts: Ints
 ) -> tuple[int, int]:
-    (own_lengths, own_sources, _), chain, draft = own, drafts[0], drafts[1]
-    start = len(tokens) - len(own_lengths)
+    (local_lengths, local_sources, _), chain, draft = local, drafts[0], drafts[1]
+    start = len(tokens) - len(local_lengths)
     place, steps, accepted = start + 1, 0, 0
     while place < len(tokens):
-        own_length, source = own_lengths[place - start], own_sources[place - start]
+        own_length, source = local_lengths[place - start], local_sources[place - start]
         count = longest = length = match = 0
         if len(ring) and own_length < depth:
             count = _candidates(ring, tables, tokens, place, depth, scratch[0], scratch[1])
@@ -156,9 +156,9 @@ class _Memory:
         self._head = self._answers = 0
 
     def steps(self, request: Transcript) -> Steps:
-        own, by_draft = request.match(self._depth), np.zeros(self._k + 1, np.int64)
+        local, by_draft = request.match(self._depth), np.zeros(self._k + 1, np.int64)
         by_draft[self._k], accepted = _walk(
-            self._ring, self._tables, self._depth, request.tokens, own, self._scratch, self._drafts
+            self._ring, self._tables, self._depth, request.tokens, local, self._scratch, self._drafts
         )
         if len(self._ring):
             answer = request.tokens[max(request.start - _PROMPT_KEPT, len(request.tokens) - len(self._ring) + 1, 0) :]

@@ -9,7 +9,7 @@ from scipy.special import log_softmax
 
 import decoder
 from bench.experiments.peers import engines
-from bench.experiments.peers.field import LLAMA_CPP, Entrant, Field, field_of
+from bench.experiments.peers.loaded import LLAMA_CPP, Engine, Engines, engines_of
 from bench.experiments.peers.spec import Q8, STORED, Agreement, Peers, PeersBlock
 from bench.lab.lab import Lab, sampling_of
 from bench.runs.schedule import Task
@@ -28,22 +28,24 @@ def compared(rows: Rows, exact: Rows) -> Agreement:
     return Agreement(float(np.abs(rows - exact).max()), same_top, divergence, len(rows))
 
 
-def _along(field: Field, entered: Sequence[Entrant], prompt: list[int], answer: list[int]) -> dict[str, Agreement]:
+def _along(
+    loaded: Engines, compared_engines: Sequence[Engine], prompt: list[int], answer: list[int]
+) -> dict[str, Agreement]:
     import torch
 
-    network, found = field.network("float32"), {}
-    with _harness.torch_threads(field.ours.threads), torch.inference_mode():
+    network, found = loaded.network("float32"), {}
+    with _harness.torch_threads(loaded.ours.threads), torch.inference_mode():
         ids = torch.tensor([prompt + answer[:-1]], device=network.device)
         exact = network(ids).logits[0, -len(answer) :].cpu().numpy()
-    for engine in entered:
+    for engine in compared_engines:
         prefill = _harness.Prefill(engine.model, prompt, len(prompt) + len(answer))
         found[engine.name] = compared(np.stack([row.copy() for row in _harness.rows_along(prefill, answer)]), exact)
     return found
 
 
 def _of_every_engine(lab: Lab, study: Peers, pair: int) -> PeersBlock:
-    field, text = field_of(lab, study.model), engines.text(lab, study, _COMPARED_ROWS + 1)
-    found = _along(field, field.engines(STORED, Q8, *LLAMA_CPP), text[:1], text[1:])
+    loaded, text = engines_of(lab, study.model), engines.text(lab, study, _COMPARED_ROWS + 1)
+    found = _along(loaded, loaded.at(STORED, Q8, *LLAMA_CPP), text[:1], text[1:])
     return PeersBlock(pair=pair, model=study.model, work="agreement", agreement=found)
 
 
@@ -53,14 +55,14 @@ def every_engine(lab: Lab, study: Peers, pair: int) -> Iterator[Task]:
 
 def _of_quantised(lab: Lab, study: Peers, pair: int) -> PeersBlock:
     """The sets take turns. llama.cpp runs without flash attention, which would round more."""
-    field, (index, turn) = field_of(lab, study.model), divmod(pair, len(study.sets))
-    prompt = lab.prompt(study.model, study.sets[turn], index)[0]
-    out = decoder.generate(field.ours, prompt, sampling_of(study, _TEMPERATURE, pair), study.max_new_tokens)
-    entered = [engine for engine in field.engines(Q8, "Q8_0", "Q4_0") if not engine.flash]
-    found = _along(field, entered, prompt, out.tokens[len(prompt) :])
+    loaded, (index, which) = engines_of(lab, study.model), divmod(pair, len(study.sets))
+    prompt = lab.prompt(study.model, study.sets[which], index)[0]
+    out = decoder.generate(loaded.ours, prompt, sampling_of(study, _TEMPERATURE, pair), study.max_new_tokens)
+    compared_engines = [engine for engine in loaded.at(Q8, "Q8_0", "Q4_0") if not engine.flash]
+    found = _along(loaded, compared_engines, prompt, out.tokens[len(prompt) :])
     return PeersBlock(pair=pair, model=study.model, work="quality", agreement=found)
 
 
 def quality(lab: Lab, study: Peers, pair: int) -> Iterator[Task]:
-    if Q8 in field_of(lab, study.model).own_precisions:
+    if Q8 in engines_of(lab, study.model).our_precisions:
         yield Task((pair,), partial(_of_quantised, lab, study, pair))

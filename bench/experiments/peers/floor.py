@@ -6,7 +6,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from bench.experiments.peers.race import clocked
+from bench.experiments.peers.rounds import clocked
 
 _PASSES, _TRIES = 2, 2
 

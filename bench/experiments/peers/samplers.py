@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import decoder
-from bench.experiments.peers.race import Contestant, clocked, has_llama_cpp, race
+from bench.experiments.peers.rounds import Arm, clocked, has_llama_cpp, timed_round
 from bench.experiments.peers.spec import FLOOR, Peers
 from bench.lab.lab import Lab
 from bench.lab.rows import real_rows
@@ -35,22 +35,22 @@ def _over_rows(call: Callable[[Any, int], object], rows: Any) -> tuple[float, in
     return seconds, len(rows)
 
 
-def _contestants(make_rows: Callable[[], Any], settings: dict[str, Any], names: list[str]) -> dict[str, Contestant]:
+def _arms(make_rows: Callable[[], Any], settings: dict[str, Any], names: list[str]) -> dict[str, Arm]:
     rows, sampling = make_rows(), decoder.Sampling(**settings)
     found = {
-        name: Contestant(partial(_over_rows, decoder.make_sampler(name, sampling), rows), is_peer=name in _PEERS)
+        name: Arm(partial(_over_rows, decoder.make_sampler(name, sampling), rows), is_peer=name in _PEERS)
         for name in names
         if name != "llama.cpp" or has_llama_cpp()
     }
-    return found | {"one argmax": Contestant(partial(_over_rows, lambda row, _: row.argmax(), rows), FLOOR)}
+    return found | {"one argmax": Arm(partial(_over_rows, lambda row, _: row.argmax(), rows), FLOOR)}
 
 
 def on_real_rows(lab: Lab, study: Peers, pair: int) -> Iterator[Task]:
     for size in lab.heads(study.model, study.vocabularies):
         rows = cache(partial(real_rows, lab, study, size, pair))
         for label in study.filters:
-            enter = partial(_contestants, rows, study.settings(label), ["fused", *_PEERS, "reference"])
-            yield race(lab, study, f"{label}, {size:,}", "call", pair, enter)
+            make_arms = partial(_arms, rows, study.settings(label), ["fused", *_PEERS, "reference"])
+            yield timed_round(lab, study, f"{label}, {size:,}", "call", pair, make_arms)
 
 
 def _hard_rows(kind: str, size: int, pair: int) -> Any:
@@ -61,5 +61,5 @@ def _hard_rows(kind: str, size: int, pair: int) -> Any:
 def on_hard_rows(lab: Lab, study: Peers, pair: int) -> Iterator[Task]:
     for label, (kind, settings) in _HARD.items():
         for size in (_USUAL, 10 * _USUAL):
-            enter = partial(_contestants, partial(_hard_rows, kind, size, pair), settings, ["fused", "llama.cpp"])
-            yield race(lab, study, f"{label}, {size:,}", "call", pair, enter)
+            make_arms = partial(_arms, partial(_hard_rows, kind, size, pair), settings, ["fused", "llama.cpp"])
+            yield timed_round(lab, study, f"{label}, {size:,}", "call", pair, make_arms)

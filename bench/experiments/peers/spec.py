@@ -4,57 +4,39 @@ from typing import Any, Literal
 from bench.fields import Amount, Count, Record, Seconds, Share, Size
 from bench.lab.sweep import Sweep, sweep_cells
 from bench.prompts.catalogue import REALISTIC
-from bench.runs.plan import SMALL, Choices, Preset, Presets
+from bench.runs.plan import PRESETS, SMALL, Choices, Preset, Presets
 from bench.runs.records import Block
 
 _PROSE = ("prose",)
+
+
+def _presets(quick: float, default: float, full: float, tokens: int = 16, **cells: Any) -> dict[str, Preset]:
+    """From the seconds under each --preset. A part with none is left out."""
+    seconds = zip(PRESETS, (quick, default, full), strict=True)
+    return {name: Preset(limit, tokens, **{"sets": _PROSE} | cells) for name, limit in seconds if limit}
+
+
+_FILTERS = "greedy", "temperature only", "top-k 40", "top-p 0.9", "min-p 0.05", "all three filters"
 _PRESETS: Presets = {
-    "samplers": {
-        "quick": Preset(2, 16, _PROSE, vocabularies=(151936,), filters=("top-p 0.9",)),
-        "default": Preset(
-            30,
-            16,
-            _PROSE,
-            vocabularies=(32064, 128256, 151936, 262144),
-            filters=("greedy", "temperature only", "top-k 40", "top-p 0.9", "min-p 0.05", "all three filters"),
-        ),
-        "full": Preset(
-            30,
-            16,
-            _PROSE,
-            vocabularies=(32064, 128256, 151936, 262144),
-            filters=("greedy", "temperature only", "top-k 40", "top-p 0.9", "min-p 0.05", "all three filters"),
-        ),
-    },
-    "hard rows": {"quick": Preset(1, 16, _PROSE), "default": Preset(10, 16, _PROSE), "full": Preset(10, 16, _PROSE)},
-    "start-up": {"quick": Preset(1, 16, _PROSE), "default": Preset(20, 16, _PROSE), "full": Preset(20, 16, _PROSE)},
-    "agreement": {"quick": Preset(1, 16, _PROSE), "default": Preset(5, 16, _PROSE), "full": Preset(5, 16, _PROSE)},
-    "quality": {
-        "quick": Preset(1, 16, _PROSE),
-        "default": Preset(40, 64, REALISTIC),
-        "full": Preset(150, 64, REALISTIC),
-    },
-    "shallow context": {
-        "quick": Preset(2, 4, _PROSE),
-        "default": Preset(50, 4, _PROSE),
-        "full": Preset(120, 4, _PROSE),
-    },
-    "batch": {"quick": Preset(1, 2, _PROSE), "default": Preset(35, 2, _PROSE), "full": Preset(90, 2, _PROSE)},
-    "widths": {"quick": Preset(1, 16, _PROSE), "default": Preset(15, 16, _PROSE), "full": Preset(40, 16, _PROSE)},
-    "peer widths": {"quick": Preset(1, 16, _PROSE), "default": Preset(25, 16, _PROSE), "full": Preset(80, 16, _PROSE)},
-    "short prefill": {
-        "quick": Preset(1, 16, _PROSE),
-        "default": Preset(45, 16, _PROSE),
-        "full": Preset(120, 16, _PROSE),
-    },
-    "transformers": {"quick": Preset(1, 16, _PROSE), "default": Preset(20, 16, _PROSE), "full": Preset(60, 16, _PROSE)},
-    "deep context": {"default": Preset(20, 4, _PROSE), "full": Preset(20, 4, _PROSE)},
-    "long prefill": {"default": Preset(50, 16, _PROSE), "full": Preset(50, 16, _PROSE)},
-    "answers": {"default": Preset(80, 96, sets=("edit",)), "full": Preset(175, 96, sets=("edit",))},
+    "samplers": _presets(2, 0, 0, vocabularies=(151936,), filters=("top-p 0.9",))
+    | _presets(0, 30, 30, vocabularies=(32064, 128256, 151936, 262144), filters=_FILTERS),
+    "hard rows": _presets(1, 10, 10),
+    "start-up": _presets(1, 20, 20),
+    "agreement": _presets(1, 5, 5),
+    "quality": _presets(1, 0, 0) | _presets(0, 40, 150, tokens=64, sets=REALISTIC),
+    "shallow context": _presets(2, 50, 120, tokens=4),
+    "batch": _presets(1, 35, 90, tokens=2),
+    "widths": _presets(1, 15, 40),
+    "peer widths": _presets(1, 25, 80),
+    "short prefill": _presets(1, 45, 120),
+    "transformers": _presets(1, 20, 60),
+    "deep context": _presets(0, 20, 20, tokens=4),
+    "long prefill": _presets(0, 50, 50),
+    "answers": _presets(0, 80, 175, tokens=96, sets=("edit",)),
 }
 
 Unit = Literal["call", "token", "step"]
-Contest = Literal[
+Part = Literal[
     "samplers",
     "hard rows",
     "start-up",
@@ -73,7 +55,7 @@ Contest = Literal[
 
 STORED, Q8 = "", "q8_0"  # our engine's precisions
 DEPTH, BATCH_SIZE = 128, 8
-# Works and contestants that the analysis looks for. Stored runs hold these names.
+# The work and the arms that the analysis looks for. Stored runs hold these names.
 DECODING, PREFILL, WIDTHS = f"decoding at depth {DEPTH}", f"prefill of {DEPTH}", "a step by width"
 BATCH = f"{BATCH_SIZE} sequences at depth {DEPTH}"
 FLOOR, ONE_AT_A_TIME = "Floor", "one at a time"
@@ -92,7 +74,7 @@ def step_width(name: str) -> int:
     return int(name.partition("-")[0])
 
 
-class Lap(Record):
+class ArmTime(Record):
     seconds: Seconds
     units: Size
     family: str  # of which only the fastest setting is shown
@@ -111,13 +93,13 @@ class Agreement(Record):
 
 
 class PeersBlock(Block, kw_only=True):
-    """A race, whose first arm is ours or a single step; or the engines' agreement; or a start-up."""
+    """A timed round, whose first arm is ours or a single step; or the engines' agreement; or a start-up."""
 
     model: str
     work: str
     unit: Unit | None = None
-    arms: dict[str, Lap] = {}
-    engine: Literal["decoder", "llama.cpp"] = "decoder"  # whose steps, in a race between widths
+    arms: dict[str, ArmTime] = {}
+    engine: Literal["decoder", "llama.cpp"] = "decoder"  # whose steps were timed by width
     precision: str = STORED
     agreement: dict[str, Agreement] = {}
     first_token_seconds: Amount = 0.0
@@ -126,26 +108,25 @@ class PeersBlock(Block, kw_only=True):
 
 class Peers(Sweep[PeersBlock], kw_only=True, tag="peers"):
     block_type = PeersBlock
-    part: Contest
+    part: Part
 
     def allows(self, block: PeersBlock) -> bool:
         results = (block.unit and block.arms) or block.agreement or (block.first_token_seconds and block.peak_bytes)
         if block.unit == "step" and not (step_name(1) in block.arms and all(map(_STEP_NAME.fullmatch, block.arms))):
             return False
-        if self.part == "quality" and not all(
-            own.tokens and own.kl_divergence is not None for own in block.agreement.values()
-        ):
+        is_scored = all(scored.tokens and scored.kl_divergence is not None for scored in block.agreement.values())
+        if self.part == "quality" and not is_scored:
             return False
         return block.model == self.model and bool(results)
 
     def describe(self, block: PeersBlock, arm: str | None) -> dict[str, Any]:
-        return {"filters": None, "sampler": arm if block.unit == "call" else None}
+        return {"filters": None, "unit": block.unit, "sampler": arm if block.unit == "call" else None}
 
 
 _PRICED = {"samplers": ("llama.cpp", "transformers")}
 
-# A first round also fills caches, and must not use up the time of a contest that needs many.
-_LEAST_ROUNDS: dict[Contest, int] = {
+# A first round also fills caches, and must not use up the time of a part that needs many.
+_LEAST_ROUNDS: dict[Part, int] = {
     "shallow context": 20,
     "batch": 20,
     "widths": 20,
@@ -157,19 +138,19 @@ _LEAST_ROUNDS: dict[Contest, int] = {
 }
 
 
-def contests(request: Choices) -> list[Peers]:
-    sizes = request.sizes[: 1 if request.preset == "quick" else 2]
-    parts: list[tuple[Contest, str, dict[str, Any]]] = [("samplers", sizes[0], {}), ("hard rows", sizes[0], {})]
+def plan(choices: Choices) -> list[Peers]:
+    sizes = choices.sizes[: 1 if choices.preset == "quick" else 2]
+    parts: list[tuple[Part, str, dict[str, Any]]] = [("samplers", sizes[0], {}), ("hard rows", sizes[0], {})]
     parts.append(("start-up", sizes[0], {"most_pairs": 3}))
     for size in sizes:
         parts.append(("agreement", size, {"least_pairs": 1, "most_pairs": 1}))
         parts += [(part, size, {"least_pairs": rounds}) for part, rounds in _LEAST_ROUNDS.items()]
     parts.append(("long prefill", sizes[0], {}))
-    if request.draft_model or not request.models:
-        parts.append(("answers", sizes[-1], {"draft_model": request.draft_model or SMALL}))
+    if choices.draft_model or not choices.models:
+        parts.append(("answers", sizes[-1], {"draft_model": choices.draft_model or SMALL}))
     return [
         Peers(name=f"{part} on {model}", stage=f"{part} on {model}", part=part, models=(model,), **cells, **fields)
         for part, model, fields in parts
-        if request.preset in _PRESETS[part]
-        and (cells := sweep_cells(_PRESETS[part][request.preset], request, part == "samplers", _PRICED.get(part, ())))
+        if choices.preset in _PRESETS[part]
+        and (cells := sweep_cells(_PRESETS[part][choices.preset], choices, part == "samplers", _PRICED.get(part, ())))
     ]

@@ -6,8 +6,8 @@ from functools import partial
 from msgspec.structs import replace
 
 from bench.experiments.peers import engines
-from bench.experiments.peers.field import Entrant, field_of
-from bench.experiments.peers.race import Contestant, race
+from bench.experiments.peers.loaded import Engine, engines_of
+from bench.experiments.peers.rounds import Arm, timed_round
 from bench.experiments.peers.spec import DEPTH, WIDTHS, Peers, PeersBlock, step_name, work_at
 from bench.lab.lab import Lab
 from bench.runs.schedule import Task
@@ -17,26 +17,26 @@ from decoder import _harness
 # time, so its widths lie on both sides of a multiple of four.
 _OUR_WIDTHS = (1, 2, 4, 8, 17)
 _LLAMA_CPP_WIDTHS = (1, 2, 3, 4, 5, 7, 8, 9, 12, 17, 33, 49, 65)
-_TOKENS_A_TURN = 4  # narrow steps are repeated to fill it
+_LEAST_TOKENS = 4  # in a round, so narrow steps are repeated
 
 
-def _steps(lab: Lab, study: Peers, engine: Entrant, widths: tuple[int, ...]) -> dict[str, Contestant]:
+def _steps(lab: Lab, study: Peers, engine: Engine, widths: tuple[int, ...]) -> dict[str, Arm]:
     prompt = engines.text(lab, study, DEPTH)
-    cache = field_of(lab, study.model).prefill(engine, prompt, widths[-1]).cache()
+    cache = engines_of(lab, study.model).prefill(engine, prompt, widths[-1]).cache()
     for width in (widths[-1], widths[-1], 1):  # buffers grow now, off the clock
         _harness.step_seconds(engine.model, [cache], prompt[:width], DEPTH)
 
     def steps(width: int) -> tuple[float, int]:
-        repeats = max(1, _TOKENS_A_TURN // width)
+        repeats = max(1, _LEAST_TOKENS // width)
         return sum(_harness.step_seconds(engine.model, [cache], prompt[:width], DEPTH) for _ in range(repeats)), repeats
 
-    return {step_name(width): Contestant(partial(steps, width)) for width in widths}
+    return {step_name(width): Arm(partial(steps, width)) for width in widths}
 
 
 def _task(lab: Lab, study: Peers, pair: int, precision: str, widths: tuple[int, ...], work: str) -> Task:
     def measure() -> PeersBlock:
-        engine = field_of(lab, study.model).engines(precision)[-1]  # with flash attention, as llama-server runs
-        block = race(lab, study, work, "step", pair, partial(_steps, lab, study, engine, widths)).measure()
+        engine = engines_of(lab, study.model).at(precision)[-1]  # with flash attention, as llama-server runs
+        block = timed_round(lab, study, work, "step", pair, partial(_steps, lab, study, engine, widths)).measure()
         assert isinstance(block, PeersBlock)
         return replace(block, engine="llama.cpp" if engine.is_peer else "decoder", precision=precision)
 
@@ -44,10 +44,10 @@ def _task(lab: Lab, study: Peers, pair: int, precision: str, widths: tuple[int, 
 
 
 def ours(lab: Lab, study: Peers, pair: int) -> Iterator[Task]:
-    for own in field_of(lab, study.model).own_precisions:
-        yield _task(lab, study, pair, own, _OUR_WIDTHS, work_at(WIDTHS, own))
+    for precision in engines_of(lab, study.model).our_precisions:
+        yield _task(lab, study, pair, precision, _OUR_WIDTHS, work_at(WIDTHS, precision))
 
 
 def llama_cpp(lab: Lab, study: Peers, pair: int) -> Iterator[Task]:
-    for own in ("Q8_0", "Q4_0", "F16") if field_of(lab, study.model).enters_llama_cpp else ():
-        yield _task(lab, study, pair, own, _LLAMA_CPP_WIDTHS, work_at(WIDTHS, f"llama.cpp {own}"))
+    for precision in ("Q8_0", "Q4_0", "F16") if engines_of(lab, study.model).has_llama_cpp_engine else ():
+        yield _task(lab, study, pair, precision, _LLAMA_CPP_WIDTHS, work_at(WIDTHS, f"llama.cpp {precision}"))

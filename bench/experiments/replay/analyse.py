@@ -1,181 +1,121 @@
-"""Totals and intervals for any part of a replayed log."""
+"""What each setting would have saved on each log, which one to use, and whether one log stands in for another."""
 
-import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import pairwise
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+import pandas as pd
 
-from bench.costs import StepCosts
-from bench.experiments.replay.spec import Replay, Requests, Setting
+from bench.experiments.replay.choice import Choice, choices, costing
+from bench.experiments.replay.counts import Part, Replayed, breakdown, logs
+from bench.experiments.replay.spec import Setting
 from bench.runs.run import Run, grouped, once
-from bench.stats.bootstrap import Bootstrap, Samples, unit_errors
-from bench.stats.halves import Mask, cross_chosen, fastest
+from bench.stats.bootstrap import Estimate
+from bench.stats.estimates import Row, estimate, keys_of, table_of
+from bench.stats.stand_in import TOLERANCE, biases, judge
+from bench.stats.verdict import WORTH_HAVING
 
-_MOST_GROUPS = 400  # a larger log's prompts are resampled in this many random groups, which bounds time and memory
-_MOST_PARTS = 12  # of one breakdown; the rarest are joined
-_LENGTH_EDGES = (1, 64, 256, 1024)
+__all__ = ["Replayed", "estimates", "logs"]
 
-
-class Replayed:
-    """One log's counts, as arrays with an entry for each request."""
-
-    def __init__(self, name: str, study: Replay, blocks: Sequence[Requests], is_realistic: bool = True) -> None:
-        self.name, self.study, self._blocks, self.is_realistic = name, study, blocks, is_realistic
-        self.tokens = np.concatenate([block.tokens for block in blocks])
-        numbers = np.concatenate([block.prompt_numbers for block in blocks])
-        self.is_repeat: Mask = numbers <= np.maximum.accumulate(np.append(-1, numbers[:-1]))
-        starts = np.cumsum([0, *(len(block.tokens) for block in blocks)])
-        self.runaways = {
-            start + at: record for start, b in zip(starts, blocks, strict=False) for at, record in b.runaways
-        }
-        self.is_runaway: Mask = np.isin(np.arange(len(self.tokens)), [*self.runaways])
-        # A conversation is one draw, and falls in one half. So does a prompt with its repeats.
-        units = np.unique(np.concatenate([own.units or own.prompt_numbers for own in blocks]), return_inverse=True)[1]
-        self.groups = np.random.default_rng(0).permutation(units.max() + 1)[units] % _MOST_GROUPS
-        self.draws = Bootstrap((("", group) for group in range(self.groups.max() + 1)), name)
-        self._counts: dict[tuple[str, str], NDArray[Any]] = {}
-
-    def counts(self, setting: Setting, field: str) -> NDArray[Any]:
-        if (key := (setting.name, field)) not in self._counts:
-            self._counts[key] = np.concatenate([getattr(block.arms[setting.name], field) for block in self._blocks])
-        return self._counts[key]
-
-    def labels(self, field: str) -> list[Any]:
-        return [label for block in self._blocks for label in getattr(block, field)]
-
-    def is_priced(self, setting: Setting) -> bool:
-        return len(self.counts(setting, "step_seconds")) == len(self.tokens)
-
-    def cost_error(self, setting: Setting) -> Samples:
-        """A factor for the error of the measured costs. All widths are taken to err together."""
-        spread = sum(block.arms[setting.name].spread for block in self._blocks)
-        return np.exp(unit_errors("costs") * float(spread / 2 / self.counts(setting, "step_seconds").sum()))
-
-    @cached_property
-    def whole(self) -> "Part":
-        return Part(self, np.ones(len(self.tokens), bool))
-
-    @cached_property
-    def sound(self) -> "Part":
-        """What a verdict rests on."""
-        return Part(self, ~self.is_repeat & ~self.is_runaway)
-
-    @cached_property
-    def halves(self) -> tuple["Part", "Part"]:
-        """One to choose on, and one to report on. A log of one prompt has only itself for both."""
-        first, second = (self.sound.where(self.groups % 2 == side) for side in (1, 0))
-        return (first, second) if first.requests and second.requests else (self.sound, self.sound)
+_EXTRA_TOKEN_SHARES = [percent / 100 for percent in range(101)]  # of a step
+_MOST_UNCHOSEN = 3  # with more settings than this besides the chosen ones, only those are broken down
 
 
-@dataclass(frozen=True, eq=False)
-class Part:
-    """Some of a log's requests. Figures from one log are paired, whatever their part or setting."""
-
-    log: Replayed
-    mask: Mask
-
-    @property
-    def requests(self) -> int:
-        return int(self.mask.sum())
-
-    @property
-    def tokens(self) -> int:
-        return int(self.log.tokens[self.mask].sum())
-
-    @property
-    def draws(self) -> int:
-        return len(np.unique(self.log.groups[self.mask]))
-
-    def total(self, setting: Setting, field: str) -> int:
-        return int(self.log.counts(setting, field)[self.mask].sum())
-
-    def _ratio(self, above: NDArray[Any], below: NDArray[Any], most: float | None = None) -> Samples:
-        groups, places = np.unique(self.log.groups[self.mask], return_inverse=True)
-        tops, bottoms = (np.bincount(places, values[self.mask]) for values in (above, below))
-        return self.log.draws.ratio([("", group) for group in groups.tolist()], tops, bottoms, most)
-
-    def tokens_per_step(self, setting: Setting) -> Samples:
-        return np.maximum(self._ratio(self.log.tokens, self.log.counts(setting, "steps")), 1)
-
-    def acceptance(self, setting: Setting) -> Samples:
-        return self._ratio(self.log.counts(setting, "accepted"), self.log.counts(setting, "drafted"), 1)
-
-    def break_even(self, setting: Setting) -> Samples:
-        """The cost of an extra token, as a share of a step, at which the steps saved just pay for the drafts."""
-        saved = self.log.tokens - self.log.counts(setting, "steps")
-        return self._ratio(saved, self.log.counts(setting, "drafted"), 1)
-
-    def _spent(self, setting: Setting, line: StepCosts | None) -> tuple[NDArray[Any], NDArray[Any]]:
-        """By each request without drafts, and with them. The sampler runs once for each token either way."""
-        log, costs = self.log, line or self.log.study.prices[setting.engine]
-        if line:
-            drafting = line.drafting_seconds(log.tokens, log.counts(setting, "steps"), log.counts(setting, "drafted"))
-        else:
-            drafting = log.counts(setting, "step_seconds") + log.tokens * costs.sampler_seconds
-        return log.tokens * costs.token_seconds, drafting
-
-    def speedup(self, setting: Setting, line: StepCosts | None = None) -> Samples:
-        """At the engine's costs, or else at those of `line`."""
-        return self._ratio(*self._spent(setting, line)) * (1 if line else self.log.cost_error(setting))
-
-    def bare_speedup(self, setting: Setting, line: StepCosts) -> float:
-        """Without the resamples."""
-        plain, drafting = (float(own[self.mask].sum()) for own in self._spent(setting, line))
-        return plain / drafting if drafting else math.nan
-
-    def fastest(self, settings: Sequence[Setting], line: StepCosts | None = None) -> Setting:
-        return settings[fastest([self._spent(setting, line)[1] for setting in settings], self.mask)]
-
-    def best_speedup(self, settings: Sequence[Setting], line: StepCosts) -> Samples:
-        """Each half takes the setting that is fastest on the other, so all count and none flatters its own choice."""
-        seconds = [self._spent(setting, line)[1] for setting in settings]
-        halves = (half.mask & self.mask for half in self.log.halves)
-        return self._ratio(self.log.tokens * line.token_seconds, cross_chosen(seconds, *halves))
-
-    def where(self, mask: Mask) -> "Part":
-        return replace(self, mask=self.mask & mask)
+def _figures(part: Part, setting: Setting, **keys: Any) -> Iterator[Row]:
+    log, break_even = part.log, part.break_even(setting)
+    has_repeats = setting.remembers and bool((log.is_repeat & part.mask).any())
+    keys |= {"prompt_set": log.name, "strategy": setting.name, "answers": part.requests}
+    keys["warning"] = "repeated_requests" if has_repeats else None
+    counted = partial(estimate, basis="counted", **keys)
+    yield counted("tokens_per_step", part.tokens_per_step(setting))
+    yield counted("tokens", part.tokens)
+    for field in ("steps", "drafted", "accepted"):
+        yield counted(field, part.total(setting, field))
+    yield counted("acceptance", part.acceptance(setting))
+    yield counted("break_even_share", break_even)
+    if costs := log.study.prices.get(setting.engine):
+        yield estimate("break_even_ms", 1000 * costs.step_seconds * break_even, "projected", **keys)
+    if log.is_priced(setting):
+        yield estimate("speedup", part.compare(setting), "projected", **keys)
 
 
-def _by_label(whole: Part, labels: Sequence[str]) -> Iterator[tuple[str, Part]]:
-    names, numbers, sizes = np.unique(np.array(labels, object), return_inverse=True, return_counts=True)
-    kept = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_PARTS])
-    yield from ((names[number], whole.where(numbers == number)) for number in kept)
-    if len(names) > _MOST_PARTS:
-        yield f"the other {len(names) - _MOST_PARTS:,}", whole.where(~np.isin(numbers, kept))
+def _by_cost(choice: Choice) -> Iterator[Row]:
+    """The best setting for each range of an extra token's cost, with its speed-up in the middle of that range.
+
+    The last range has no `strategy`: it begins where nothing gains enough.
+    """
+
+    def fastest(share: float) -> Setting:
+        return choice.chosen_on.fastest(choice.candidates, costing(share))
+
+    def worth_using(share: float) -> Setting | None:
+        setting = fastest(share)
+        return setting if choice.held_out.bare_speedup(setting, costing(share)) >= WORTH_HAVING else None
+
+    for setting, group in groupby(_EXTRA_TOKEN_SHARES, worth_using):
+        shares = [*group]
+        share = shares[len(shares) // 2] if setting else shares[0]
+        keys = {"prompt_set": choice.log.name, "release": choice.release, "strategy": setting and setting.name}
+        keys |= {"from_share": shares[0], "to_share": shares[-1] if setting else 1.0}
+        yield estimate("speedup_by_cost", choice.held_out.compare(fastest(share), costing(share)), "projected", **keys)
+        if setting is None:
+            return
 
 
-def breakdown(log: Replayed) -> list[tuple[str, str, Part]]:
-    """By what, which value, and its requests. What the log doesn't record is left out."""
-    parts = []
-    for by, field, pattern in (("temperature", "temperatures", "{:g}"), ("category", "categories", "{}")):
-        if any(label is not None for label in log.labels(field)):
-            labels = ["not logged" if label is None else pattern.format(label) for label in log.labels(field)]
-            parts += [(by, label, part) for label, part in _by_label(log.whole, labels)]
-    for least, past in pairwise((*_LENGTH_EDGES, math.inf)):
-        label = f"{least + 1} to {past} tokens" if past < math.inf else f"over {least} tokens"
-        parts.append(("answer length", label, log.whole.where((log.tokens >= least) & (log.tokens < past))))
-    if log.is_repeat.any():
-        parts += [
-            ("prompt", "new", log.whole.where(~log.is_repeat)),
-            ("prompt", "repeated", log.whole.where(log.is_repeat)),
-        ]
-    if log.runaways:
-        parts += [
-            ("answer", "ran away", log.whole.where(log.is_runaway)),
-            ("answer", "other", log.whole.where(~log.is_runaway)),
-        ]
-    return [entry for entry in parts if entry[2].requests]
+def _of_log(log: Replayed, found: Sequence[Choice]) -> Iterator[Row]:
+    for choice in found:
+        keys = {"prompt_set": log.name, "strategy": choice.setting.name, "release": choice.release}
+        yield estimate("advice", choice.advice, "projected", **keys)
+        yield from _figures(choice.held_out, choice.setting, release=choice.release)
+        if choice.assumed_costs and choice.held_out.requests:
+            yield from _by_cost(choice)
+    settings, parts = log.study.settings, breakdown(log)
+    for setting in settings:
+        yield from _figures(log.whole, setting)
+    if len(settings) > len(found) + _MOST_UNCHOSEN:
+        settings = tuple({choice.setting.name: choice.setting for choice in found}.values())
+    for setting in settings:
+        for by, group, part in parts:
+            yield from _figures(part, setting, by=by, group=group)
+
+
+def _stand_in(log: Replayed, real_choices: Sequence[Choice]) -> Iterator[Row]:
+    """What tuning on `log` would have promised, against what its setting gives on the real traffic.
+
+    `forgone` is the speed-up of the traffic's own best setting over that one's.
+    """
+    gains, forgone = [], []
+    for real, *_ in grouped(real_choices, lambda choice: choice.setting.engine).values():  # on the newest release
+        if candidates := [setting for setting in real.candidates if real.assumed_costs or log.is_priced(setting)]:
+            tuned = replace(real, log=log, candidates=candidates)
+            delivered = real.held_out.compare(tuned.setting, real.assumed_costs)
+            measure = "tokens_per_step" if real.assumed_costs else "speedup"
+            keys = {"strategy": tuned.setting.name, "release": real.release}
+            gains.append(estimate(measure, tuned.gain, "projected", prompt_set=log.name, **keys))
+            gains.append(estimate(measure, delivered, "projected", prompt_set=real.log.name, **keys))
+            forgone.append(Estimate.of(real.gain.samples / delivered.samples))
+    found = biases(table_of(gains), real_choices[0].log.name)
+    for bias, promised, got, ratio in zip(found, gains[::2], gains[1::2], forgone, strict=True):
+        if bias.verdict == "fair" and ratio.high > TOLERANCE:  # the figure holds, but the setting may be the wrong one
+            bias.verdict = "unresolved"
+        yield bias
+        yield estimate("promised_speedup", promised.found, "projected", **keys_of(bias))
+        yield estimate("delivered_speedup", got.found, "projected", **keys_of(bias))
+        is_slower = judge(ratio, bias.pairs, len(forgone)) == "overstates"
+        yield estimate("forgone", ratio, "projected", verdict="slower" if is_slower else None, **keys_of(bias))
+
+
+def reported_logs(run: Run) -> list[Replayed]:
+    """The last is the real traffic. `predict` reports the logs that it replayed itself."""
+    return [log for log in logs(run) if not log.study.for_predict]
 
 
 @once
-def logs(run: Run) -> list[Replayed]:
-    return [
-        Replayed(name, study, blocks, run.is_realistic(name))
-        for study in run.measured(Replay)
-        for name, blocks in grouped(run.blocks_of(study), lambda block: block.set).items()
-    ]
+def estimates(run: Run) -> pd.DataFrame:
+    found = {log: [*choices(log)] for log in reported_logs(run)}
+    rows = [row for log, its_choices in found.items() for row in _of_log(log, its_choices)]
+    for log in [*found][:-1]:
+        rows += _stand_in(log, [*found.values()][-1])
+    return table_of(rows)

@@ -120,7 +120,7 @@ class Encoder:
         return self._through_template(Prompt("a"), Answer(tool_calls=(ToolCall("zq", "{}", "123456789"),))) is not None
 
     def _through_template(self, prompt: Prompt, answer: Answer) -> list[int] | None:
-        """Only the template knows how a model spells its reasoning and its calls. The question makes no difference."""
+        """Only the template knows how a model spells its reasoning and its calls. The prompt makes no difference."""
         if self._is_raw(prompt) or prompt.token_ids:
             return None
         asked = Prompt("a", tools=prompt.tools[:1], template_options=prompt.template_options)
@@ -167,8 +167,8 @@ class Encoder:
         if not ids:
             text = self._without_echo(prompt, prompt_ids, text)
             ids = self._of_text(prompt, replace(answer, text=text))
-        own = without_echo(prompt_ids, ids)
-        written = without_padding(own, self._special_ids)
-        self.trimmed["began with their own prompt"] += text != answer.text or len(own) < len(ids)
-        self.trimmed["ended in padding"] += len(written) < len(own)
+        unechoed = without_echo(prompt_ids, ids)
+        written = without_padding(unechoed, self._special_ids)
+        self.trimmed["began with their own prompt"] += text != answer.text or len(unechoed) < len(ids)
+        self.trimmed["ended in padding"] += len(written) < len(unechoed)
         return written

@@ -32,12 +32,12 @@ class Growing:
     def __init__(self, render: Callable[[Prompt], Ints]) -> None:
         self._render = render
         self._latest: OrderedDict[str | None, _Latest] = OrderedDict()
-        self._checked: set[bool] = set()  # with a new question, and with only tools' results
+        self._checked: set[bool] = set()  # with a new user message, and with only tools' results
         self._is_sound = True  # not for a template that moves the system turn or the tools along
 
     def _extended(self, latest: _Latest, prompt: Prompt, asks_again: bool) -> Ints | None:
         turns, known = prompt.messages, len(latest.prompt.messages)
-        # Reasoning is dropped from the turns since the last question, once there is another.
+        # Reasoning is dropped from the turns since the user's last message, once there is another.
         start = _last_place(turns, "assistant", _last_place(turns, "user", known) if asks_again else known)
         opening = next(
             place for place, turn in enumerate((*turns[:known], Message("assistant", ""))) if turn.role == "assistant"

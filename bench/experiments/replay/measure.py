@@ -1,4 +1,4 @@
-"""Replay a log under each rule, in the log's order."""
+"""Replay a log under each drafter, in the log's order."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,31 +22,31 @@ from bench.runs.plan import WHOLE_ANSWER
 _BLOCK_REQUESTS = 500
 
 
-def _setting(rule: DrafterSimulator) -> Setting:
+def _setting(drafter: DrafterSimulator) -> Setting:
     return Setting(
-        name=str(rule),
-        rule=rule.name,
-        settings=rule.settings,
-        flags=rule.flags,
-        releases=rule.releases,
-        is_default=rule == type(rule)(),
-        remembers=rule.remembers,
+        name=str(drafter),
+        rule=drafter.name,
+        settings=drafter.settings,
+        flags=drafter.flags,
+        releases=drafter.releases,
+        is_default=drafter == type(drafter)(),
+        remembers=drafter.remembers,
     )
 
 
 def plan_replay(
-    rules: Sequence[DrafterSimulator], costs: dict[str, StepCosts], logs: Sequence[TokenLog], **fields: Any
+    drafters: Sequence[DrafterSimulator], costs: dict[str, StepCosts], logs: Sequence[TokenLog], **fields: Any
 ) -> Replay:
-    return Replay(settings=tuple(map(_setting, rules)), prices=costs, sets=tuple(log.name for log in logs), **fields)
+    return Replay(settings=tuple(map(_setting, drafters)), prices=costs, sets=tuple(log.name for log in logs), **fields)
 
 
 def _counts(steps: Sequence[Steps], costs: StepCosts | None) -> Counts:
-    by_draft = np.array([own.by_draft for own in steps])
+    by_draft = np.array([request.by_draft for request in steps])
     lengths = np.arange(by_draft.shape[1])
     counts = Counts(
         steps=by_draft.sum(axis=1).tolist(),
         drafted=(by_draft @ lengths).tolist(),
-        accepted=[own.accepted for own in steps],
+        accepted=[request.accepted for request in steps],
     )
     if costs and not by_draft[:, len(seconds := costs.by_draft()) :].any():
         priced = min(len(lengths), len(seconds))
@@ -66,12 +66,12 @@ class _State:
 
 
 def _block(
-    log: TokenLog, number: int, rows: list[Any], rules: Sequence[DrafterSimulator], costs: Mapping[str, StepCosts]
+    log: TokenLog, number: int, rows: list[Any], drafters: Sequence[DrafterSimulator], costs: Mapping[str, StepCosts]
 ) -> Requests:
     tokens, prompt_numbers, units, temperatures, categories, runaways, recounts, steps = map(
         list, zip(*rows, strict=True)
     )
-    by_rule = zip(rules, zip(*steps, strict=True), strict=True)
+    by_drafter = zip(drafters, zip(*steps, strict=True), strict=True)
     return Requests(
         id=f"['replay', {log.name!r}, {number}]",
         study="replay",
@@ -84,17 +84,17 @@ def _block(
         categories=categories,
         runaways=[(index, record) for index, record in enumerate(runaways) if record],
         recounts=[recount for recount in recounts if recount is not None],
-        arms={str(rule): _counts(own, costs.get(rule.engine)) for rule, own in by_rule},
+        arms={str(drafter): _counts(taken, costs.get(drafter.engine)) for drafter, taken in by_drafter},
     )
 
 
 def replayed(
     logs: Sequence[TokenLog],
-    rules: Sequence[DrafterSimulator],
+    drafters: Sequence[DrafterSimulator],
     costs: Mapping[str, StepCosts],
     checkpoint: Checkpoint | None = None,
 ) -> Iterator[Requests]:
-    """Each rule meets each log as a freshly started server would. Store a block before asking for the next."""
+    """Each drafter meets each log as a freshly started server would. Store a block before asking for the next."""
     state: _State = (checkpoint and checkpoint.load()) or _State([log.progress for log in logs])
 
     def served(logged: Logged) -> tuple[Any, ...]:
@@ -104,10 +104,13 @@ def replayed(
     for log, progress in zip(logs, state.logs, strict=True):
         log.progress = progress
     for log in logs[state.at :]:
-        state.servers, requests = state.servers or [rule.start_at(costs.get(rule.engine)) for rule in rules], iter(log)
+        state.servers, requests = (
+            state.servers or [drafter.start_at(costs.get(drafter.engine)) for drafter in drafters],
+            iter(log),
+        )
         started = time.perf_counter()
         while rows := [served(logged) for logged in islice(requests, _BLOCK_REQUESTS)]:
-            block = _block(log, state.blocks, rows, rules, costs)
+            block = _block(log, state.blocks, rows, drafters, costs)
             block.wall_seconds, state.blocks = round(time.perf_counter() - started, 3), state.blocks + 1
             yield block
             if checkpoint:

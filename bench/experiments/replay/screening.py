@@ -1,4 +1,4 @@
-"""What in a log would flatter a drafter: echoes, padding, runaway answers and repeats."""
+"""What in a log would overstate a drafter's gain: echoes, padding, runaway answers and repeats."""
 
 import hashlib
 from collections import Counter
@@ -41,8 +41,8 @@ def _is_looping(request: Transcript) -> bool:
     """Whether a long stretch goes round at least three times."""
     places, latest = request.places, request.repeats(_LOOP_RUN).latest[request.start : -1]
     edges = np.flatnonzero(np.diff(latest > request.start, prepend=False, append=False))
-    stretches = (slice(*own) for own in edges.reshape(-1, 2) if own[1] - own[0] >= _LEAST_LOOP - _LOOP_RUN)
-    return any(own.stop - own.start >= 2 * (places[own] - latest[own]).max() for own in stretches)
+    stretches = (slice(start, stop) for start, stop in edges.reshape(-1, 2) if stop - start >= _LEAST_LOOP - _LOOP_RUN)
+    return any(span.stop - span.start >= 2 * (places[span] - latest[span]).max() for span in stretches)
 
 
 def is_runaway(request: Transcript, is_cut_off: bool) -> bool:
@@ -50,9 +50,8 @@ def is_runaway(request: Transcript, is_cut_off: bool) -> bool:
     if len(request.places) < _LEAST_LOOP:
         return False
     repeated = np.mean(request.repeats(_RUN).latest[request.start : -1] > request.start)
-    return bool(is_cut_off and len(request.places) >= _LEAST_RAMBLE and repeated > _RAMBLE_SHARE) or _is_looping(
-        request
-    )
+    rambles = is_cut_off and len(request.places) >= _LEAST_RAMBLE and repeated > _RAMBLE_SHARE
+    return bool(rambles) or _is_looping(request)
 
 
 def digest(tokens: Ints) -> bytes:

@@ -1,202 +1,238 @@
 """A replay's part of a report, of the terminal and of the JSON."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from bench.experiments.replay import wording
-from bench.experiments.replay.analyse import Part, Replayed, breakdown, logs
-from bench.experiments.replay.choice import Choice, StandIn, choices, stand_ins
-from bench.experiments.replay.plots import draw_settings
+import pandas as pd
+
+from bench.engines import engine_named
+from bench.experiments.replay.analyse import estimates, reported_logs
+from bench.experiments.replay.cautions import cautions, holds_for
+from bench.experiments.replay.counts import Replayed
 from bench.experiments.replay.spec import Setting
-from bench.render import words
-from bench.render.document import Column, Element, Findings, Heading, Plot, Point, Table
-from bench.runs.run import Run, once
-from bench.stats.bootstrap import Estimate
+from bench.render import as_json, stand_in, words
+from bench.render.charts import Panel, chart
+from bench.render.document import Code, Column, Element, Findings, Heading, Headline, Point, Table
+from bench.render.tables import looked_up, tabulate, without_empty_columns
+from bench.runs.run import Run, grouped, once
+from bench.stats.estimates import Row, find, groups, keys_of, select
 
-_RATE, _SPEEDUP = (
-    Column("tokens_per_step", "Tokens per step", words.RATE),
-    Column("projected_speedup", "Projected speed-up", words.TIMES),
-)
-_FIGURES = {
-    "tokens_per_step": _RATE,
-    "drafted": Column("drafted", "Drafted", "{:,}"),
-    "accepted": Column("accepted", "Accepted", "{:,}"),
-    "acceptance_rate": Column("acceptance_rate", "Acceptance rate", "{:.0%}"),
-    "break_even_share": Column("break_even", "Break-even", words.PERCENT),
-    "speedup": _SPEEDUP,
-}
+_MOST_LISTED = 12  # with more settings, the first page has only the defaults and the chosen ones
+_MEASURE_IT = "This is projected, not measured: `decoder-bench tune LOG -- YOUR LAUNCH COMMAND` measures it."
 
+_SETTING = Column("setting", "Setting", shows="strategy")
+_RATE = Column("tokens_per_step", "Tokens per step", words.RATE)
+_BREAK_EVEN = Column("break_even_share", "Break-even", words.PERCENT)
+_SPEEDUP = Column("speedup", "Projected speed-up", words.TIMES)
+_REQUESTS = Column("requests", "Requests", "{:,}", shows="answers")
+_GROUP = [Column("by", "By"), Column("value", "Value", shows="group")]
+_FIGURES = [
+    *(_RATE, Column("drafted", "Drafted", "{:,}"), Column("accepted", "Accepted", "{:,}")),
+    *(Column("acceptance_rate", "Acceptance rate", "{:.0%}", shows="acceptance"), _BREAK_EVEN, _SPEEDUP),
+]
 
-def _figures(part: Part, setting: Setting) -> dict[str, Any]:
-    share, price = part.break_even(setting), part.log.study.prices.get(setting.engine)
-    return {
-        "rule": setting.rule,
-        "settings": setting.settings,
-        "name": setting.name,
-        "requests": part.requests,
-        "tokens": part.tokens,
-        **{field: part.total(setting, field) for field in ("steps", "drafted", "accepted")},
-        "tokens_per_step": Estimate.of(part.tokens_per_step(setting)),
-        "acceptance_rate": Estimate.of(part.acceptance(setting)),
-        "break_even_share": Estimate.of(share),
-        "break_even_ms": Estimate.of(1000 * price.step_seconds * share) if price else None,
-        "speedup": Estimate.of(part.speedup(setting)) if part.log.is_priced(setting) else None,
-        "flags": setting.flags,
-        "releases": setting.releases,
-        "is_default": setting.is_default,
-        "is_flattered": setting.remembers and bool((part.log.is_repeat & part.mask).any()),
-    }
+Settings = Mapping[str, Setting]
 
 
-def _of_choice(choice: Choice) -> dict[str, Any]:
-    return _figures(choice.part, choice.setting) | {
-        "engine": choice.setting.engine,
-        "release": choice.release,
-        "speedup": None if choice.line else choice.speedup,
-        "verdict": choice.advice.verdict,
-        "reasons": choice.advice.reasons,
-        "by_cost": [
-            {
-                "from_share": own.least,
-                "to_share": own.most,
-                "name": own.setting and own.setting.name,
-                "speedup": own.speedup,
-            }
-            for own in (choice.by_cost if choice.line and choice.part.requests else ())
-        ],
-    }
+def _of_whole_log(found: pd.DataFrame) -> pd.DataFrame:
+    return select(found, release=None, by=None)
 
 
-def _of_log(run: Run, log: Replayed) -> dict[str, Any]:
-    found, parts = choices(log), breakdown(log)
-    shown = log.study.settings if len(log.study.settings) <= len(found) + 3 else [choice.setting for choice in found]
+def _labels(settings: Settings, is_brief: bool = False) -> Column:
+    def label(row: Row) -> str:
+        setting = settings[row.strategy]
+        name = f"{setting.rule if is_brief else setting.name} (default)" if setting.is_default else setting.name
+        return f"{name} *" if row.warning else name
+
+    return Column("setting", "Setting", read=label)
+
+
+def _advice_by_release(found: pd.DataFrame) -> dict[str, Row]:
+    """Releases that come to the same are told together."""
+    alike = grouped(find(found, "advice"), lambda row: (row.strategy, *row.found.reasons))
+    return {" or ".join(row.release for row in rows): rows[0] for rows in alike.values()}
+
+
+def _answer(release: str, advice: Row, found: pd.DataFrame) -> Point:
+    lead = {"on": "Yes", "off": "No", "unresolved": "Unresolved"}[advice.verdict]
+    text = " ".join(advice.found.reasons)
+    if advice.verdict == "on":
+        (rate,) = find(found, "tokens_per_step", **keys_of(advice))
+        text += f" That is from {_RATE.show(rate.estimate)} tokens a step."
+    return Point(f"{lead}, on {release}.", text, advice.reason)
+
+
+def _by_cost_tables(found: pd.DataFrame) -> Iterator[Table]:
+    def costs(row: Row) -> str:
+        return f"{row.from_share:.0%} to {row.to_share:.0%}" if row.strategy else f"{row.from_share:.0%} or more"
+
+    columns = [
+        Column("extra_token", "Extra token", read=costs),
+        Column("best_setting", "Best setting", read=lambda row: row.strategy or "off"),
+        Column(
+            "projected_mid_range", "Projected, mid-range", words.TIMES, read=lambda row: row.strategy and row.estimate
+        ),
+    ]
+    for number, (release, rows) in enumerate(groups(select(found, "speedup_by_cost"), "release").items(), 1):
+        yield tabulate(f"replay-by-cost-{number}", f"{release}, by what an extra token costs of a step", rows, columns)
+
+
+def _main_settings(log: Replayed, found: pd.DataFrame, settings: Settings) -> list[Element]:
+    """The table and the figure of the first page."""
+    listed, title = [*settings], f"On all of {log.name}"
+    if len(settings) > _MOST_LISTED:
+        listed = [name for name in settings if settings[name].is_default or len(select(found, "advice", strategy=name))]
+        title += f" (the report has all {len(settings)} settings)"
+    rows, labels = select(_of_whole_log(found), strategy=listed), _labels(settings, is_brief=True)
+    rates, speedups = select(rows, "tokens_per_step"), select(rows, "speedup")
+    last = _BREAK_EVEN if speedups.empty else _SPEEDUP
+    columns = [labels, Column("tok_step", "Tok/step", words.RATE, shows="value")]
+    columns.append(replace(last, read=looked_up(select(rows, last.key), "strategy")))
+    panel = Panel(log.name, *((rates, labels, _RATE) if speedups.empty else (speedups, labels, _SPEEDUP)), level=1)
+    return [tabulate("replay", title, rates, columns), *chart("replay", "Which drafter saves the most?", [panel])]
+
+
+def _speculation_headline(log: Replayed, found: pd.DataFrame, settings: Settings) -> Headline:
+    advice, shown = _advice_by_release(found), _main_settings(log, found, settings)
+    if select(found, "speedup").empty:
+        answer = Point("No verdict.", " ".join(next(iter(advice.values())).found.reasons), "no_costs")
+        engines = dict.fromkeys(engine_named(settings[row.strategy].engine) for row in advice.values())
+        actions = [f"Measure your costs on {engine.label}. {engine.how_to_time_steps}" for engine in engines]
+        by_cost = _by_cost_tables(found) if log.is_realistic else ()
+        return Headline(words.SPECULATION_QUESTION, answer, actions, [*by_cost, *shown])
+    wins_first = sorted(advice, key=lambda release: advice[release].verdict != "on")
+    answer, *others = (_answer(release, advice[release], found) for release in wins_first)
+    return Headline(words.SPECULATION_QUESTION, answer, [_MEASURE_IT], [*others, *shown])
+
+
+def _what_to_run(found: pd.DataFrame, settings: Settings) -> Iterator[Element]:
+    """With each engine's newest release last, where the eye ends."""
+    for release, advice in reversed(_advice_by_release(found).items()):
+        for speedup in find(found, "speedup", **keys_of(advice)):  # there is none without costs
+            if advice.verdict == "on":
+                yield Point(f"{release}:", "switch it on with", "on")
+                yield Code(settings[advice.strategy].flags)
+            elif advice.verdict == "off":
+                yield Point(f"{release}:", "leave it off.", "off")
+            else:
+                remedy = " A longer log would narrow the interval." if speedup.estimate.includes(1) else ""
+                yield Point(f"{release}:", f"change nothing yet.{remedy}", "unresolved")
+
+
+_STAND_IN_FIGURES = [
+    Column("gap", "Promised over delivered", words.TIMES, shows="bias"),
+    Column("promised", "Promised", words.TIMES, shows="promised_speedup"),
+    Column("delivered", "Delivered", words.TIMES, shows="delivered_speedup"),
+    Column("forgone", "Best over delivered", words.TIMES),
+]
+
+
+def _stand_ins(found: pd.DataFrame) -> Findings:
+    if not (forgone := find(found, "forgone")):
+        return Findings()
+    columns = [Column("log", "Log", shows="prompt_set"), Column("release", "Release")]
+    columns += [Column("name", "Its best setting", shows="strategy"), *_STAND_IN_FIGURES, words.VERDICT]
+    table = tabulate("replay-stand-ins", f"Each log's best setting, tried on {forgone[0].real_set}", found, columns)
+    records, slower = as_json.records(table), []
+    for record, row in zip(records, forgone, strict=True):
+        if row.verdict == "slower" and record["verdict"] in ("fair", "unresolved"):
+            record["verdict"] = "picks a slower setting"
+            text = f"{row.prompt_set} picks a slower setting for {row.release} than {row.real_set} does, whose own "
+            slower.append(Point("Yes:", f"{text}choice is {words.times(row.estimate)} as fast on it.", "misleads"))
+
+    def figure(row: Row) -> str:
+        return f"the {'projected speed-up' if row.measure == 'speedup' else 'tokens per step'} with {row.strategy}"
+
+    (headline,) = stand_in.headline(found, figure)
+    if slower and headline.answer.code != "misleads":
+        headline = replace(headline, answer=slower.pop(0), actions=[f"Choose settings on {forgone[0].real_set}."])
+    headline = replace(headline, shown=[*headline.shown, *(point.text for point in slower)])
+    return Findings(headlines=[headline], details=[table], data={"stand_ins": records})
+
+
+def _tables(every: Sequence[Replayed], found: pd.DataFrame, settings: Settings) -> Iterator[Table]:
+    if len(every) > 1:
+        rates = {log.name: select(_of_whole_log(found), "tokens_per_step", prompt_set=log.name) for log in every}
+        columns = [Column(name, name, words.RATE, read=looked_up(rows, "strategy")) for name, rows in rates.items()]
+        yield tabulate("replay-logs", "Tokens per step, log by log", rates[every[0].name], [_SETTING, *columns])
+    for number, log in enumerate(reversed(every)):
+        rows, suffix = select(found, prompt_set=log.name, release=None), f"-{number}" if number else ""
+        columns = [_SETTING, *_GROUP, _REQUESTS, *_FIGURES]
+        yield tabulate(f"replay-breakdown{suffix}", f"Where the gain on {log.name} lies", _of_groups(rows), columns)
+        columns = [_labels(settings), *_FIGURES]
+        yield tabulate(f"replay-settings{suffix}", f"Every setting, on all of {log.name}", _of_whole_log(rows), columns)
+
+
+def _of_groups(found: pd.DataFrame) -> pd.DataFrame:
+    return found[found["by"].notna()]
+
+
+def _records(found: pd.DataFrame, settings: Settings, keys: Sequence[Column] = ()) -> list[dict[str, Any]]:
+    """Each setting's figures for --json, with what the run stored of that setting."""
+    columns = [*keys, Column("name", "", shows="strategy"), _REQUESTS, *_FIGURES]
+    columns += [Column(quantity, "") for quantity in ("tokens", "steps", "break_even_ms")]
+    stored = "rule", "settings", "flags", "releases", "is_default", "engine"
+    return [
+        {field: getattr(settings[record["name"]], field) for field in stored} | record
+        for record in as_json.records(tabulate("", "", found, columns))
+    ]
+
+
+def _data(run: Run, log: Replayed, found: pd.DataFrame, settings: Settings) -> dict[str, Any]:
+    by_cost = [Column("from_share", ""), Column("to_share", ""), Column("name", "", shows="strategy")]
+    by_cost.append(Column("speedup", "", shows="speedup_by_cost"))
+    best = []
+    for advice in find(found, "advice"):
+        rows = select(found, release=advice.release)
+        ranges = as_json.records(tabulate("", "", rows, by_cost)) if "from_share" in rows else []
+        judged = {"release": advice.release, "verdict": advice.verdict, "reasons": advice.found.reasons}
+        best.append(_records(rows, settings)[0] | judged | {"by_cost": ranges})
     return {
         "log": log.name,
         "requests": log.whole.requests,
         "repeated": int(log.is_repeat.sum()),
         "runaways": [*log.runaways.values()],
         "skipped": run.sets[log.name].skipped,
-        "best": [_of_choice(choice) for choice in found],
-        "rules": [_figures(log.whole, setting) for setting in log.study.settings],
-        "breakdown": [
-            {"by": by, "value": value} | _figures(part, setting)
-            for setting in {setting.name: setting for setting in shown}.values()
-            for by, value, part in parts
-        ],
+        "best": best,
+        "rules": _records(_of_whole_log(found), settings),
+        "breakdown": _records(_of_groups(found), settings, _GROUP),
     }
-
-
-def _of_stand_in(found: StandIn) -> dict[str, Any]:
-    return {
-        "log": found.promised.part.log.name,
-        "release": found.traffic.release,
-        "name": found.promised.setting.name,
-        "verdict": found.verdict,
-        "promised": found.promised.speedup,
-        "delivered": found.delivered,
-        "gap": found.gap,
-        "forgone": found.forgone,
-    }
-
-
-def _table(name: str, title: str, wanted: dict[str, Column], entries: Sequence[dict[str, Any]]) -> Table:
-    """Without the columns that are empty throughout."""
-    keys = [key for key in wanted if any(entry[key] is not None for entry in entries)]
-    return Table(name, title, [wanted[key] for key in keys], [[entry[key] for key in keys] for entry in entries])
-
-
-def _label(entry: dict[str, Any], is_brief: bool = False) -> str:
-    name = entry["rule"] if is_brief and entry["is_default"] else entry["name"]
-    return " ".join([name, *["(default)"] * entry["is_default"], *["*"] * entry["is_flattered"]])
-
-
-def _log_tables(number: int, data: dict[str, Any]) -> list[Element]:
-    suffix, name = f"-{number}" if number else "", data["log"]
-    rules = [entry | {"name": _label(entry)} for entry in data["rules"]]
-    keys = {
-        "name": Column("setting", "Setting"),
-        "by": Column("by", "By"),
-        "value": Column("value", "Value"),
-        "requests": Column("requests", "Requests", "{:,}"),
-    }
-    return [
-        _table(f"replay-breakdown{suffix}", f"Where the gain on {name} lies", keys | _FIGURES, data["breakdown"]),
-        _table(
-            f"replay-settings{suffix}", f"Every setting, on all of {name}", {"name": keys["name"]} | _FIGURES, rules
-        ),
-    ]
-
-
-def _side_by_side(by_log: dict[str, dict[str, Any]]) -> Table:
-    rows = [
-        [entries[0]["name"], *(entry["tokens_per_step"] for entry in entries)]
-        for entries in zip(*(data["rules"] for data in by_log.values()), strict=True)
-    ]
-    names = [Column("setting", "Setting"), *(Column(name, name, words.RATE) for name in by_log)]
-    return Table("replay-logs", "Tokens per step, log by log", names, rows)
 
 
 @once
 def findings(run: Run) -> Findings:
-    if not (every := [log for log in logs(run) if not log.study.for_predict]):
+    if not (every := reported_logs(run)):
         return Findings()
-    *others, traffic = every
-    found, by_log = choices(traffic), {log.name: _of_log(run, log) for log in every}
-    compared = [own for log in others for own in stand_ins(log, traffic)]
+    traffic, found = every[-1], estimates(run)
+    settings = {setting.name: setting for setting in traffic.study.settings}
+    on_traffic = select(found, prompt_set=traffic.name)
+    by_log = {log.name: _data(run, log, select(found, prompt_set=log.name), settings) for log in every}
     details: list[Element] = [
         Heading("What each setting would have saved"),
-        "Each engine's drafter was replayed on the log's own tokens. A step verifies a draft and writes the accepted "
+        "Each engine's drafter was replayed on the log's own tokens. A step verifies a draft, and writes the accepted "
         "tokens and one more. Break-even is the cost of one extra token in a step, as a share of that step, below "
-        "which a setting pays. The tables cover the whole log, so their best row looks better than it is. In the "
-        "figure, a square marks a rule's defaults and a ring the setting to use.",
-        Plot(
-            "replay",
-            "Which settings write the most for what they draft?",
-            partial(draw_settings, traffic, found),
-            (9.5, 4.8),
-        ),
-        *([_side_by_side(by_log)] if others else ()),
+        "which a setting pays. The tables cover the whole log, so their best row looks better than it is.",
+        *map(without_empty_columns, _tables(every, found, settings)),
     ]
-    for number, data in enumerate(reversed(by_log.values())):
-        details += _log_tables(number, data)
-    rates = [[entry["name"], entry["tokens_per_step"]] for entry in by_log[traffic.name]["rules"]]
+    stand_ins = _stand_ins(found)
     return Findings(
-        verdict=[*map(wording.stand_in, compared), *wording.answers(found)],
-        advice=wording.what_to_run(found),
-        holds_for=[wording.holds_for(traffic, found)],
-        details=details,
-        cautions=list(dict.fromkeys(point for log in every for point in wording.cautions(log))),
-        comparable=[Table("replay", "Replayed tokens per step", [Column("setting", "Setting"), _RATE], rates)],
-        data={
-            **by_log[traffic.name],
-            "by_log": by_log,
-            "stand_ins": [*map(_of_stand_in, compared)],
-        },
+        headlines=[*stand_ins.headlines, _speculation_headline(traffic, on_traffic, settings)],
+        advice=[*_what_to_run(on_traffic, settings)],
+        holds_for=[holds_for(traffic, on_traffic)],
+        details=[*details, *stand_ins.details],
+        cautions=list(dict.fromkeys(point for log in every for point in cautions(log))),
+        data=by_log[traffic.name] | {"by_log": by_log, "stand_ins": []} | stand_ins.data,
     )
 
 
-def for_terminal(run: Run, general: Sequence[Point]) -> list[Element]:
-    """The answer first, and the flags last, where they are easy to copy. `general` are the whole run's warnings."""
-    found, data = findings(run), findings(run).data
-    chosen = {entry["name"] for entry in data["best"] if entry["speedup"]}
-    is_short = len(data["rules"]) <= 12
-    rules = [e | {"name": _label(e, True)} for e in data["rules"] if is_short or e["is_default"] or e["name"] in chosen]
-    last = "speedup" if any(entry["speedup"] for entry in rules) else "break_even_share"
-    wanted = {
-        "name": Column("setting", "Setting"),
-        "tokens_per_step": Column("tok_step", "Tok/step", words.RATE),
-        last: _FIGURES[last],
-    }
-    plain = [entry | {"tokens_per_step": entry["tokens_per_step"].value} for entry in rules]
-    title = f"On all of {data['log']}" + ("" if is_short else f" (the report has all {len(data['rules'])} settings)")
-    cautions = [*general, *found.cautions]
-    return [
-        Heading("Speculative decoding, replayed"),
-        *found.verdict,
-        *found.holds_for,
-        _table("replay", title, wanted, plain),
-        *([Heading("Warnings"), *cautions] if cautions else ()),
-        Heading("What to run"),
-        *found.advice,
-    ]
+def for_terminal(run: Run, general: Sequence[Point]) -> Iterator[Element]:
+    """The answers first, and the flags last, where they are easy to copy. `general` are the whole run's warnings."""
+    found = findings(run)
+    for headline in found.headlines:
+        yield from (Heading(headline.question), headline.answer, *headline.shown)
+    yield from found.holds_for
+    if warnings := [*general, *found.cautions]:
+        yield from (Heading("Warnings"), *warnings)
+    yield Heading("What to do")
+    yield from (*(action for headline in found.headlines for action in headline.actions), *found.advice)

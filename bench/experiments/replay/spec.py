@@ -8,7 +8,7 @@ from bench.runs.records import Block, Study
 
 
 class Setting(Record, kw_only=True):
-    """One rule with its settings. A report needs nothing more of it, so it outlives the rule's code."""
+    """One drafter with its settings. A report needs nothing more, so it outlives the simulator's code."""
 
     name: str  # as --rule takes it
     rule: str

@@ -38,7 +38,7 @@ def whole(text, **more):
 
 def streamed(text):
     deltas = [{"delta": {"content": " " * bool(n) + word}} for n, word in enumerate(text.split())]
-    chunks = [{"id": "c", "choices": [own]} for own in (*deltas, {"delta": {}, "finish_reason": "stop"})]
+    chunks = [{"id": "c", "choices": [choice]} for choice in (*deltas, {"delta": {}, "finish_reason": "stop"})]
     return "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks) + "data: [DONE]\n\n"
 
 
@@ -62,7 +62,8 @@ def test_without_costs_there_is_no_verdict_and_nothing_to_paste(found, replay, l
     first, *_, last = choice["by_cost"]
     assert (first["from_share"], last["name"]) == (0, None)
     assert first["speedup"]["value"] > 1.5
-    out = replay(file, "--engine", "vllm")[1]
+    status, out, _ = replay(file, "--engine", "vllm")
+    assert status == 0
     assert "--speculative-config" not in out
     assert "Measure your costs" in out
     assert best(found(file, "--rule", "vllm/ngram-old", *COSTS))[0] == "on"
@@ -92,7 +93,8 @@ def test_measured_costs_keep_their_caveats_and_their_build(found, log, tmp_path,
 def test_prompts_padded_with_filler_get_no_advice(found, replay, log):
     file = log([logged(f"Copy this. {'the ' * 300}{answer}", whole(answer)) for _, answer in exchanges()])
     assert best(found(file, *TEXT))[0] == "unresolved"
-    assert "--speculative-config" not in replay(file, *TEXT)[1]
+    status, out, _ = replay(file, *TEXT)
+    assert (status, out.splitlines()[-1].split(": ")[-1]) == (0, "change nothing yet.")
 
 
 def test_nor_does_filler_that_is_logged_as_ids(found, log):
@@ -143,7 +145,7 @@ def test_an_echo_or_padding_is_not_answer(found, log, clean, spoil):
 
 @pytest.mark.parametrize("spoil", [lambda p, a: p + a, lambda p, a: a + [2] * 90], ids=["echo", "padding"])
 def test_an_echo_or_padding_in_token_ids_is_not_answer(found, log, spoil):
-    records = [own | {"token_ids": spoil(own["prompt_token_ids"], own["token_ids"])} for own in ids()]
+    records = [record | {"token_ids": spoil(record["prompt_token_ids"], record["token_ids"])} for record in ids()]
     assert best(found(log(records), *RULE, *COSTS)) == ("off", pytest.approx(1 / 1.5, abs=0.01))
 
 
@@ -152,11 +154,13 @@ def test_the_verdict_leaves_out_runaway_answers_and_names_them(found, log):
     for at in (4, 30):
         records[at]["token_ids"] += [7, 8, 9] * 1300
     data = found(log(records), *RULE, *COSTS)
-    assert (best(data), data["runaways"]) == (("off", pytest.approx(1 / 1.5, abs=0.01)), [5, 31])
+    assert best(data) == ("off", pytest.approx(1 / 1.5, abs=0.01))
+    assert data["runaways"] == [5, 31]
+    assert "runaway_answers" in data["warning_codes"]
 
 
 def test_an_answer_that_comes_again_is_a_repeat(found, log):
-    records = [own | {"prompt_token_ids": [n, *own["prompt_token_ids"]]} for n in range(1, 9) for own in ids(10)]
+    records = [first | {"prompt_token_ids": [n, *first["prompt_token_ids"]]} for n in range(1, 9) for first in ids(10)]
     data = found(log(records), "--rule", "vllm/suffix", *COSTS)
     assert (best(data)[0], data["repeated"]) == ("off", 70)
 
@@ -167,18 +171,20 @@ def test_the_wrong_tokenizer_is_caught_by_the_usage(found, log, smol, times, ver
         return {"completion_tokens": round(times * (len(smol.encode(text)) + 1))}
 
     records = [logged(f"Copy this: {p} Thanks.", whole(p, usage=usage(p))) for p, _ in exchanges()]
-    (choice,) = found(log(records), *TEXT)["best"]
-    assert choice["verdict"] == verdict
-    assert [cause in choice["reasons"][0] for cause in ("--tokenizer", "schema")] == [verdict != "on"] * 2
+    data = found(log(records), *TEXT)
+    assert best(data)[0] == verdict
+    assert ("wrong_tokenizer" in data["warning_codes"]) == (verdict != "on")
 
 
 def test_ids_that_were_tokenised_again_are_marked(found, serve, fake, tmp_path, monkeypatch):
     server = fake("llama.cpp")
     pages, handle = {"/tokenize": {"tokens": [5, 6, 7]}, "/apply-template": {"prompt": "a"}}, server.RequestHandlerClass
     send = handle.send
-    monkeypatch.setattr(
-        handle, "send", lambda own, *said: send(own, 200, pages[own.path]) if own.path in pages else send(own, *said)
-    )
+
+    def send_pages(handler, *response):
+        return send(handler, *((200, pages[handler.path]) if handler.path in pages else response))
+
+    monkeypatch.setattr(handle, "send", send_pages)
     assert serve(server, fake("llama.cpp"), "--save-log", tmp_path / "saved.jsonl").status == 0
     assert json.loads((tmp_path / "saved.jsonl").read_text().splitlines()[0])["token_ids"] == [5, 6, 7]
     assert any("tokenised again" in warning for warning in found(tmp_path / "saved.jsonl", *RULE)["warnings"])

@@ -1,4 +1,4 @@
-"""Each rule against counts recorded from its engine, by the scripts in tools/."""
+"""Each drafter simulator against counts recorded from its engine, by the scripts in tools/."""
 
 import json
 from itertools import groupby
@@ -11,7 +11,9 @@ import decoder
 from bench.costs import StepCosts
 from bench.engines import ENGINES, parse_rule
 from bench.engines.drafting.transcript import Transcript
+from bench.engines.local.lookup import lookup_runs
 from decoder.strategies.costs import MAX_DRAFT, fix_costs
+from decoder.strategies.lookup import NgramIndex
 
 SWEEP = [rule for engine in ENGINES.values() for rule in engine.sweep()]
 RULES = {rule.name: type(rule) for rule in SWEEP}
@@ -26,7 +28,7 @@ def counts(steps):
 
 @pytest.mark.parametrize(
     ("rule", "served"),
-    [(rule, list(own)) for rule, own in groupby(SERVED, lambda r: r["rule"])],
+    [(rule, list(served)) for rule, served in groupby(SERVED, lambda r: r["rule"])],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_llama_servers_own_counts(rule, served):
@@ -42,7 +44,7 @@ def test_vllms_own_counts(rule):
     assert [counts(server(Transcript(*request))) for request in VLLM["requests"]] == VLLM["counts"][rule]
 
 
-def test_no_rule_is_without_a_record():
+def test_no_simulator_is_without_a_record():
     recorded = {rule.partition(":")[0] for rule in (*VLLM["counts"], *(request["rule"] for request in SERVED))}
     assert recorded == set(RULES) - {"decoder/lookup", "decoder/suffix"}
 
@@ -57,6 +59,19 @@ def test_lookup_is_the_librarys(length):
         output = decoder.generate(decoder.BigramModel(logits), prompt, sampling, 40, eos=5, strategy=strategy)
         steps = parse_rule(f"decoder/lookup:k={length}").start()(Transcript(prompt, output.tokens[13:], 40, [5]))
         assert counts(steps) == [output.stats.steps, output.stats.drafted, output.stats.accepted]
+
+
+@pytest.mark.parametrize("vocabulary", [1, 3, 30])
+def test_stored_lookup_runs_follow_the_librarys_index(vocabulary):
+    random = np.random.default_rng(0)
+    prompt = random.integers(vocabulary, size=20).tolist()
+    answer = [*random.integers(vocabulary, size=40).tolist(), *prompt, *[7, 8] * 15]
+    index, expected = NgramIndex(prompt), []
+    for place, token in enumerate(answer):
+        coming = answer[place : place + MAX_DRAFT]
+        expected.append(np.cumprod(np.equal(index.continuation(len(coming)), coming)).sum() if index.matched else -1)
+        index.add(token)
+    assert lookup_runs(prompt, answer) == expected
 
 
 @pytest.mark.parametrize("length", [None, 3])

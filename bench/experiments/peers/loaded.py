@@ -1,4 +1,4 @@
-"""The engines that one model is entered with, loaded when first needed."""
+"""One model in each engine, loaded when first needed."""
 
 import copy
 import tempfile
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import decoder
-from bench.experiments.peers.race import has_llama_cpp
+from bench.experiments.peers.rounds import has_llama_cpp
 from bench.experiments.peers.spec import Q8, STORED
 from bench.lab.lab import Lab
 from decoder import _harness
@@ -35,7 +35,7 @@ class _Stamps:
 
 
 @dataclass(frozen=True)
-class Entrant:
+class Engine:
     name: str
     model: decoder.Model
     precision: str  # STORED or Q8 for ours, and a GGML type for llama.cpp
@@ -53,7 +53,7 @@ class Entrant:
 
 
 @dataclass
-class Field:
+class Engines:
     ours: decoder.Model
     _kept: dict[tuple[Any, ...], Any] = field(default_factory=dict)
 
@@ -68,7 +68,7 @@ class Field:
         return folder
 
     @property
-    def own_precisions(self) -> tuple[str, ...]:
+    def our_precisions(self) -> tuple[str, ...]:
         return (STORED, Q8) if self.ours.backend == "native" and not _harness.is_on_gpu(self.ours) else (STORED,)
 
     def once(self, key: tuple[Any, ...], make: Callable[[], T]) -> T:
@@ -88,32 +88,34 @@ class Field:
             return decoder.load(path, threads=self.ours.threads, device=_harness.facts(self.ours)["device"])
 
     @cached_property
-    def enters_llama_cpp(self) -> bool:
+    def has_llama_cpp_engine(self) -> bool:
         if not has_llama_cpp():
             return False
         from bench.engines.llama_cpp.to_gguf import can_convert
 
         return can_convert(self.folder)
 
-    def _engines_at(self, precision: str) -> list[Entrant]:
+    def _engines_at(self, precision: str) -> list[Engine]:
         if precision == STORED:
-            return [Entrant(self.name, self.ours, STORED)]
+            return [Engine(self.name, self.ours, STORED)]
         if precision == Q8:
-            return [Entrant(f"{self.name} {Q8}", self._quantised(), Q8)] if Q8 in self.own_precisions else []
-        if not self.enters_llama_cpp:
+            return [Engine(f"{self.name} {Q8}", self._quantised(), Q8)] if Q8 in self.our_precisions else []
+        if not self.has_llama_cpp_engine:
             return []
         model, engines = self._gguf(precision), []
         for flash in (False, True):  # neither is always faster
-            engines.append(Entrant(f"llama.cpp {precision}{', flash' * flash}", copy.copy(model), precision, flash))
+            engines.append(Engine(f"llama.cpp {precision}{', flash' * flash}", copy.copy(model), precision, flash))
             _harness.set_flash_attention(engines[-1].model, flash)
         return engines
 
-    def engines(self, *precisions: str) -> list[Entrant]:
-        """Those that can be entered, in this order."""
-        return [engine for own in precisions for engine in self.once(("engines", own), partial(self._engines_at, own))]
+    def at(self, *precisions: str) -> list[Engine]:
+        """Those that can be loaded, in this order."""
+        return [
+            engine for name in precisions for engine in self.once(("engines", name), partial(self._engines_at, name))
+        ]
 
-    def prefill(self, engine: Entrant, prompt: list[int], new_tokens: int, sequence: int = 0) -> _harness.Prefill:
-        """Each turn starts from it and writes over the last turn's tokens, so none pays for a new cache."""
+    def prefill(self, engine: Engine, prompt: list[int], new_tokens: int, sequence: int = 0) -> _harness.Prefill:
+        """Each round starts from it and writes over the last round's tokens, so none pays for a new cache."""
         key = ("prefill", engine.name, tuple(prompt), new_tokens, sequence)
         return self.once(key, lambda: _harness.Prefill(engine.model, prompt, len(prompt) + new_tokens))
 
@@ -138,6 +140,6 @@ class Field:
         return stamps.arrivals
 
 
-def field_of(lab: Lab, name: str) -> Field:
-    found: Field = lab.kept.setdefault(("field", name), Field(lab.models[name]))
+def engines_of(lab: Lab, name: str) -> Engines:
+    found: Engines = lab.kept.setdefault(("loaded", name), Engines(lab.models[name]))
     return found
