@@ -178,5 +178,5 @@ def estimates(run: Run) -> pd.DataFrame:
     for study in run.measured(Peers):
         # A block's stored `unit` is what its time is per. Rounds are what is resampled.
         measured = measurements(run, [study]).rename(columns={"unit": "per"})
-        rows += _of_study(study, measured.assign(unit=[(study.name, pair) for pair in measured["pair"]]))
+        rows += _of_study(study, measured.assign(unit=measured[["study", "pair"]].apply(tuple, axis=1)))
     return table_of([*_speed_targets(table_of(rows)), *rows, *_step_times(run)])

@@ -13,7 +13,8 @@ _PROSE = ("prose",)
 def _presets(quick: float, default: float, full: float, tokens: int = 16, **cells: Any) -> dict[str, Preset]:
     """From the seconds under each --preset. A part with none is left out."""
     seconds = zip(PRESETS, (quick, default, full), strict=True)
-    return {name: Preset(limit, tokens, **{"sets": _PROSE} | cells) for name, limit in seconds if limit}
+    cells.setdefault("sets", _PROSE)
+    return {name: Preset(limit, tokens, **cells) for name, limit in seconds if limit}
 
 
 _FILTERS = "greedy", "temperature only", "top-k 40", "top-p 0.9", "min-p 0.05", "all three filters"

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -28,13 +27,12 @@ def _figures(part: Part, setting: Setting, **keys: Any) -> Iterator[Row]:
     has_repeats = setting.remembers and bool((log.is_repeat & part.mask).any())
     keys |= {"prompt_set": log.name, "strategy": setting.name, "answers": part.requests}
     keys["warning"] = "repeated_requests" if has_repeats else None
-    counted = partial(estimate, basis="counted", **keys)
-    yield counted("tokens_per_step", part.tokens_per_step(setting))
-    yield counted("tokens", part.tokens)
+    yield estimate("tokens_per_step", part.tokens_per_step(setting), "counted", **keys)
+    yield estimate("tokens", part.tokens, "counted", **keys)
     for field in ("steps", "drafted", "accepted"):
-        yield counted(field, part.total(setting, field))
-    yield counted("acceptance", part.acceptance(setting))
-    yield counted("break_even_share", break_even)
+        yield estimate(field, part.total(setting, field), "counted", **keys)
+    yield estimate("acceptance", part.acceptance(setting), "counted", **keys)
+    yield estimate("break_even_share", break_even, "counted", **keys)
     if costs := log.study.prices.get(setting.engine):
         yield estimate("break_even_ms", 1000 * costs.step_seconds * break_even, "projected", **keys)
     if log.is_priced(setting):
@@ -57,8 +55,12 @@ def _by_cost(choice: Choice) -> Iterator[Row]:
     for setting, group in groupby(_EXTRA_TOKEN_SHARES, worth_using):
         shares = [*group]
         share = shares[len(shares) // 2] if setting else shares[0]
-        keys = {"prompt_set": choice.log.name, "release": choice.release, "strategy": setting and setting.name}
-        keys |= {"from_share": shares[0], "to_share": shares[-1] if setting else 1.0}
+        keys: dict[str, Any] = {"prompt_set": choice.log.name, "release": choice.release}
+        keys |= {
+            "strategy": setting and setting.name,
+            "from_share": shares[0],
+            "to_share": shares[-1] if setting else 1.0,
+        }
         yield estimate("speedup_by_cost", choice.held_out.compare(fastest(share), costing(share)), "projected", **keys)
         if setting is None:
             return

@@ -147,6 +147,8 @@ def _stand_ins(found: pd.DataFrame) -> Findings:
     (headline,) = stand_in.headline(found, figure)
     if slower and headline.answer.code != "misleads":
         headline = replace(headline, answer=slower.pop(0), actions=[f"Choose settings on {forgone[0].real_set}."])
+    elif headline.answer.code == "unresolved":
+        headline = replace(headline, actions=["To tell whether one log stands in for another, replay longer logs."])
     headline = replace(headline, shown=[*headline.shown, *(point.text for point in slower)])
     return Findings(headlines=[headline], details=[table], data={"stand_ins": records})
 
@@ -230,9 +232,11 @@ def for_terminal(run: Run, general: Sequence[Point]) -> Iterator[Element]:
     """The answers first, and the flags last, where they are easy to copy. `general` are the whole run's warnings."""
     found = findings(run)
     for headline in found.headlines:
-        yield from (Heading(headline.question), headline.answer, *headline.shown)
+        yield from [Heading(headline.question), headline.answer, *headline.shown]
     yield from found.holds_for
     if warnings := [*general, *found.cautions]:
-        yield from (Heading("Warnings"), *warnings)
+        yield Heading("Warnings")
+        yield from warnings
     yield Heading("What to do")
-    yield from (*(action for headline in found.headlines for action in headline.actions), *found.advice)
+    yield from (action for headline in found.headlines for action in headline.actions)
+    yield from found.advice

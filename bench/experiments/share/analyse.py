@@ -1,7 +1,6 @@
 """The sampler's time and its share of a token, and whether one sampler is slower than another."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -12,7 +11,7 @@ from bench.runs.run import Run, once
 from bench.stats import gate
 from bench.stats.bootstrap import Bootstrap, geometric_mean
 from bench.stats.compare import compare, paired
-from bench.stats.estimates import Row, estimate, find, groups, table_of
+from bench.stats.estimates import Found, Row, estimate, find, groups, table_of
 
 
 def _conditions(study: InPlace, timed: pd.DataFrame) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
@@ -25,7 +24,11 @@ def _conditions(study: InPlace, timed: pd.DataFrame) -> Iterator[tuple[dict[str,
 def _cost(rows: pd.DataFrame, bootstrap: Bootstrap, isolated_seconds: float | None, **keys: Any) -> Iterator[Row]:
     """Of one sampler with one filter. Its `work` is the number of calls."""
     on_gpu, calls = rows["sampled_on_gpu"].iloc[0], rows["work"].sum()
-    timed = partial(estimate, basis="timed", pairs=len(rows), runs_on="GPU" if on_gpu else "host", **keys)
+    keys["runs_on"] = "GPU" if on_gpu else "host"
+
+    def timed(quantity: str, found: Found) -> Row:
+        return estimate(quantity, found, "timed", pairs=len(rows), **keys)
+
     yield timed("sampler_microseconds", 1e6 * bootstrap.ratio(rows["unit"], rows["sampler_seconds"], rows["work"]))
     yield timed("sampler_share", bootstrap.ratio(rows["unit"], rows["sampler_seconds"], rows["seconds"], most=1))
     yield timed("step_ms", float(1e3 * rows["step_seconds"].sum() / rows["steps"].sum()))
@@ -33,7 +36,7 @@ def _cost(rows: pd.DataFrame, bootstrap: Bootstrap, isolated_seconds: float | No
     if not on_gpu and (copy_seconds := rows["copy_seconds"].sum()):
         yield timed("copy_microseconds", float(1e6 * copy_seconds / calls))
     if isolated_seconds and keys["concurrency"] == 1:
-        yield timed("isolated_microseconds", 1e6 * isolated_seconds, pairs=None)
+        yield estimate("isolated_microseconds", 1e6 * isolated_seconds, "timed", **keys)
 
 
 def _costs(study: InPlace, timed: pd.DataFrame, isolated: pd.DataFrame) -> Iterator[Row]:

@@ -62,7 +62,7 @@ class InPlace(Sweep[ShareBlock], kw_only=True, tag="share"):
     samplers: Annotated[tuple[str, ...], NOT_EMPTY]
     against: str | None = None  # what the first of `samplers` is compared with, which may be itself
     max_slowdown: Amount | None = None
-    stretches: Size = 1  # while the gate is unresolved, it goes on for as long again, up to this many stretches
+    stretches: Size = 1  # while the gate is unresolved, its time is doubled, up to this many stretches
     batches: Annotated[tuple[Size, ...], NOT_EMPTY] = (1,)
 
     def most_stretches(self) -> int:
