@@ -1,8 +1,11 @@
-"""Time a server under each of several settings, with no replay and no counts, to see whether `tune` chose well.
+"""Time a server under each of several settings, with no projection involved, to see whether `tune` chose well.
 
-  python -m tools.sweep_server edit --minutes 10 --flags='CHOSEN' --flags='OTHER' --flags='' -- llama-server -m FILE
+  python -m tools.sweep_server LOG --tuned results/tune --minutes 12 -- llama-server -m FILE -np 8
+  python -m tools.sweep_server edit --flags='ONE' --flags='OTHER' -- llama-server -m FILE
 
-Each figure is over the first setting. All run at once and take turns, and each round launches them afresh.
+Each figure is over the command as it is given. With --tuned, the settings are every combination of the levers that
+the run tried, its own choice, and its three best drafters, whose projections are then set against the clock.
+All the servers run at once and take turns, and each round launches them afresh.
 """
 
 import argparse
@@ -10,29 +13,45 @@ import random
 import shlex
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import count
-
-import numpy as np
+from itertools import chain, count, product
+from pathlib import Path
 
 from bench.commands.servers import read_workloads
 from bench.commands.tune import TuneOptions
 from bench.engines.launching import Flags
-from bench.experiments.server.pairs import compare_tokens, measurements, pair_up
 from bench.experiments.server.rounds import Plan, plans_of_a_launch
 from bench.experiments.server.spec import ComparisonBlock
-from bench.experiments.server.workload import Workload
+from bench.render.words import times
 from bench.runs.deadline import NO_DEADLINE
-from bench.stats.bootstrap import Bootstrap, Estimate, show_estimate
-from bench.stats.estimates import groups
-from bench.tune.analyse import race_of
-from bench.tune.rig import Rig, name_of, steady_turn
-from bench.tune.spec import Tuning
+from bench.studies import open_run
+from bench.tune.analyse import Tuned, tuned
+from bench.tune.answers import Answers
+from bench.tune.drafters import replay
+from bench.tune.launcher import Launcher
+from bench.tune.planning import least_sessions
+from bench.tune.rounds import comparison_of, gains, over_all_loads, send_warm
+from bench.tune.spec import Candidate, Tuning, name_of
 
-_VISITS = 8  # at each load in a round
+_DRAFTERS, _SINGLE_SESSIONS = 3, 4
 _TIMEOUT_SECONDS = 120
+
+
+def _drafters(tuning: Tuned) -> list[Candidate]:
+    replayed = [candidate for candidate in tuning.search.candidates if candidate.origin == "replay"]
+    return [candidate for candidate in replayed if candidate.projected][:_DRAFTERS]
+
+
+def _choice(tuning: Tuned) -> Flags:
+    return tuning.best.candidate.flags if tuning.best and tuning.advice.verdict == "on" else ()
+
+
+def _settings_of(tuning: Tuned) -> Iterator[Flags]:
+    levers = [trial.flags for trial in tuning.search.lever_trials if trial.outcome in ("kept", "untimed", "no gain")]
+    yield from (tuple(chain(*chosen)) for chosen in product(*(((), flags) for flags in levers)))
+    yield from (_choice(tuning), *(candidate.flags for candidate in _drafters(tuning)))
 
 
 def _in_short_turns(plans: Sequence[Plan]) -> Iterator[Plan]:
@@ -41,54 +60,89 @@ def _in_short_turns(plans: Sequence[Plan]) -> Iterator[Plan]:
         if plan.load > 1:
             yield plan
         else:
-            yield from (replace(plan, timed=[own], pair=plan.pair * _VISITS + n) for n, own in enumerate(plan.timed))
+            for number, position in enumerate(plan.timed, plan.pair * len(plan.timed)):
+                yield replace(plan, timed=[position], pair=number)
 
 
-def _round(rig: Rig, study: Tuning, workload: Workload, number: int) -> Iterator[ComparisonBlock]:
-    plans = plans_of_a_launch(study.sets[0], workload, dict.fromkeys(study.concurrency, _VISITS), number)
+def _round(
+    launcher: Launcher, study: Tuning, number: int, plain: Flags, answers: dict[int, Answers]
+) -> Iterator[ComparisonBlock]:
+    """What the server with the `plain` flags writes is added to `answers`, by load."""
+    workload = launcher.workload
+    plans = plans_of_a_launch(study.sets[0], workload, least_sessions(study.concurrency, _SINGLE_SESSIONS), number)
     with ExitStack() as launches:
-        arms = {name_of(own): launches.enter_context(rig.launched(own)) for own in study.tries}
-        race = race_of(study, [own.server for own in arms.values()])
+        arms = {name_of(flags): launches.enter_context(launcher.launched(flags)) for flags in study.tries}
+        comparison = comparison_of(study, [endpoint.server for endpoint in arms.values()])
         for plan in _in_short_turns(plans):
-            order = random.Random(str(plan)).sample([*arms], len(arms))
-            traffic = plan.traffic(race, workload)
-            yield plan.block(race, workload, {name: steady_turn(arms[name], traffic) for name in order})
+            order, traffic = random.Random(str(plan)).sample([*arms], len(arms)), plan.traffic(comparison, workload)
+            results = {name: send_warm(arms[name], traffic) for name in order}
+            at_load = answers.setdefault(plan.load, Answers(arms[name_of(plain)], workload))
+            at_load.endpoint = arms[name_of(plain)]
+            at_load.add(plan.timed, traffic, results[name_of(plain)][1])
+            yield plan.block(comparison, workload, results)
 
 
-def _line(blocks: Sequence[ComparisonBlock], ours: Flags, first: Flags) -> str:
-    pairs = pair_up(measurements(blocks), name_of(ours), name_of(first))
-    bootstrap = Bootstrap(pairs["unit"], "sweep")
-    samples = {load: compare_tokens(rows, bootstrap).samples for load, rows in groups(pairs, "concurrency").items()}
-    figures = {f"at {load}": own for load, own in samples.items()}
-    figures["overall"] = np.prod([*samples.values()], axis=0) ** (1 / len(samples))
-    shown = (f"{show_estimate(Estimate.of(own), '{:.3f}×')} {where}" for where, own in figures.items())
-    return f"{', '.join(shown)}: {name_of(ours)}"
+def _print_choice(tuning: Tuned, best: Flags, blocks: Sequence[ComparisonBlock]) -> None:
+    print(f"\nThe best of the sweep: {name_of(best)}")
+    print(f"The choice of tune ({tuning.advice.verdict}): {name_of(_choice(tuning))}")
+    if best != _choice(tuning):
+        print(f"The best is {over_all_loads([*gains(blocks, best, _choice(tuning)).values()])} as fast as the choice.")
+
+
+def _print_projections(
+    launcher: Launcher, tuning: Tuned, blocks: Sequence[ComparisonBlock], answers: Mapping[int, Answers]
+) -> None:
+    """A few requests are a poor sample of the log, so tune's step costs are also applied to the very ones timed."""
+    levers, engine = tuning.search.levers, launcher.engine
+    release = engine.release_of(tuning.comparison.baseline.version or "")
+    by_release = sorted(engine.sweep(), key=lambda simulator: release in simulator.releases)
+    simulators = {(*levers, *shlex.split(simulator.flags)): simulator for simulator in by_release}
+    for candidate in _drafters(tuning):
+        print(f"\n{name_of(candidate.flags)}, over {name_of(levers)}")
+        timed = gains(blocks, candidate.flags, levers)
+        for projected, costs in zip(candidate.projected, tuning.search.step_costs, strict=True):
+            load, simulator = projected.load, simulators.get(candidate.flags)
+            line = f"  at {load}: timed {times(timed[load].speedup)}, projected {times(projected.estimate)}"
+            if simulator and (alike := next(replay(engine, answers[load], costs, load, [simulator]))):
+                points = 100 * (alike.value - timed[load].speedup.value)
+                line += f", and {alike.value:.2f}× on the timed requests ({points:+.0f} points)"
+            print(line)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("log")
     parser.add_argument("command", nargs="+")
-    parser.add_argument("--flags", action="append", required=True, type=shlex.split)
-    parser.add_argument("--concurrency", default="1,4", type=lambda text: tuple(map(int, text.split(","))))
-    parser.add_argument("--minutes", default=10, type=float)
+    parser.add_argument("--tuned", type=Path, help="the results of a run of tune, with this log and command")
+    parser.add_argument("--flags", action="append", default=[], type=shlex.split)
+    parser.add_argument("--concurrency", default="1,4", help="unless --tuned gives the loads")
+    parser.add_argument("--minutes", default=10, type=float, help="no round is begun that would end later")
     parser.add_argument("--first-round", default=0, type=int, help="so that a second sweep has other answers")
     given = parser.parse_args()
-    options = TuneOptions(log=given.log)
+    options, tuning = TuneOptions(log=given.log), given.tuned and tuned(open_run(given.tuned))
     ((name, workload),) = read_workloads(options, [given.log], options).items()
-    settings = tuple(map(tuple, given.flags))
-    study = Tuning(
-        seconds=60 * given.minutes, sets=(name,), command=given.command, tries=settings, concurrency=given.concurrency
-    )
-    rig = Rig(tuple(given.command), {}, workload, "", None, _TIMEOUT_SECONDS, NO_DEADLINE)
-    blocks, begun = list[ComparisonBlock](), time.monotonic()
+    settings = tuple(dict.fromkeys([(), *(_settings_of(tuning) if tuning else ()), *map(tuple, given.flags)]))
+    loads = tuning.study.concurrency if tuning else tuple(map(int, given.concurrency.split(",")))
+    study = Tuning(seconds=60 * given.minutes, sets=(name,), command=given.command, tries=settings, concurrency=loads)
+    launcher = Launcher(tuple(given.command), {}, workload, "", None, _TIMEOUT_SECONDS, NO_DEADLINE)
+    blocks, answers, begun = list[ComparisonBlock](), dict[int, Answers](), time.monotonic()
     for rounds in count(1):
-        blocks += _round(rig, study, workload, given.first_round + rounds - 1)
-        print(f"Round {rounds}, after {(spent := time.monotonic() - begun):.0f} s", file=sys.stderr)
-        if spent * (1 + 0.5 / rounds) > study.seconds:
+        plain = tuning.search.levers if tuning else ()
+        blocks += _round(launcher, study, given.first_round + rounds - 1, plain, answers)
+        print(
+            f"Round {rounds} of {len(settings)} settings, after {(spent := time.monotonic() - begun):.0f} s",
+            file=sys.stderr,
+        )
+        if spent * (1 + 1 / rounds) > study.seconds:
             break
-    for own in settings[1:]:
-        print(_line(blocks, own, settings[0]))
+    overall: dict[Flags, float] = {(): 1.0}
+    for flags in settings[1:]:
+        by_load = [*gains(blocks, flags, ()).values()]
+        overall[flags] = over_all_loads(by_load).speedup.value
+        print(f"{over_all_loads(by_load)} overall, {', '.join(map(str, by_load))}: {name_of(flags)}")
+    if tuning:
+        _print_choice(tuning, max(overall, key=overall.__getitem__), blocks)
+        _print_projections(launcher, tuning, blocks, answers)
 
 
 if __name__ == "__main__":

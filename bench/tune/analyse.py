@@ -82,8 +82,8 @@ class Tuned:
     def baseline_drafts(self) -> bool:
         """By what the server says. A configuration file or a script can set a drafter that no flag shows."""
         server = self.baseline and self.baseline.server
-        says_so = server and (server.drafts or server.drafter not in (None, "none"))
-        return bool(says_so or any(r.drafted for block in self.blocks for r in block.arms[name_of(())].replies))
+        has_drafted = any(response.drafted for block in self.blocks for response in block.arms[name_of(())].replies)
+        return has_drafted or bool(server and server.has_a_drafter)
 
     @property
     def baseline_title(self) -> str:
@@ -164,7 +164,10 @@ class Tuned:
             harms.append(f"It {failed.failure}")
         elif failed:
             doubts.append(f"It is untested: the server {failed.failure}")
-        rounds, added = [stage.pair for stage in self.rounds if name in stage.blocks[0].arms], self._added.get(flags, {})
+        rounds, added = (
+            [stage.pair for stage in self.rounds if name in stage.blocks[0].arms],
+            self._added.get(flags, {}),
+        )
         if self.search.levers and (over_levers := decide([*added.values()])).verdict == "off":
             harms.append(f"It is no better than the levers alone. {over_levers.reasons[0]}")
         if server := next((server for server in self.comparison.candidates if server.name == name), None):
@@ -192,7 +195,9 @@ class Tuned:
         """The first, unless that is off, and another was left open or couldn't be tried."""
         if not self.outcomes or self.outcomes[0].advice.verdict != "off":
             return next(iter(self.outcomes), None)
-        wanted = [outcome for outcome in self.outcomes if outcome.rounds or outcome.failure or outcome.candidate.is_timed]
+        wanted = [
+            outcome for outcome in self.outcomes if outcome.rounds or outcome.failure or outcome.candidate.is_timed
+        ]
         return next((outcome for outcome in wanted if outcome.advice.verdict == "unresolved"), self.outcomes[0])
 
     @property
@@ -234,7 +239,7 @@ def _part_estimates(tuning: Tuned) -> Iterator[Row]:
     """What each part of a command adds: each lever on the half of the log that chose it, and the rest on the other."""
     search = tuning.search
     parts = [
-        (trial.flags, trial.added_to, "first", gains(search.lever_blocks, (*trial.added_to, *trial.flags), trial.added_to))
+        (trial.arm, trial.added_to, "first", gains(search.lever_blocks, trial.arm, trial.added_to))
         for trial in search.lever_trials
         if trial.outcome in ("kept", "no gain")
     ]
@@ -268,7 +273,9 @@ def estimates(run: Run) -> pd.DataFrame:
         rows += setting_estimates(blocks, [*{block.setting for block in blocks}])
     for outcome in tuning.outcomes:
         rows += _projection_estimates(tuning, outcome)
-        rows.append(estimate("advice", outcome.advice, "timed" if outcome.rounds else "projected", candidate=outcome.name))
+        rows.append(
+            estimate("advice", outcome.advice, "timed" if outcome.rounds else "projected", candidate=outcome.name)
+        )
     for number, launch in enumerate(tuning.launches, 1):
         rows.append(estimate("start_seconds", launch.seconds, "timed", candidate=name_of(launch.flags), launch=number))
     return table_of([*rows, estimate("advice", tuning.advice, "timed")])

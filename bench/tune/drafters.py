@@ -3,15 +3,17 @@
 import json
 import shlex
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import geometric_mean, mean
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from bench.costs import StepCosts
+from bench.engines.base import Engine
 from bench.engines.launching import Flags, Launching
 from bench.engines.serving.endpoint import Endpoint
 from bench.printable import note
@@ -24,6 +26,9 @@ from bench.tune import step_times
 from bench.tune.answers import Answers
 from bench.tune.launcher import Failed, Launcher
 from bench.tune.spec import Candidate, Origin, Projected
+
+if TYPE_CHECKING:
+    from bench.engines.drafting.simulator import DrafterSimulator
 
 ByLoadAndLength = Mapping[int, Mapping[int, Projected]]
 
@@ -39,6 +44,46 @@ def at_best_lengths(launching: Launching, flags: Flags, origin: Origin, table: B
     chosen = chosen if any(chosen.values()) else dict.fromkeys(table, for_all)
     projected = [table[load][length] for load, length in chosen.items()]
     return Candidate(flags=launching.with_lengths(flags, chosen), origin=origin, projected=projected)
+
+
+def replay(
+    engine: Engine, answers: Answers, costs: StepCosts, load: int, simulators: Sequence["DrafterSimulator"]
+) -> Iterator[Projected | None]:
+    """One for each simulator. None for one whose drafts are longer than any step that was timed."""
+    from bench.experiments.replay.analyse import Replayed
+    from bench.experiments.replay.encoding import Encoder
+    from bench.experiments.replay.log import TokenLog
+    from bench.experiments.replay.measure import plan_replay, replayed
+
+    with tempfile.TemporaryDirectory() as folder, writing_in(Path(folder)):
+        path = Path(folder, "answers.jsonl")
+        path.write_text("".join(json.dumps(record) + "\n" for record in answers.in_order()))
+        logs, prices = [TokenLog("answers", PromptStream(path), Encoder(None))], {engine.name: costs}
+        log = Replayed("answers", plan_replay(simulators, prices, logs), [*replayed(logs, simulators, prices)])
+    for setting in log.study.settings:
+        if log.is_priced(setting) and log.sound.requests:
+            drafted = log.sound.total(setting, "drafted") / log.sound.tokens
+            yield Projected.of(load, Estimate.of(log.sound.speedup(setting)), drafted)
+        else:
+            yield None
+
+
+def _n_gram_candidates(
+    launching: Launching, priced: Mapping["DrafterSimulator", Sequence[Projected]]
+) -> Iterator[Candidate]:
+    """Where the engine takes a length for each load, settings that differ only in length make one candidate."""
+    if not launching.shortens_by_load:
+        for simulator, projected in priced.items():
+            yield Candidate(flags=tuple(shlex.split(simulator.flags)), origin="replay", projected=[*projected])
+        return
+    for family in grouped(
+        priced, lambda simulator: (simulator.name, *(simulator.settings | {"k": 0}).values())
+    ).values():
+        table = {at.load: {0: Projected(at.load, 1, 1, 1, drafted=0)} for at in priced[family[0]]}
+        for simulator in family:
+            for at_load in priced[simulator]:
+                table[at_load.load][simulator.settings["k"]] = at_load
+        yield at_best_lengths(launching, tuple(shlex.split(family[0].flags)), "replay", table)
 
 
 @dataclass
@@ -58,43 +103,15 @@ class Drafters:
         return max(0.0, self.token_seconds.get(load, 0.0) - step_seconds)
 
     def _replay(self, build: str | None) -> list[Candidate]:
-        from bench.experiments.replay.analyse import Replayed
-        from bench.experiments.replay.encoding import Encoder
-        from bench.experiments.replay.log import TokenLog
-        from bench.experiments.replay.measure import plan_replay, replayed
-
-        engine = self.launcher.engine
+        engine, by_load = self.launcher.engine, []
         is_checked = any(build in simulator.releases for simulator in engine.sweep())
         release = build if is_checked else engine.sweep()[0].releases[0]
         simulators = [simulator for simulator in engine.sweep() if release in simulator.releases]
-        projections: list[dict[int, Projected]] = [{} for _ in simulators]
-        with tempfile.TemporaryDirectory() as folder, writing_in(Path(folder)):
-            path = Path(folder, "answers.jsonl")
-            path.write_text("".join(json.dumps(record) + "\n" for record in self.answers.in_order()))
-            for load, costs in sorted(self.costs.items()):
-                self.launcher.deadline.check()
-                logs = [TokenLog("answers", PromptStream(path), Encoder(None))]
-                prices = {engine.name: replace(costs, sampler_seconds=self._beyond_step(load, costs.step_seconds))}
-                study = plan_replay(simulators, prices, logs)
-                sound = (log := Replayed("answers", study, [*replayed(logs, simulators, prices)])).sound
-                for setting, by_load in zip(study.settings, projections, strict=True):
-                    if log.is_priced(setting) and sound.requests:
-                        drafted = sound.total(setting, "drafted") / sound.tokens
-                        by_load[load] = Projected.of(load, Estimate.of(sound.speedup(setting)), drafted)
-        priced = [pair for pair in zip(simulators, projections, strict=True) if len(pair[1]) == len(self.costs)]
-        self.replayed_settings, candidates = len(priced), []
-        # Where the engine takes a length for each load, settings that differ only in length make one candidate.
-        varying = {"k": 0} if engine.launching.shortens_by_load else {}
-        for family in grouped(priced, lambda pair: (pair[0].name, *(pair[0].settings | varying).values())).values():
-            flags = tuple(shlex.split(family[0][0].flags))
-            if not varying:
-                candidates.append(Candidate(flags=flags, origin="replay", projected=[*family[0][1].values()]))
-                continue
-            table = {load: {0: Projected(load, 1, 1, 1, 0)} for load in sorted(self.costs)}
-            for simulator, by_load in family:
-                for load, projected in by_load.items():
-                    table[load][simulator.settings["k"]] = projected
-            candidates.append(at_best_lengths(engine.launching, flags, "replay", table))
+        for load, costs in sorted(self.costs.items()):
+            self.launcher.deadline.check()
+            by_load.append([*replay(engine, self.answers, costs, load, simulators)])
+        priced = {simulator: row for simulator, *row in zip(simulators, *by_load, strict=True) if None not in row}
+        self.replayed_settings, candidates = len(priced), [*_n_gram_candidates(engine.launching, priced)]
         candidates.sort(key=lambda candidate: -geometric_mean(projected.value for projected in candidate.projected))
         for best in candidates[:1]:  # a build that was never checked may draft otherwise, so the clock must judge
             best.is_timed = not is_checked
@@ -107,9 +124,11 @@ class Drafters:
         try:
             with self.launcher.launched((*self.levers, *timing)) as endpoint:
                 context = self.answers.usual_context()
-                self.costs = step_times.step_costs(endpoint, self.plain, workload, context, seconds)
+                timed = step_times.step_costs(endpoint, self.plain, workload, context, seconds)
         except Failed:
             return [Candidate(flags=timing, origin="replay")]  # its failure speaks for every n-gram setting
+        for load, costs in sorted(timed.items()):
+            self.costs[load] = replace(costs, sampler_seconds=self._beyond_step(load, costs.step_seconds))
         return self._replay(build) if self.answers and len(self.costs) == len(self.token_seconds) else []
 
     def _length_costs(self, endpoint: Endpoint, longest: int, seconds: float) -> dict[int, step_times.ByLength]:

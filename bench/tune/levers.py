@@ -56,7 +56,7 @@ def _judge(trial: LeverTrial, blocks: Sequence[ComparisonBlock]) -> bool:
 
     This only chooses, so it goes by the estimates. The proof comes later, for the whole command and on other requests.
     """
-    if not (by_load := [*gains(blocks, (*trial.added_to, *trial.flags), trial.added_to).values()]):
+    if not (by_load := [*gains(blocks, trial.arm, trial.added_to).values()]):
         trial.outcome = "failed"
         return False
     overall, loses = over_all_loads(by_load), any(gain.against(1, len(by_load)) == "loses" for gain in by_load)
@@ -71,7 +71,7 @@ def choose_levers(
     """The baseline has answered the first of the `rounds`. `has_time` says whether so many more seconds may be used."""
     begun = time.monotonic()
     running = start_each(launcher, trials, round_ := next(rounds))
-    blocks, arms = round_.blocks() if running else [], [(*trial.added_to, *trial.flags) for trial in running]
+    blocks, arms = round_.blocks() if running else [], [trial.arm for trial in running]
     round_seconds = (time.monotonic() - begun) * (1 + 1 / max(1, len(arms)))
     for number in range(1, _MOST_ROUNDS + 1):
         are_open = [_judge(trial, blocks) for trial in running]
@@ -83,7 +83,9 @@ def choose_levers(
             with suppress(Failed), launcher.launched(flags, is_on_trial=True) as endpoint:
                 round_.time(endpoint)
         blocks += round_.blocks()
-        if failed := [trial for trial, flags in zip(running, arms, strict=True) if name_of(flags) not in round_.results]:
+        if failed := [
+            trial for trial, flags in zip(running, arms, strict=True) if name_of(flags) not in round_.results
+        ]:
             failed[0].outcome = "failed"  # the later ones had it too
             break
     return blocks

@@ -17,7 +17,9 @@ class Miss(NamedTuple):
 def misses(candidate: Candidate, timed: Mapping[int, Comparison]) -> list[Miss]:
     """The loads at which the two intervals don't overlap."""
     both = [Miss(p, timed[p.load].speedup) for p in candidate.projected if p.load in timed]
-    return [m for m in both if max(m.projected.estimate.low, m.timed.low) > min(m.projected.estimate.high, m.timed.high)]
+    return [
+        m for m in both if max(m.projected.estimate.low, m.timed.low) > min(m.projected.estimate.high, m.timed.high)
+    ]
 
 
 def _log_margin(estimate: Estimate) -> float:

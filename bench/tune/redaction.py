@@ -44,7 +44,7 @@ def _json_object(text: str) -> dict[str, Any] | None:
 
 
 class Redactor:
-    """Given the same words in the same order, it gives the same placeholders, so a resumed run can read its own back."""
+    """Given the same words in the same order, it gives the same placeholders, which a resumed run reads back."""
 
     def __init__(self) -> None:
         self.originals: dict[str, str] = {}  # by what is stored in their place

@@ -26,6 +26,7 @@ from bench.tune.rounds import TimedRound, gains
 from bench.tune.spec import AS_CONFIGURED, Candidate, Origin, Search, Tuning, name_of
 
 _MOST_SINGLE_SESSIONS = 4  # for a launch at concurrency 1, where levers do least and answers take longest
+_AMPLE_LAUNCHES = 10
 
 
 @contextmanager
@@ -77,7 +78,9 @@ class Searcher:
         """The first round gives the pace that the rest is planned by, and the first answers to replay."""
         seconds, answers = first.time(endpoint), Answers(endpoint, self.workload)
         self._launch_seconds = self.launcher.start_seconds + sum(seconds)
-        self.search.session_seconds = [spent / len(plan.timed) for spent, plan in zip(seconds, first.plans, strict=True)]
+        self.search.session_seconds = [
+            spent / len(plan.timed) for spent, plan in zip(seconds, first.plans, strict=True)
+        ]
         if endpoint.engine.has_rules:
             results = first.results[name_of(())]
             for plan, traffic, (_, written) in zip(first.plans, first.traffic, results, strict=True):
@@ -88,9 +91,12 @@ class Searcher:
 
     def _time_token_parts(self, endpoint: Endpoint) -> Iterator[SettingBlock]:
         requests = [self.workload.request(entry, None, 2, 0) for entry in self.workload.entries]
-        if (parts := sampling_parts(endpoint.server, requests)) and self._spare_seconds > self._launch_seconds:
+        parts, spare_launches = sampling_parts(endpoint.server, requests), self._spare_seconds / self._launch_seconds
+        self.search.skipped_token_parts = bool(parts) and spare_launches < 1
+        if parts and not self.search.skipped_token_parts:
             note("Timing where a token's time goes")
-            for number, load in step_times.repeats(self.study.concurrency, self._seconds(Share.TOKEN_PARTS)):
+            least = ROUNDS_TO_SETTLE if spare_launches > _AMPLE_LAUNCHES else 0
+            for number, load in step_times.repeats(self.study.concurrency, self._seconds(Share.TOKEN_PARTS), least):
                 for part in parts:
                     yield time_setting(endpoint, self.workload, self.study.sets[0], part, load, number)
 
@@ -122,7 +128,7 @@ class Searcher:
             tokens = sum(response.timed_tokens for response in responses)
             seconds[load] = sum(response.seconds for response in responses) / max(1, tokens)
         for trial in self.search.kept_trials:
-            for load, gain in gains(blocks, (*trial.added_to, *trial.flags), trial.added_to).items():
+            for load, gain in gains(blocks, trial.arm, trial.added_to).items():
                 seconds[load] /= gain.speedup.value
         return seconds
 
@@ -176,9 +182,12 @@ class Searcher:
             search.skipped_drafters = has_another and self._spare_seconds < 0
             if not search.skipped_drafters:
                 candidates = drafters.n_grams(engine.release_of(baseline.version or ""), self._seconds(Share.STEPS))
-                note(f"Replayed {counted(len(answers), 'answer')} under {counted(drafters.replayed_settings, 'setting')}")
+                note(
+                    f"Replayed {counted(len(answers), 'answer')} under {counted(drafters.replayed_settings, 'setting')}"
+                )
         candidates += self._named(drafters, baseline)
         candidates += [Candidate(flags=(), origin="levers")] if search.levers else []
         search.answers, search.settings = len(answers), drafters.replayed_settings
+        search.step_costs = [*drafters.costs.values()]
         search.candidates, search.switching_off = [*self._merged(candidates)], launcher.switching_off
         return search

@@ -1,212 +1,283 @@
-"""The page that a lead reads: the verdict, the command, the gain, the sampling check, and what else was tried."""
+"""A tuning run's report: where a token's time goes, the command to deploy, and the evidence for it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import to_builtins
 
 from bench.engines import engine_named
-from bench.engines.serving.command import PORT, shell_line
-from bench.experiments.server import tables
+from bench.engines.records import Server
+from bench.engines.serving.command import PORT, shell_line, without_speculation
+from bench.experiments.server import tables as server_tables
+from bench.experiments.server import token_time
 from bench.experiments.server.cautions import cautions
-from bench.experiments.server.spec import Race
-from bench.render import style, words
-from bench.render.document import Code, Column, Element, Findings, Heading, Plot, Point, Table
-from bench.runs.run import Run
+from bench.experiments.server.speedups import Figures, conditions
+from bench.render import words
+from bench.render.document import Code, Element, Findings, Heading, Headline, Point, Table
+from bench.runs.run import Run, grouped
 from bench.sampler_check.served import words as check_words
-from bench.stats.bootstrap import Estimate
-from bench.tune.analyse import Outcome, Tuned, tuned
+from bench.stats.estimates import select
+from bench.tune import tables
+from bench.tune.analyse import Outcome, Tuned, estimates, tuned
 from bench.tune.redaction import FOLDER, HIDDEN
-from bench.tune.rig import name_of
+from bench.tune.rounds import comparison_of
+from bench.tune.spec import AS_CONFIGURED, name_of
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-_LOAD = Column("concurrency", "Requests at once")
-_MANY_PASSES = 2  # then more time adds little
+_FLAGS_QUESTION = "Which flags make my server faster?"
+_MANY_PASSES = 2  # through the same prompts. Then more time adds little
+_AT_A_LOAD = {"pays": "pays", "loses": "loses", "unresolved": "is unresolved", "failed": "failed"}
 _METHOD = (
-    "Settings were chosen on one half of the log, by replaying its answers at this server's own step costs. They were "
-    "timed on the other half, one server at a time. Each round launched every arm afresh, and the order turned round "
-    "each time, so the intervals include the spread between launches. A speed-up is by time per token."
+    "Flags were chosen on the first half of the log. Levers, which are the engine's flags that leave the answers' "
+    "distribution unchanged, were timed there. Drafters were projected on top of them, by replaying the answers at "
+    "this server's own step costs. The best were then timed on the second half, one server at a time. Each round "
+    "launched every server afresh, in an order that reversed each time, so the intervals include the spread between "
+    "launches."
 )
 
 
-def _projections(outcome: Outcome) -> dict[int, Estimate]:
-    return {own.load: own.estimate for own in outcome.candidate.projected}
+def _server(tuning: Tuned) -> Server | None:
+    return tuning.baseline and tuning.baseline.server
 
 
-def _to_paste(command: Sequence[str]) -> list[Element]:
+def _typed(tuning: Tuned, outcome: Outcome) -> str:
+    return name_of(tuning.as_typed(outcome.candidate.flags))
+
+
+def _passes(tuning: Tuned) -> float:
+    """How often each prompt that was timed came round."""
+    by_block = [{kind.session for kind in block.kinds} - {None} for block in tuning.blocks]
+    return sum(map(len, by_block)) / max(1, len(set().union(*by_block)))
+
+
+def _token_time(run: Run, tuning: Tuned) -> list[Headline]:
+    if tuning.search.token_parts is None or not (server := _server(tuning)):
+        return []
+    # Whether to sample on the device is for the timed command to say.
+    covered = engine_named(server.engine).how_to_sample_on_device
+    if headlines := token_time.headline(estimates(run), server):
+        return [replace(h, actions=[action for action in h.actions if action != covered]) for h in headlines]
+    why = "--minutes left no time for it."
+    if not tuning.search.skipped_token_parts:
+        why = "This server can't move its sampler to the device for a single request, and no request has a grammar."
+    action = (
+        "To time each sampling setting of your log, start the server and run: decoder-bench server URL --prompts LOG"
+    )
+    return [Headline(words.SAMPLER_QUESTION, Point("It was not measured.", why, "not_measured"), [action])]
+
+
+def _by_load(outcome: Outcome) -> list[str]:
+    """As in "It pays at concurrency 1, and loses at 32", where the loads don't agree."""
+    by_verdict = grouped(outcome.speedups, lambda row: row.verdict)
+    clauses = [
+        f"{_AT_A_LOAD[verdict]} at {'' if place else 'concurrency '}{words.listed([str(r.concurrency) for r in rows])}"
+        for place, (verdict, rows) in enumerate(by_verdict.items())
+    ]
+    return [f"It {', '.join(clauses[:-1])}, and {clauses[-1]}."] if len(clauses) > 1 else []
+
+
+def _differences(tuning: Tuned, flags: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The flags that a command with these adds to the user's own, and those that it removes."""
+    theirs, levers = without_speculation(tuning.study.command)[1], tuning.search.levers
+    if theirs and tuple(flags[-len(theirs) :]) == theirs:
+        flags, theirs = flags[: -len(theirs)], ()
+    elif tuple(flags) in ((), levers):
+        flags = (*tuning.search.switching_off, *flags)
+    return [word for word in tuning.as_typed(tuple(flags)) if word != AS_CONFIGURED], [*tuning.as_typed(theirs)]
+
+
+def _to_paste(tuning: Tuned, flags: tuple[str, ...]) -> list[Element]:
     remarks = {
         HIDDEN: f"This page doesn't hold the values marked {HIDDEN}: take them from your own command.",
         FOLDER: "Put your own folder in place of each '…'.",
         PORT: f"Put your port in place of {PORT}.",
     }
-    line = shell_line(command)
-    return [Code(line), *(remark for mark, remark in remarks.items() if mark in line)]
+    line, server = shell_line(tuning.command_with(flags)), _server(tuning)
+    changes = zip(("adds", "removes"), _differences(tuning, flags), strict=True)
+    differs = " and ".join(f"{verb} {shell_line(changed)}" for verb, changed in changes if changed)
+    levers = engine_named(server.engine if server else "").launching.levers
+    return [
+        Code(line),
+        *(remark for mark, remark in remarks.items() if mark in line),
+        f"Compared with your command, it {differs}." if differs else "That is your command as it stands.",
+        *(Point(name_of(lever.flags), lever.effect) for lever in levers if {*lever.flags} <= {*flags}),
+    ]
 
 
-def _verdict(found: Tuned) -> list[Element]:
-    advice, best = found.advice, found.deciding
+def _verdict(tuning: Tuned) -> tuple[Point, str, list[Element]]:
+    """The answer, what to do, and any command that goes with that."""
+    advice, best, keep = tuning.advice, tuning.best, "Keep your command as it is for now."
     if best and best.is_faster:
-        gains = words.listed(
-            [f"{words.times(cell.speedup)} as fast with {cell.concurrency} at once" for cell in best.cells]
-        )
-        gain = f"Tokens come {gains}{', against your own setting' * found.baseline_drafts}."
-        pasted = _to_paste(found.command_with(best.candidate.flags))
+        gains = [f"{words.times(row.estimate)} as fast with {row.concurrency} at once" for row in best.speedups]
+        gain, pasted = f"Tokens come {words.listed(gains)}.", _to_paste(tuning, best.candidate.flags)
+        gain += "" if tuning.baseline_title == "your command" else f" That is against {tuning.baseline_title}."
         if advice.verdict == "on":
-            return [Point("Turn it on.", f"{gain} Serve with:"), *pasted]
+            return Point("Turn it on.", gain, advice.code), "Serve with:", pasted
         action = "Keep your command as it is until that is tested. The faster one is:"
-        return [Point("Unresolved.", f"{gain} {advice.reasons[0]} {action}"), *pasted]
-    if not best or (found.least_minutes and advice.verdict != "off"):
-        return [Point("Unresolved.", advice.reasons[0])]
-    lead = "With" if best.failure else "The best was"
-    reasons = " ".join([advice.reasons[0], *advice.reasons[len(best.advice.reasons) :]])
-    text = f"{lead} {found.title_of(best.candidate.flags)}{':' if best.failure else '.'} {reasons}"
-    if advice.verdict == "off":
-        has_changed = found.command != found.as_typed(found.study.command)
-        lead = "Keep your own setting." if found.baseline_drafts else "Leave it off."
-        return [Point(lead, text + " Serve with:" * has_changed), *(_to_paste(found.command) if has_changed else ())]
-    remedy = "A longer log" if found.passes >= _MANY_PASSES else "More --minutes, or a longer log,"
-    action = "Keep your command as it is for now." + f" {remedy} would narrow that." * (not best.failure)
-    return [Point("Unresolved.", f"{text} {action}")]
+        return Point("Unresolved.", f"{gain} {advice.reasons[0]}", advice.code), action, pasted
+    if not best or advice.code == "out_of_time":
+        return Point("Unresolved.", advice.reasons[0], advice.code), keep, []
+    subject = f"With {_typed(tuning, best)}:" if best.failure else f"The best was {_typed(tuning, best)}."
+    text = " ".join([subject, advice.reasons[0], *_by_load(best)])
+    if advice.verdict == "unresolved":
+        remedy = "A longer log" if _passes(tuning) >= _MANY_PASSES else "More --minutes, or a longer log,"
+        action = keep if best.failure else f"{keep} {remedy} would narrow that."
+        return Point("Unresolved.", text, advice.code), action, []
+    answer = Point("Keep your own setting." if tuning.baseline_drafts else "Leave it off.", text, advice.code)
+    if tuning.command != tuning.as_typed(tuning.study.command):
+        return answer, "Serve with:", _to_paste(tuning, ())
+    paying = ",".join(str(row.concurrency) for row in best.speedups if row.verdict == "pays")
+    if paying and advice.code == "slower":
+        return answer, f"Keep your command, or tune again with --concurrency {paying} if you never serve more.", []
+    return answer, "Keep your command as it is.", []
 
 
-def _gains(found: Tuned, best: Outcome) -> Table:
-    names = [
-        _LOAD,
-        Column("projected", "Projected", words.TIMES),
-        Column("measured", "Measured, by token", words.TIMES),
-        Column("whole_request", "Whole request", words.TIMES),
-        Column("token_ms_before", "ms a token, before", "{:.1f}"),
-        Column("token_ms_after", "After", "{:.1f}"),
-    ]
-    rows = [
-        [
-            *(own.concurrency, _projections(best).get(own.concurrency), own.speedup, own.request_gain.speedup),
-            *(own.baseline.token_ms[0], own.ours.token_ms[0]),
-        ]
-        for own in best.cells
-    ]
-    return Table("tune-gains", f"The gain over {found.title_of(())}", names, rows)
+def _untried_levers(tuning: Tuned) -> Iterator[str]:
+    reasons = {"set by your command": "your command sets it", "not in this build": "this build doesn't have it"}
+    for trial in tuning.search.lever_trials:
+        if trial.outcome in reasons:
+            yield f"{name_of(trial.flags)} was not tried, since {reasons[trial.outcome]}."
 
 
-def _plot(best: Outcome) -> Plot:
-    def draw(figure: "Figure") -> None:
-        axes, places = figure.subplots(), range(len(best.cells))
-        measured = [own.speedup for own in best.cells]
-        style.whiskers(axes, [own + 0.06 for own in places], measured, "#0072B2", linestyle="", label="measured")
-        if projected := [own for cell in best.cells if (own := _projections(best).get(cell.concurrency))]:
-            style.whiskers(axes, [own - 0.06 for own in places], projected, "#D55E00", linestyle="", label="projected")
-        axes.axhline(1, color=style.GUIDE, linewidth=1)
-        axes.set(xlabel="Requests at once", ylabel="Speed-up, by time per token", xlim=(-0.5, len(places) - 0.5))
-        axes.set_xticks(places, [str(own.concurrency) for own in best.cells])
-        style.legend_below(figure)
-
-    return Plot("tune-gains", "What does the best setting gain at each load?", draw, (6.0, 3.6))
+def _evidence(run: Run, tuning: Tuned) -> list[Element]:
+    shown: list[Element] = []
+    if (best := tuning.best) and best.speedups:
+        shown += tables.gains(tuning, select(estimates(run), candidate=best.name))
+    shown += [tables.parts(tuning, estimates(run)), *_untried_levers(tuning)]
+    if best and best.check:
+        load = next(stage.check_load for stage in tuning.stages if stage.check is best.check)
+        said = check_words.headline(best.check)
+        shown.append(replace(said, text=f"{said.text} It was checked at concurrency {load}."))
+    return [element for element in shown if not isinstance(element, Table) or element.rows]
 
 
-def _tried(found: Tuned) -> Table:
-    loads, rows = found.study.concurrency, []
-    for own in found.outcomes:
-        measured = {cell.concurrency: cell.speedup for cell in own.cells}
-        figures = [(getattr(_projections(own).get(load), "value", None), measured.get(load)) for load in loads]
-        outcome = "failed" if own.failure else own.advice.verdict if own.cells else "not timed"
-        rows.append(
-            [
-                found.title_of(own.candidate.flags),
-                own.candidate.origin,
-                *(one for pair in figures for one in pair),
-                outcome,
-            ]
-        )
-    names = [Column("flags", "Flags"), Column("origin", "From")]
-    for load in loads:
-        names += [
-            Column(f"{what.lower()}_{load}", f"{what} at {load}", words.TIMES) for what in ("Projected", "Measured")
-        ]
-    title = f"What was tried. {words.counted(found.search.settings, 'setting')} were replayed, and the best are here"
-    return Table("tune-candidates", title, [*names, words.VERDICT], rows)
-
-
-def _launches(found: Tuned) -> Table:
-    rows = [[found.title_of(own.flags), own.seconds, own.failure] for own in found.launches]
-    names = [Column("flags", "Flags"), Column("start_seconds", "Start, s", "{:.1f}"), Column("failure", "Failure")]
-    return Table("tune-launches", "Every launch, in order", names, rows, shown=False)
-
-
-def _holds_for(found: Tuned) -> Point:
-    server, study = found.baseline, found.study
-    served = f"{server.model} on {engine_named(server.engine).build(server)}" if server else "this server"
-    timed = sum(len(race.kinds) for stage in found.rounds for race in stage.races)
-    loads, answers = words.listed([*map(str, study.concurrency)]), words.counted(found.search.answers, "answer")
+def _holds_for(tuning: Tuned) -> Point:
+    server, study, served = _server(tuning), tuning.study, "this server"
+    if server and tuning.baseline:
+        gpus = grouped(tuning.baseline.gpus or (), str)
+        cards = [name if len(same) == 1 else f"{len(same)} × {name}" for name, same in gpus.items()]
+        device = "no GPU recorded" if tuning.baseline.gpus is None else words.listed(cards or ["no GPU in use"])
+        served = f"{server.model} on {engine_named(server.engine).build(server)} ({device})"
+    timed, passes = sum(len(block.kinds) for block in tuning.blocks), _passes(tuning)
     timing = f"timed on {timed} requests from the other half" if timed else "none was timed"
-    timing += f", whose prompts came {found.passes:.0f} times each" * (found.passes >= _MANY_PASSES)
+    timing += f", whose prompts came {passes:.0f} times each" if passes >= _MANY_PASSES else ""
     text = (
-        f"{served}, with the requests of {study.sets[0]} as they were logged, at concurrency {loads}. Settings were "
-        f"chosen on {answers}, and {timing}. It took {len(found.launches)} launch{'es' * (len(found.launches) > 1)}."
+        f"{served}, with the requests of {study.sets[0]} as they were logged, at concurrency "
+        f"{words.listed([*map(str, study.concurrency)])}. Flags were chosen on one half of the log, and {timing}."
     )
     return Point("This holds for", text)
 
 
-def _cautions(found: Tuned) -> list[Point]:
-    points = [
-        Point(f"With {found.title_of(own.flags)},", f"the server {own.failure}")
-        for own in found.launches
-        if own.failure
+def _missed_projections(tuning: Tuned) -> Iterator[Point]:
+    for outcome in tuning.outcomes:
+        if misses := tuning.misses(outcome.candidate):
+            figures = [
+                f"at concurrency {projected.load} it was {words.times(projected.estimate)}, and the clock gave "
+                f"{words.times(timed)}"
+                for projected, timed in misses
+            ]
+            text = f"For the drafter of {_typed(tuning, outcome)}, {'; '.join(figures)}. Go by the clock."
+            if outcome.candidate.origin == "replay":
+                text += " The other n-gram settings' projections were corrected by that, and ranked again."
+            yield Point("The projection missed.", text, "projection_missed")
+
+
+def _cautions(run: Run, tuning: Tuned) -> Iterator[Point]:
+    for launch in tuning.launches:
+        if launch.failure:
+            text = f"the server {launch.failure} Start it with those flags yourself to see its log."
+            yield Point(f"With {name_of(tuning.as_typed(launch.flags))},", text, "launch_failed")
+    yield from _missed_projections(tuning)
+    skipped = [
+        f"time {name_of(trial.flags)} alone" for trial in tuning.search.kept_trials if trial.outcome == "untimed"
     ]
-    if (best := found.best) and best.cells:
-        raced = found.raced([name_of(best.candidate.flags)])
-        points += cautions(raced, raced.planned(Race)[0])
-    return points
+    skipped += ["look for a drafter"] if tuning.search.skipped_drafters else []
+    if skipped:
+        text = f"There was no time to {', or to '.join(skipped)}. Give it more --minutes."
+        yield Point("The search was cut short.", text, "search_cut_short")
+    if (best := tuning.best) and best.speedups:
+        servers = [server for server in tuning.comparison.servers if server.name in (name_of(()), best.name)]
+        blocks = [block for block in tuning.blocks if best.name in block.arms]
+        yield from cautions(comparison_of(tuning.study, servers), blocks, estimates(run))
 
 
-def _candidate_as_data(found: Tuned, outcome: Outcome) -> dict[str, Any]:
+def _load_as_data(load: int, figures: Figures) -> dict[str, Any]:
+    names = "speedup", "first_token_ms", "first_token_ms_p95", "baseline_first_token_ms", "baseline_first_token_ms_p95"
+    verdict = figures["speedup"].verdict if figures else "unresolved"
+    return {"concurrency": load, "verdict": verdict} | {n: getattr(figures.get(n), "estimate", None) for n in names}
+
+
+def _candidate_as_data(tuning: Tuned, outcome: Outcome) -> dict[str, Any]:
     return {
-        "flags": found.as_typed(outcome.candidate.flags),
+        "flags": tuning.as_typed(outcome.candidate.flags),
         "origin": outcome.candidate.origin,
         "verdict": outcome.advice.verdict,
         "reasons": outcome.advice.reasons,
         "failure": outcome.failure,
-        "projected": [{"concurrency": load, "speedup": own} for load, own in _projections(outcome).items()],
-        "measured": [{"concurrency": own.concurrency, "speedup": own.speedup} for own in outcome.cells],
+        "projected": [{"concurrency": p.load, "speedup": p.estimate} for p in outcome.candidate.projected],
+        "measured": [{"concurrency": row.concurrency, "speedup": row.estimate} for row in outcome.speedups],
     }
 
 
-def _evidence(found: Tuned) -> list[Element]:
-    if not ((best := found.best) and best.cells):
-        return []
-    kinds = tables.by_kind(1, best.cells)
-    shown: list[Element] = [_gains(found, best), replace(kinds, title="By kind of request, from timing alone")]
-    return shown + ([check_words.headline(best.check), *check_words.details(best.check)] if best.check else [])
+def _as_data(run: Run, tuning: Tuned) -> dict[str, Any]:
+    best, advice = tuning.best, tuning.advice
+    timed = conditions(select(estimates(run), candidate=best.name), "token_ms") if best else []
+    by_load = {figures["speedup"].concurrency: figures for figures in timed}
+    is_unproven = best and best.is_faster and advice.verdict != "on"
+    return {
+        "verdict": advice.verdict,
+        "reasons": [*advice.reasons, *(_by_load(best) if best else ()), *map(str, _missed_projections(tuning))],
+        "loads": [_load_as_data(load, by_load.get(load, {})) for load in tuning.study.concurrency],
+        "command": tuning.command,
+        "unproven_command": tuning.command_with(best.candidate.flags) if best and is_unproven else None,
+        "levers": [{"flags": trial.flags, "outcome": trial.outcome} for trial in tuning.search.lever_trials],
+        "baseline_drafts": tuning.baseline_drafts,
+        "gpus": tuning.baseline and tuning.baseline.gpus,
+        "cells": [server_tables.cell_as_data(f, f["speedup"].candidate, estimates(run)) for f in timed],
+        "candidates": [_candidate_as_data(tuning, outcome) for outcome in tuning.outcomes],
+        "sampling_check": to_builtins(best.check) if best else None,
+        "launches": len(tuning.launches),
+    }
 
 
 def for_terminal(run: Run, warnings: Sequence[Point]) -> list[Element]:
-    """It ends with what to do."""
-    if not (found := tuned(run)):
+    """It ends with what to do, which is what stays on the screen."""
+    if not (tuning := tuned(run)):
         return []
-    elements = [_tried(found), *_evidence(found), *warnings, _holds_for(found)]
-    return [*elements, Heading("Verdict"), *_verdict(found)]
+    elements: list[Element] = []
+    for headline in _token_time(run, tuning):
+        elements += [Heading(headline.question), headline.answer, *headline.actions, *headline.shown]
+    if (tried := tables.candidates(tuning, estimates(run))).rows:
+        elements += [Heading("What was tried"), tried]
+    answer, action, pasted = _verdict(tuning)
+    return [
+        *elements,
+        *_evidence(run, tuning),
+        *warnings,
+        _holds_for(tuning),
+        Heading("Verdict"),
+        answer,
+        action,
+        *pasted,
+    ]
 
 
 def findings(run: Run) -> Findings:
-    if not (found := tuned(run)):
+    if not (tuning := tuned(run)):
         return Findings()
-    best = found.best
+    answer, action, shown = _verdict(tuning)
+    shown += _evidence(run, tuning)
+    details: list[Element] = [tables.candidates(tuning, estimates(run)), *tables.projections(tuning, estimates(run))]
+    if (best := tuning.best) and best.speedups:
+        shown += tables.gains_chart(tuning, estimates(run), best)
+        details.append(server_tables.by_kind(select(estimates(run), candidate=best.name)))
+        details += check_words.details(best.check) if best.check else []
+    details = [element for element in details if not isinstance(element, Table) or element.rows]
+    question = _FLAGS_QUESTION if tuning.search.levers else words.SPECULATION_QUESTION
     return Findings(
-        verdict=[*_verdict(found), *([_plot(best)] if best and best.cells else ()), *_evidence(found)],
-        holds_for=[_holds_for(found)],
-        details=[Heading("What else was tried"), _tried(found), _METHOD, _launches(found)],
-        cautions=_cautions(found),
-        data={
-            "verdict": found.advice.verdict,
-            "reasons": found.advice.reasons,
-            "command": found.command,
-            "unproven_command": found.unproven_command,
-            "baseline_drafts": found.baseline_drafts,
-            "cells": [tables.cell_as_data(cell, compared=True) for cell in (best.cells if best else ())],
-            "candidates": [_candidate_as_data(found, own) for own in found.outcomes],
-            "sampling_check": to_builtins(best.check) if best else None,
-            "launches": len(found.launches),
-        },
+        headlines=[*_token_time(run, tuning), Headline(question, answer, [action], shown)],
+        holds_for=[_holds_for(tuning)],
+        details=[Heading("What was tried"), _METHOD, *details, tables.launches(tuning, estimates(run))],
+        cautions=[*_cautions(run, tuning)],
+        data=_as_data(run, tuning),
     )

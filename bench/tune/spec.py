@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import field
 
+from bench.costs import StepCosts
 from bench.engines.launching import Flags
 from bench.engines.records import Server
 from bench.experiments.server.spec import ComparisonBlock, SettingBlock
@@ -39,6 +40,10 @@ class LeverTrial(Record, kw_only=True):
     flags: Flags
     outcome: LeverOutcome
     added_to: Flags = ()  # the levers that were on in both arms of its comparison
+
+    @property
+    def arm(self) -> Flags:
+        return *self.added_to, *self.flags
 
 
 class Projected(Record):
@@ -77,7 +82,9 @@ class Search(Record, kw_only=True):
     token_parts: list[SettingBlock] | None = None  # None in a run from before they were timed
     lever_trials: list[LeverTrial] = []
     lever_blocks: list[ComparisonBlock] = []
-    skipped_drafters: bool = False  # for lack of time
+    step_costs: list[StepCosts] = []  # that n-gram drafters were projected with, at each load
+    skipped_token_parts: bool = False  # for lack of time
+    skipped_drafters: bool = False
     switching_off: Flags = ()  # what the baseline needs, where a configuration file sets a drafter
     files: list[str] = []  # a hash of each that the command names, but for those that the server writes
 

@@ -104,7 +104,10 @@ class Stages:
         return stage
 
     def _round(self, running: Sequence[Flags], sessions: Sessions, number: int, checks_the_first: bool) -> Stage:
-        round_, check = TimedRound(self.study, self._tuned.comparison.baseline, self._confirming, sessions, number), None
+        round_, check = (
+            TimedRound(self.study, self._tuned.comparison.baseline, self._confirming, sessions, number),
+            None,
+        )
         for flags in in_order(running, number):
             with suppress(Failed), self.launcher.launched(flags, is_on_trial=True) as endpoint:
                 round_.time(endpoint)
@@ -118,7 +121,10 @@ class Stages:
         """A run has two rounds unless --minutes forbids it, even if those leave no time for the check."""
         wanted, lacking = worth_timing(self._tuned), LEAST_ROUNDS - len(self._tuned.rounds)
         if lacking <= 0 or not wanted:
-            return affordable(wanted, launch_seconds, self._left)
+            # The check's time goes to one more round if there is nothing to check.
+            unused = 0 if any(outcome.is_faster for outcome in wanted) else Share.CHECK * self.study.seconds
+            last_resort = affordable(wanted[:1], launch_seconds, self._left + unused)
+            return affordable(wanted, launch_seconds, self._left) or last_resort
         if not self._is_limited:
             return wanted
         self._needed = self._spent + 2 * lacking * launch_seconds + self.launcher.start_seconds

@@ -8,13 +8,14 @@ import argparse
 import functools
 import json
 import random
+import re
 import time
 import zlib
 from collections import deque
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import cycle
-from os.path import commonprefix
+from pathlib import Path
 from types import SimpleNamespace
 
 from bench.engines.llama_cpp import LlamaCpp
@@ -29,40 +30,52 @@ from bench.sampler_check.served.verdict import SamplingCheck
 PASS, SEQUENCE, FURTHER_TOKEN, NEW_SHAPE = 5.8, 0.35, 0.04, 2.0
 HOST_SAMPLER, GRAMMAR, NEW_REQUEST, NEW_GRAMMAR = 0.2, 3.4, 15.0, 40.0
 START_SECONDS, LAUNCH_SPREAD, STEP_SPREAD = 2.4, 0.01, 0.05
-THE, TEMPLATE_TOKENS = 7, 12
+THE = 7
 SETTINGS = NgramSimple(), *(NgramSimple(n, m) for n, m in ((2, 2), (2, 8), (4, 8), (8, 8), (8, 16)))
 
 
-def requests(count=192, seed=0, temperature=None):
-    """Chat, edits that copy their prompt, and extraction under a schema, in the example log's proportions."""
-    draw = random.Random(seed)
-    for number in range(count):
-        kind = ("chat", "edit", "edit", "extract")[number % 4] if temperature is None else "chat"
-        words = [kind, *(f"w{draw.randrange(1000, 50000)}" for _ in range(draw.randint(70, 130)))]
-        schema = {"response_format": {"type": "json_object"}} if kind == "extract" else {}
-        yield schema | {
-            "category": kind,
-            "messages": [{"role": "user", "content": " ".join(words)}],
-            "temperature": temperature or (0.8 if kind == "chat" else 0),
-            "max_tokens": draw.randint(40, 70) if schema else draw.randint(80, 120),
-        }
+LOG = Path(__file__).parents[2] / "examples/requests.jsonl"
+REQUESTS = [json.loads(line) for line in LOG.read_text().splitlines()]
+CATEGORIES = {request["messages"][-1]["content"]: request["category"] for request in REQUESTS}
+# The share of an answer that is copied from its prompt, and its usual length.
+ANSWERS = {"chat": (0.1, 96), "extract": (0.3, 59), "rewrite": (0.75, 115), "summary": (0.45, 92)}
+DEFAULT_SYSTEM = {"content": " ".join(f"default{number}" for number in range(16))}
 
 
 @functools.cache
 def tokens_of(text):
-    is_id = lambda word: word[0] == "w" and word[1:].isdigit()  # noqa: E731
-    return [THE if w == "the" else int(w[1:]) if is_id(w) else 100 + zlib.crc32(w.encode()) % 900 for w in text.split()]
+    """A token is a word. The server's own words spell out their ids."""
+    return [
+        THE
+        if word == "the"
+        else int(word[1:])
+        if re.fullmatch(r"w\d+", word)
+        else 100 + zlib.crc32(word.encode()) % 9000
+        for word in text.split()
+    ]
 
 
-def answer_to(text, count):
-    """Runs that are copied from the prompt, among new words."""
-    prompt, draw, written = tokens_of(text), random.Random(text), []
-    copying = {"edit": 0.75, "extract": 0.4}.get(text.split()[0], 0)
+def templated(messages):
+    turns = messages if messages[0]["role"] == "system" else [DEFAULT_SYSTEM, *messages]
+    return " ".join(f"<start> role : {turn['content']} <end> ." for turn in turns) + " <start> assistant :"
+
+
+def answer_to(body):
+    """Runs that are copied from the prompt, among new words. Nothing is copied at a high temperature."""
+    text, written = body["messages"][-1]["content"], []
+    prompt, draw, (copying, usual) = tokens_of(text), random.Random(text), ANSWERS[CATEGORIES.get(text, "chat")]
+    count = min(body["max_tokens"], round(usual * draw.uniform(0.8, 1.2)))
     while len(written) < count:
         start, length = draw.randrange(len(prompt)), draw.randint(4, 24)
-        is_copied = draw.random() < copying
-        written += prompt[start : start + length] if is_copied else draw.sample(range(1000, 50000), length)
+        is_copied = draw.random() < copying and body["temperature"] <= 1
+        written += prompt[start : start + length] if is_copied else draw.sample(range(10000, 50000), length)
     return written[:count]
+
+
+def shared_length(first, second):
+    return next(
+        (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), min(len(first), len(second))
+    )
 
 
 def steps_of(prompt, answer, n, m, limit):
@@ -74,7 +87,7 @@ def steps_of(prompt, answer, n, m, limit):
         source = latest.get(tuple(history[at - n : at])) if at > n + m + 2 else None
         draft = history[source : min(source + m, at - 1)] if source else []
         draft = draft[: limit - (at - len(prompt)) - 1] if len(draft) >= n else []
-        accepted = len(commonprefix([draft, history[at : at + len(draft)]]))
+        accepted = shared_length(draft, history[at : at + len(draft)])
         steps.append((len(draft), 1 + accepted))
         at += 1 + accepted
     return steps
@@ -152,8 +165,7 @@ class Llama:
     def task(self, body, prompt=None):
         limit = body.get("max_tokens") or body["n_predict"]
         if prompt is None:
-            text = body["messages"][-1]["content"]
-            prompt, answer = tokens_of(text), answer_to(text, limit)
+            prompt, answer = tokens_of(templated(body["messages"])), answer_to(body)
         else:
             answer = [THE] * min(2, limit)
         has_grammar = "response_format" in body
@@ -163,12 +175,11 @@ class Llama:
 
     def slot_for(self, task):
         """The first whose cache holds a tenth of the prompt, or else the one that has been free for longest."""
-        template = TEMPLATE_TOKENS * ("messages" in task.body)
-        shared = {slot: template + len(commonprefix([cache, task.prompt])) for slot, cache in self.caches.items() if cache}
+        shared = {slot: shared_length(cache, task.prompt) for slot, cache in self.caches.items() if cache}
         likest = max(sorted(shared), key=shared.get, default=None)
         is_like = shared.get(likest, 0) > len(task.prompt) / 10
         slot = task.body.get("id_slot", likest if is_like else next(iter(self.caches)))
-        task.cached = len(commonprefix([self.caches.pop(slot), task.prompt[:-1]])) * task.body.get("cache_prompt", True)
+        task.cached = shared_length(self.caches.pop(slot), task.prompt[:-1]) * task.body.get("cache_prompt", True)
         return slot
 
     def step(self, running):
@@ -214,7 +225,7 @@ class Llama:
         if path == "/tokenize":
             return {"tokens": tokens_of("".join(body["content"]))}
         if path == "/apply-template":
-            return {"prompt": body["messages"][-1]["content"]}
+            return {"prompt": templated(body["messages"])}
         settings = {"speculative.types": self.args.spec_type, "backend_sampling": self.args.backend_sampling}
         return {
             "models": {"data": [{"id": "m7B.gguf", "owned_by": "llamacpp"}]},
@@ -250,10 +261,10 @@ class Llama:
         return exchanges
 
 
-def token_ms(words, log, load, laps=6):
+def token_ms(words, load, laps=8, draft_ms=0.0):
     """The truth: the mean time per token of a long stream of the log's requests, with no noise between launches."""
-    server, tasks = Llama(words, Clock(), random.Random(0)), []
-    server.pace, queue = 1, iter(random.Random(1).sample(log * laps, laps * len(log)))
+    server, tasks = Llama(words, Clock(), random.Random(0), draft_ms), []
+    server.pace, queue = 1, iter(random.Random(1).sample(REQUESTS * laps, laps * len(REQUESTS)))
 
     def sender():
         for body in queue:
@@ -301,7 +312,7 @@ class Machine:
         monkeypatch.setattr(time, "monotonic", lambda: self.clock.now)
         monkeypatch.setattr(client, "time", SimpleNamespace(perf_counter=time.monotonic, thread_time=float))
         monkeypatch.setattr(client.Client, "_held", held)
-        monkeypatch.setattr("bench.tune.rig.serving", self.serving)
+        monkeypatch.setattr("bench.tune.launcher.serving", self.serving)
         monkeypatch.setattr("bench.tune.stages.check_server", self.check)
         monkeypatch.setattr(LlamaCpp, "sweep", lambda _: SETTINGS)
         return self
