@@ -1,4 +1,4 @@
-"""The command line: flags to a command's options, and one call. Only the command that is named is imported."""
+"""The command line: parse the flags into a command's options, and call it. Only that command is imported."""
 
 import argparse
 import errno
@@ -18,32 +18,32 @@ from bench.commands.flags import Options, spelling
 from bench.errors import is_bad_input
 from bench.printable import printable
 
-_QUESTIONS = {
+_COMMANDS_BY_QUESTION = {
     "All three questions at once": {"run": "Answer them on this machine, and write a report."},
     "What does my sampler cost, and is it right?": {
         "share": "Measure the sampler's time, and its share of a token.",
         "check-sampler": "Say whether a sampler or a server draws from the right distribution.",
     },
     "Does speculation pay on my vLLM or llama-server?": {
-        "tune": "From a log and a launch command to the command to deploy.",
-        "replay": "Project every n-gram drafter on a request log.",
-        "server": "Measure the servers that you really run.",
+        "tune": "Find the best speculation flags for a server and a request log.",
+        "replay": "Estimate each n-gram drafter's gain from a log, with no GPU.",
+        "server": "Time running servers, and compare them.",
     },
     "Does speculation pay in an engine that I build?": {
         "advise": "Say what to switch on, for one model and serving setting.",
         "crossover": "Find the temperature at which a strategy stops paying.",
         "predict": "Project the gain for an engine that was timed elsewhere.",
     },
-    "Do my benchmark prompts mislead me?": {"compare": "Say whether they stand in fairly for real ones."},
+    "Do my benchmark prompts mislead me?": {"compare": "Say whether they give the same speed-ups as real ones."},
     "Tools": {
         "report": "Rebuild a report, or set several runs side by side.",
         "prompts": "Show how a prompt file is read.",
         "generate": "Stream a completion, then show where the time went.",
-        "peers": "Race our engine against llama.cpp and transformers.",
-        "selfcheck": "Check the instrument on this machine's clock.",
+        "peers": "Time our engine against llama.cpp and transformers.",
+        "selfcheck": "Check that this machine can time known effects correctly.",
     },
 }
-COMMANDS = tuple(name for own in _QUESTIONS.values() for name in own)
+COMMANDS = tuple(name for commands in _COMMANDS_BY_QUESTION.values() for name in commands)
 _EXAMPLES = """examples:
   decoder-bench run --preset quick
   decoder-bench check-sampler my_sampler.py:make
@@ -53,8 +53,8 @@ _EXAMPLES = """examples:
 """
 
 
-def _shown(message: object) -> str:
-    """A URL in the wrong place is repeated in the error, and must not bring its password."""
+def _sanitised(message: object) -> str:
+    """An error may quote a misplaced URL, so any user and password are removed."""
     return printable(re.sub(r"://\S*@", "://", str(message)))
 
 
@@ -65,43 +65,58 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(prog, description=description, formatter_class=verbatim, allow_abbrev=False, **more)
 
     def error(self, message: str) -> NoReturn:
-        super().error(_shown(message))
+        super().error(_sanitised(message))
 
 
 def _overview() -> str:
     lines = ["Measure what sampling and speculative decoding cost and gain."]
-    for question, own in _QUESTIONS.items():
-        lines += ["", question, *(f"  {name:<15}{summary}" for name, summary in own.items())]
+    for question, commands in _COMMANDS_BY_QUESTION.items():
+        lines += ["", question, *(f"  {name:<15}{summary}" for name, summary in commands.items())]
     return "\n".join(lines)
 
 
-def _title(kind: type[Options], name: str) -> str:
-    declaring = next(own for own in kind.__mro__ if name in inspect.get_annotations(own))
+def _section_title(kind: type[Options], name: str) -> str:
+    """In --help, a flag is listed under the docstring of the class that declares it."""
+    declaring = next(base for base in kind.__mro__ if name in inspect.get_annotations(base))
     return "Main flags" if name in kind.first else str(declaring.__doc__).partition("\n")[0]
 
 
-def _add(group: Any, option: Field[Any]) -> None:
-    parsing, own = dict(option.metadata["parsing"]), {"dest": option.name, "default": argparse.SUPPRESS}
-    if not option.kw_only:
-        group.add_argument(option.name, **parsing)
-    elif option.name == "chat":
+def _add_flag(group: Any, option: Field[Any]) -> None:
+    parsing = option.metadata["parsing"]
+    common = {"dest": option.name, "default": argparse.SUPPRESS}  # the dataclass holds the defaults
+    if option.name == "chat":
         either = group.add_mutually_exclusive_group()
-        either.add_argument("--chat", action="store_true", help=parsing["help"], **own)
-        either.add_argument("--raw", action="store_false", **own)
+        either.add_argument("--chat", action="store_true", help=parsing["help"], **common)
+        either.add_argument("--raw", action="store_false", help="continue prompts as plain text instead", **common)
     elif option.default is False:
-        group.add_argument(spelling(option.name), action="store_true", help=parsing["help"], **own)
+        group.add_argument(spelling(option.name), action="store_true", help=parsing["help"], **common)
     else:
-        group.add_argument(
-            spelling(option.name), action="append" if option.default == () else "store", **parsing, **own
-        )
+        action = "append" if option.default == () else "store"
+        group.add_argument(spelling(option.name), action=action, **parsing, **common)
 
 
-def _flat(value: Any) -> tuple[Any, ...]:
-    return tuple(one for part in value for one in _flat(part)) if isinstance(value, list) else (value,)
+def _parser_for(name: str, description: str | None, kind: type[Options]) -> _Parser:
+    declared = {option.name: option for option in fields(kind) if option.metadata}
+    positionals = {key: option.metadata["parsing"] for key, option in declared.items() if not option.kw_only}
+    usage = [parsing["metavar"] + ("..." if "nargs" in parsing else "") for parsing in positionals.values()]
+    usage += ["[flags] -- COMMAND..." if hasattr(kind, "command") else "[flags]"]
+    parser = _Parser(f"decoder-bench {name}", description, usage=" ".join(["%(prog)s", *usage]))
+    section = cache(parser.add_argument_group)
+    for key in dict.fromkeys([*kind.first, *declared]):
+        if key in positionals:
+            parser.add_argument(key, **positionals[key])
+        else:
+            _add_flag(section(_section_title(kind, key)), declared[key])
+    return parser
 
 
-def _with_a_command(words: Sequence[str]) -> tuple[list[str], dict[str, tuple[str, ...]]]:
-    """What follows -- is another program's. So is the value of --try, though it looks like a flag."""
+def _flattened(value: Any) -> tuple[Any, ...]:
+    """A flag may be repeated, take several words, and have commas in each, so its lists can nest."""
+    return tuple(item for part in value for item in _flattened(part)) if isinstance(value, list) else (value,)
+
+
+def _split_off_launch_command(words: Sequence[str]) -> tuple[list[str], dict[str, tuple[str, ...]]]:
+    """What follows -- belongs to another program. So does the value of --try, though it looks like a flag."""
     rest = iter(words)
     ours = [f"--try={next(rest, '')}" if word == "--try" else word for word in takewhile("--".__ne__, rest)]
     return ours, {"command": tuple(rest)}
@@ -114,43 +129,34 @@ def parse(words: Sequence[str]) -> tuple[Callable[[Any], object], Options]:
     module = import_module(f"bench.commands.{name.replace('-', '_')}")
     command = getattr(module, name.replace("-", "_"))
     kind: type[Options] = get_type_hints(command)["options"]
-
-    declared = {own.name: own for own in fields(kind) if own.metadata}
-    arguments = [own.metadata["parsing"] for own in declared.values() if not own.kw_only]
-    usage = ["%(prog)s", *(own["metavar"] + "..." * ("nargs" in own) for own in arguments), "[flags]"]
-    words, launch = _with_a_command(words) if hasattr(kind, "command") else (words, {})
-    usage += ["-- COMMAND..."] * bool(launch)
-    parser, groups = _Parser(f"decoder-bench {name}", module.__doc__, usage=" ".join(usage)), dict[str, Any]()
-    for own in (declared[key] for key in dict.fromkeys([*kind.first, *declared])):
-        if own.kw_only and (title := _title(kind, own.name)) not in groups:
-            groups[title] = parser.add_argument_group(title)
-        _add(groups[_title(kind, own.name)] if own.kw_only else parser, own)
-    given = vars(parser.parse_args(words[1:])) | launch
-    return command, kind(**{key: _flat(value) if isinstance(value, list) else value for key, value in given.items()})
+    words, launch = _split_off_launch_command(words) if hasattr(kind, "command") else (words, {})
+    given = vars(_parser_for(name, module.__doc__, kind).parse_args(words[1:])) | launch
+    values = {key: _flattened(value) if isinstance(value, list) else value for key, value in given.items()}
+    return command, kind(**values)
 
 
-def _say(message: object) -> None:
-    print(_shown(message), file=sys.stderr)
+def _print_error(message: object) -> None:
+    print(_sanitised(message), file=sys.stderr)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     command, options = parse(sys.argv[1:] if argv is None else argv)
     try:
         with warnings.catch_warnings():
-            say_once = cache(_say)
-            warnings.showwarning = lambda message, *_: say_once(f"warning: {message}")
+            print_once = cache(_print_error)
+            warnings.showwarning = lambda message, *_: print_once(f"warning: {message}")
             return status if isinstance(status := command(options), int) else 0
     except ValueError as error:
         if not is_bad_input(error):
             raise
-        _say(". ".join([f"decoder-bench: {error}", *getattr(error, "__notes__", ())]))
+        _print_error(". ".join([f"decoder-bench: {error}", *getattr(error, "__notes__", ())]))
         return 2
     except KeyboardInterrupt as interrupt:
-        _say(" ".join(["decoder-bench: stopped.", *getattr(interrupt, "__notes__", ())]))
+        _print_error(" ".join(["decoder-bench: stopped.", *getattr(interrupt, "__notes__", ())]))
         return 130
     except OSError as error:
         if error.errno == errno.EPIPE:  # the reader has gone, as `| head` does
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         else:
-            _say(" ".join([f"decoder-bench: {error}.", *getattr(error, "__notes__", ())]))
+            _print_error(" ".join([f"decoder-bench: {error}.", *getattr(error, "__notes__", ())]))
         return 1

@@ -1,4 +1,4 @@
-"""Users' text, made safe to show."""
+"""Escape users' text so that it is safe to print in a terminal."""
 
 import sys
 import unicodedata

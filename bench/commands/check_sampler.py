@@ -36,7 +36,7 @@ from bench.runs.deadline import Deadline
 from bench.sampler_check import checks as catalogue
 from bench.sampler_check import report
 from bench.sampler_check.case import draws_batches
-from bench.sampler_check.verdict import Examination, examine, prepared, risk_a_row
+from bench.sampler_check.examine import Examination, alpha_per_row, examine, prepared
 
 _USUAL_SETS = ("edit", "chat")
 _JUDGING_SECONDS = 8  # with the answer in hand when the time ends
@@ -109,7 +109,7 @@ def _examine(options: CheckSamplerOptions) -> Examination:
         chosen += catalogue.batch_checks()
     checks = prepared(chosen, options.seed, options.temperature_last, options.min_p_first)
     shown = track(checks, "Checking", console=console, transient=True, disable=not console.is_terminal)
-    return examine(sampler, shown, risk_a_row(checks), options.max_vocabulary, options.device)
+    return examine(sampler, shown, alpha_per_row(checks), options.max_vocabulary, options.device)
 
 
 def check_sampler(options: CheckSamplerOptions) -> int:

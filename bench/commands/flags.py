@@ -1,17 +1,17 @@
-"""How an option is declared, read from its text, and written as a flag again."""
+"""Options are dataclass fields. These functions declare them, parse their values and spell them as flags."""
 
 import json
 import math
 import re
 from argparse import ArgumentTypeError
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import Field, dataclass, field, fields
 from typing import Any, ClassVar, Literal
 
 from bench.errors import InputError
 
-Place = Literal["file", "model", "sampler", "url"]  # what a value names, which may give a folder or a secret away
+# What an option's value names. Such a value may hold a folder or a secret, which is removed before it is stored.
+Place = Literal["file", "model", "sampler", "url"]
 
 
 def flag(default: Any, help: str, metavar: str | None = None, names: Place | None = None, **parsing: Any) -> Any:
@@ -35,20 +35,20 @@ def spelling(name: str, value: Any = None) -> str:
 class Options:
     """A subclass's first line of docstring is the title of its flags in --help."""
 
-    first: ClassVar[tuple[str, ...]] = ()  # the few that matter most
+    first: ClassVar[tuple[str, ...]] = ()  # the flags that --help lists first
 
     def given(self) -> Iterator[tuple[Field[Any], Any]]:
-        """Those that differ from their defaults."""
-        return (
-            (own, value) for own in fields(self) if own.metadata and (value := getattr(self, own.name)) != own.default
-        )
+        """The options that differ from their defaults, with their values."""
+        for option in fields(self):
+            if option.metadata and (value := getattr(self, option.name)) != option.default:
+                yield option, value
 
     def refuse(self, *unused: "str | type[Options]", since: str) -> None:
-        """No flag is taken that wouldn't change the result. A class stands for all of its flags."""
-        names = [name for own in unused for name in ([own] if isinstance(own, str) else own.__dataclass_fields__)]
-        for own, value in self.given():
-            if own.name in names:
-                raise InputError(f"{spelling(own.name, value)} would do nothing, since {since}")
+        """Raises if a flag was given that can't change the result. A class stands for all of its flags."""
+        names = [name for item in unused for name in ([item] if isinstance(item, str) else item.__dataclass_fields__)]
+        for option, value in self.given():
+            if option.name in names:
+                raise InputError(f"{spelling(option.name, value)} would do nothing, since {since}")
 
 
 def number(kind: type, least: float, exclusive: bool = False, most: float = math.inf) -> Callable[[str], Any]:
@@ -80,11 +80,13 @@ def device_name(text: str) -> str:
 
 
 def template_options(texts: tuple[str, ...]) -> dict[str, Any]:
-    found = {}
+    options = {}
     for text in texts:
-        name, equals, found[name] = text.partition("=")
+        name, equals, value = text.partition("=")
         if not (name.isidentifier() and equals):
             raise InputError(f"write --template-option as NAME=VALUE, such as enable_thinking=false, not {text!r}")
-        with suppress(ValueError):  # what is not JSON is text
-            found[name] = json.loads({"True": "true", "False": "false"}.get(found[name], found[name]))
-    return found
+        try:
+            options[name] = json.loads(value.lower() if value in ("True", "False") else value)
+        except ValueError:
+            options[name] = value
+    return options

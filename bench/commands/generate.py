@@ -9,13 +9,7 @@ from dataclasses import dataclass
 import decoder
 from bench.commands import loading
 from bench.commands.flags import argument, flag, number, template_options
-from bench.commands.options import (
-    Loading,
-    Quantising,
-    Serving,
-    WithDraftModel,
-    WithSampler,
-)
+from bench.commands.options import Loading, Quantising, Serving, WithDraftModel, WithSampler
 from bench.commands.reading import Templating
 from bench.engines.local.samplers import resolve
 from bench.engines.local.strategies import STRATEGIES, drafters
@@ -33,11 +27,17 @@ class GenerateOptions(Loading, Quantising, WithDraftModel, WithSampler, Serving,
 
     text: str = argument("TEXT", "the prompt")
     strategy: str | None = flag(
-        None, "default: draft with --draft-model, else plain", choices=("plain", "optimistic", *drafters())
+        None,
+        "how to decode (default: plain, or draft with --draft-model)",
+        choices=("plain", "optimistic", *drafters()),
     )
-    max_temperature: float = flag(0.2, "optimistic forward guesses up to this (default: 0.2)", "T", type=float)
-    on_miss: str = flag("cancel", "what it does with a wrong guess's step", choices=("cancel", "wait"))
-    seed: int = flag(0, "default: 0", "N", type=number(int, 0))
+    max_temperature: float = flag(0.2, "no optimistic guesses above this (default: 0.2)", "T", type=float)
+    on_miss: str = flag(
+        "cancel",
+        "what to do with the step of a wrong guess",
+        choices=("cancel", "wait"),
+    )
+    seed: int = flag(0, "the sampler's seed (default: 0)", "N", type=number(int, 0))
 
 
 def _timings(stats: Stats, prompt_tokens: int, new_tokens: int) -> list[str]:
@@ -48,33 +48,32 @@ def _timings(stats: Stats, prompt_tokens: int, new_tokens: int) -> list[str]:
         f"Steps    {stats.step_seconds:7.3f} s  {stats.step_seconds / decode:.1%} of decoding, in {stats.steps} steps",
         f"Sampler  {stats.sampler_seconds:7.3f} s  {stats.sampler_seconds / decode:.1%} of decoding",
     ]
-    lines += (
-        [f"Guesses  {stats.hits} hits in {stats.guesses}; the sampler ran beside the steps"] if stats.guesses else []
-    )
-    return lines + ([f"Drafts   {stats.accepted} tokens accepted of {stats.drafted}"] if stats.drafted else [])
+    if stats.guesses:
+        lines.append(f"Guesses  {stats.hits} hits in {stats.guesses}; the sampler ran beside the steps")
+    if stats.drafted:
+        lines.append(f"Drafts   {stats.accepted} tokens accepted of {stats.drafted}")
+    return lines
 
 
 def generate(options: GenerateOptions) -> None:
     name = options.strategy or ("draft" if options.draft_model else "plain")
-    way, for_template = (
-        STRATEGIES[options.on_miss if name == "optimistic" else name],
-        template_options(options.template_option),
-    )
-    if way.needs_draft_model != bool(options.draft_model):
+    entry = STRATEGIES[options.on_miss if name == "optimistic" else name]
+    for_template = template_options(options.template_option)
+    if entry.needs_draft_model != bool(options.draft_model):
         raise InputError("--strategy draft and --draft-model go together")
     if not options.text:
         raise InputError("TEXT is empty: give a prompt")
     if options.chat is False:
         options.refuse("template_option", since="--raw uses no chat template")
-    if not way.is_optimistic:
+    if not entry.is_optimistic:
         options.refuse("max_temperature", "on_miss", since=f"the strategy is {name}")
+    # These two raise for bad values, before a model is loaded.
     options.settings()
-    decoder.Optimistic(options.max_temperature)  # refused before a model is loaded
+    decoder.Optimistic(options.max_temperature)
     sampler = resolve(options.sampler or "fused")
     model = loading.load_model(options, options.one_model())
-    strategy = way.build(
-        options.max_temperature, options.draft_model and loading.load_model(options, options.draft_model)
-    )
+    draft_model = options.draft_model and loading.load_model(options, options.draft_model)
+    strategy = entry.build(options.max_temperature, draft_model)
     sampling = decoder.Sampling(**loading.served_settings(options, model), seed=options.seed)
     if name == "optimistic" and not 0 < sampling.temperature <= options.max_temperature:
         note(f"The gate is closed: it opens for 0 < T ≤ {options.max_temperature:g} (--max-temperature)")
@@ -91,6 +90,6 @@ def generate(options: GenerateOptions) -> None:
         print("".join(char if char in "\n\t" else printable(char) for char in piece), end="", flush=True)
     print(flush=True)
     if generation.state.stop_reason != "eos" and _harness.is_thinking(model, generation.state.tokens, len(prompt)):
-        note("Cut off inside its thinking: raise --max-new-tokens, or try --template-option enable_thinking=false")
+        note("Cut off while thinking: raise --max-new-tokens, or try --template-option enable_thinking=false")
     for line in ["", *_timings(generation.state.stats, len(prompt), generation.state.new_tokens)]:
         note(line)

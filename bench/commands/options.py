@@ -19,18 +19,18 @@ from bench.errors import InputError
 from bench.prompts.catalogue import SET_HELP, set_names
 from bench.runs.plan import PRESETS, SMALL, Choices
 
-_MOST_TOGETHER = 64
-LONGEST_MS = 10**9  # far past any engine, and far short of overflow
+_LARGEST_BATCH = 64
+LONGEST_MS = 10**9  # a bound on typed times, far above any real one, that keeps the arithmetic finite
 
 
 @dataclass(frozen=True, kw_only=True)
 class Saving(Options):
     """The run"""
 
-    name: str | None = flag(None, "the run's name (default: the date and time); repeat it to resume")
-    overwrite: bool = flag(False, "replace a run of that name")
+    name: str | None = flag(None, "the run's name (default: the date and time); reuse it to resume a stopped run")
+    overwrite: bool = flag(False, "replace an earlier run with the same name")
     json: bool = flag(False, "print the findings as JSON, and nothing else")
-    out: Path = flag(Path(), "the root of results/ and reports/ (default: here)", "DIR", type=Path)
+    out: Path = flag(Path(), "the folder that holds results/ and reports/ (default: here)", "DIR", type=Path)
 
     @cached_property
     def folder(self) -> Path:
@@ -44,15 +44,20 @@ class Saving(Options):
 class Length(Options):
     """The run"""
 
-    preset: str = flag("default", "which cells are measured, and for how long", choices=PRESETS)
+    preset: str = flag("default", "how many settings to measure, and for how long", choices=PRESETS)
     minutes: float | None = flag(
-        None, "time to spend: more narrows the intervals", "M", type=number(float, 0, True, 10**6)
+        None, "the time limit. More time gives narrower intervals", "M", type=number(float, 0, True, 10**6)
     )
-    pairs: int | None = flag(None, "(prompt, seed) pairs a cell, however long they take", "N", type=number(int, 1))
+    pairs: int | None = flag(
+        None,
+        "paired timings of each setting, with no time limit",
+        "N",
+        type=number(int, 1),
+    )
     started: float = field(default_factory=time.monotonic, init=False, compare=False)
 
     def seconds_left(self) -> float | None:
-        """Of --minutes. A slow start takes no more than half."""
+        """What is left of --minutes. At least half of it is left for measuring, however slow the start was."""
         return self.minutes and max(60 * self.minutes - (time.monotonic() - self.started), 30 * self.minutes)
 
 
@@ -61,11 +66,15 @@ class Loading(Options):
     """The model"""
 
     model: tuple[str, ...] = flag((), f"a hub id, folder or .gguf file (default: {SMALL})", names="model")
-    backend: str = flag("auto", "the engine that runs it", choices=("auto", "native", "transformers", "llama.cpp"))
-    device: str = flag("cpu", "such as cuda (default: cpu)", type=device_name)
-    dtype: str | None = flag(None, "default: as stored", choices=("float32", "float16", "bfloat16"))
-    threads: int | None = flag(None, "all the cores to use, the sampler's included", "N", type=number(int, 1))
-    context_length: int | None = flag(None, "default: the model's", "N", type=number(int, 2))
+    backend: str = flag(
+        "auto",
+        "the engine that runs the model",
+        choices=("auto", "native", "transformers", "llama.cpp"),
+    )
+    device: str = flag("cpu", "where the model runs, such as cuda (default: cpu)", type=device_name)
+    dtype: str | None = flag(None, "the weights' type (default: as stored)", choices=("float32", "float16", "bfloat16"))
+    threads: int | None = flag(None, "how many cores to use in all, including the sampler's", "N", type=number(int, 1))
+    context_length: int | None = flag(None, "in tokens (default: the model's limit)", "N", type=number(int, 2))
 
     @property
     def on_gpu(self) -> bool:
@@ -81,7 +90,7 @@ class Loading(Options):
 class Quantising(Options):
     """The model"""
 
-    weights: str | None = flag(None, "quantise the weights at load, on backend native on a CPU", choices=("q8_0",))
+    weights: str | None = flag(None, "quantise the weights on loading (native backend, CPU only)", choices=("q8_0",))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +111,9 @@ class WithSampler(Options):
 class Temperatures(Options):
     """Sampling"""
 
-    temperatures: tuple[float, ...] = flag((), "such as 0.2,0.7,1", "T", type=numbers(float, 0), nargs="+")
+    temperatures: tuple[float, ...] = flag(
+        (), "the temperatures to measure, such as 0.2,0.7,1", "T", type=numbers(float, 0), nargs="+"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,7 +121,7 @@ class Batching(Options):
     """Sampling"""
 
     batch: tuple[int, ...] = flag(
-        (), "sequences decoded together, such as 1,8 (default: 1)", "N", type=numbers(int, 1, _MOST_TOGETHER)
+        (), "sequences decoded together, such as 1,8 (default: 1)", "N", type=numbers(int, 1, _LARGEST_BATCH)
     )
 
 
@@ -118,25 +129,29 @@ class Batching(Options):
 class Filtering(Options):
     """Sampling"""
 
-    defaults: str | None = flag(None, "that engine's settings and order, under any flags", choices=ENGINE_DEFAULTS)
-    top_k: int | None = flag(None, "0 turns it off", "X", type=int)
-    top_p: float | None = flag(None, "1 turns it off", "X", type=float)
-    min_p: float | None = flag(None, "0 turns it off", "X", type=float)
-    repetition_penalty: float | None = flag(None, "1 turns it off", "X", type=float)
-    presence_penalty: float | None = flag(None, "0 turns it off", "X", type=float)
-    frequency_penalty: float | None = flag(None, "0 turns it off", "X", type=float)
+    defaults: str | None = flag(
+        None,
+        "start from that engine's settings and filter order",
+        choices=ENGINE_DEFAULTS,
+    )
+    top_k: int | None = flag(None, "keep the K likeliest tokens (0 is off)", "K", type=int)
+    top_p: float | None = flag(None, "keep the likeliest tokens until they sum to P (1 is off)", "P", type=float)
+    min_p: float | None = flag(None, "drop tokens under P times the top probability (0 is off)", "P", type=float)
+    repetition_penalty: float | None = flag(None, "scale down the logits of earlier tokens (1 is off)", "X", type=float)
+    presence_penalty: float | None = flag(None, "subtract X once from tokens in the answer (0 is off)", "X", type=float)
+    frequency_penalty: float | None = flag(None, "subtract X for each use in the answer (0 is off)", "X", type=float)
     temperature_last: bool = flag(False, ORDERS["temperature_last"])
     min_p_first: bool = flag(False, ORDERS["min_p_first"])
-    max_new_tokens: int | None = flag(None, "the longest answer", "N", type=number(int, 2))
+    max_new_tokens: int | None = flag(None, "the most tokens in an answer", "N", type=number(int, 2))
 
     def settings(self) -> dict[str, Any]:
-        """Those that were given, with any that turn something off."""
+        """The sampling settings that flags or --defaults give, including those that turn something off."""
         from decoder import Sampling
 
         engine = ENGINES.get(self.defaults or "")
         found = SETTINGS | {**engine.defaults, **engine.order} if engine else {}
-        found |= {own.name: value for own, value in self.given() if own.name in (*SETTINGS, "temperature")}
-        Sampling(**found)  # refused before a model is loaded
+        found |= {option.name: value for option, value in self.given() if option.name in (*SETTINGS, "temperature")}
+        Sampling(**found)  # so that bad values are refused before a model is loaded
         return found
 
 
@@ -144,7 +159,12 @@ class Filtering(Options):
 class Serving(Filtering):
     """Sampling"""
 
-    temperature: float | None = flag(None, "unset values are the checkpoint's", "T", type=number(float, 0))
+    temperature: float | None = flag(
+        None,
+        "default: the model's, as for the other settings",
+        "T",
+        type=number(float, 0),
+    )
 
 
 def switched_on(settings: dict[str, Any]) -> dict[str, Any]:
@@ -165,9 +185,10 @@ class Measuring(Saving, Length, Filtering, PromptReading):
             raise InputError("--minutes and --pairs both say how long to measure: give one of them")
         draft_model = self.draft_model if isinstance(self, WithDraftModel) else None
         sampler = self.sampler if isinstance(self, WithSampler) else None
+        models = self.model if isinstance(self, Loading) else ()
         return Choices(
             preset=self.preset,
-            models=tuple(dict.fromkeys(name_of(self, own) for own in self.model)) if isinstance(self, Loading) else (),
+            models=tuple(dict.fromkeys(name_of(self, model) for model in models)),
             draft_model=draft_model and name_of(self, draft_model),
             sampler=sampler and name_of(self, sampler),
             defaults=self.defaults,
@@ -193,4 +214,4 @@ class Measuring(Saving, Length, Filtering, PromptReading):
 
 @dataclass(frozen=True, kw_only=True)
 class InProcess(Measuring, Loading):
-    """Of a command that measures models in this process."""
+    """The options of a command that measures models in this process."""

@@ -83,8 +83,8 @@ def _as_json(prompt: Prompt) -> dict[str, object]:
     return {"text": ""} | {name: value for name, value in entry.items() if value}
 
 
-def _literal(line: str) -> str:
-    """One line that a terminal shows and does not obey, whatever its encoding."""
+def _escaped(line: str) -> str:
+    """Escapes control characters, and any character that the terminal's encoding lacks."""
     encoding = sys.stdout.encoding or "utf-8"
     return printable(line).encode(encoding, "backslashreplace").decode(encoding)
 
@@ -99,6 +99,6 @@ def prompts(options: PromptsOptions) -> None:
     if options.json:
         print(json.dumps([_as_json(prompt) for prompt in found.prompts], indent=2, default=str), flush=True)
     else:
-        print("\n".join(map(_literal, _summary(found, given, options))), flush=True)
+        print("\n".join(map(_escaped, _summary(found, given, options))), flush=True)
     for line in [*(_skips(found) if options.json else []), *(f"Note     {note}" for note in found.notes)]:
-        print(_literal(line), file=sys.stderr)
+        print(_escaped(line), file=sys.stderr)

@@ -17,9 +17,9 @@ class FileLayout(Options):
 
     field: str | None = flag(None, "the field or column that holds the prompt, or a path such as a.b[0]", "NAME")
     template: str | None = flag(None, r"build the prompt from fields: '{context}\n\n{question}'", "TEXT")
-    answer_field: str | None = flag(None, "the path to a log's answer or response, if it is not found", "PATH")
-    settings_field: str | None = flag(None, "the path to its object of settings, if that is not found", "PATH")
-    answers: tuple[Path, ...] = flag((), "a batch's output, joined by custom_id", "FILE", "file", type=Path)
+    answer_field: str | None = flag(None, "where a record keeps its answer, if that is not detected", "PATH")
+    settings_field: str | None = flag(None, "where a record keeps its settings, if that is not detected", "PATH")
+    answers: tuple[Path, ...] = flag((), "a batch's output, matched by custom_id", "FILE", "file", type=Path)
     split: Split | None = flag(
         None, "what one prompt is in plain text (default: a line; in a folder, a file)", choices=get_args(Split)
     )
@@ -29,8 +29,8 @@ class FileLayout(Options):
 class Templating(Options):
     """Reading prompts"""
 
-    chat: bool | None = flag(None, "put prompts in the chat template, or with --raw continue them as they are")
-    template_option: tuple[str, ...] = flag((), "for the chat template, such as enable_thinking=false", "NAME=VALUE")
+    chat: bool | None = flag(None, "put prompts in the model's chat template (the default for files)")
+    template_option: tuple[str, ...] = flag((), "a chat template variable, such as enable_thinking=false", "NAME=VALUE")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,8 +40,10 @@ class PromptReading(FileLayout, Templating):
             raise InputError("--field is empty. Give the name of the field that holds the prompt.")
         if self.template is not None and not paths_in(self.template):
             raise InputError(r"--template names no field. Write it as '{context}\n\n{question}'.")
-        # 'Sheet2!' only picks a sheet, and 'items[*].q' the items that each get a prompt.
+        # With a template, --field may still pick a sheet ('Sheet2!') or the items that each give a prompt ('qas[*]').
         if self.template and self.field and not (self.field.endswith("!") or "[*]" in self.field):
             raise InputError("--field and --template both say where the prompt is. Give one of them.")
-        for_chat, paths = template_options(self.template_option), (self.answer_field, self.settings_field)
-        return ReadOptions(self.field, self.split, self.template, self.answers, for_chat, *paths)
+        for_chat = template_options(self.template_option)
+        return ReadOptions(
+            self.field, self.split, self.template, self.answers, for_chat, self.answer_field, self.settings_field
+        )

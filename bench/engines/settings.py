@@ -13,4 +13,8 @@ SETTINGS: dict[str, Any] = {
     "temperature_last": False,
     "min_p_first": False,
 }
-ORDERS = {"temperature_last": "filter first, as llama.cpp does", "min_p_first": "min-p before top-p, as vLLM does"}
+# The settings that change the order of the filters, each with its help.
+ORDERS = {
+    "temperature_last": "apply the temperature after the filters, as llama.cpp does",
+    "min_p_first": "apply min-p before top-p, as vLLM does",
+}

@@ -72,7 +72,7 @@ def _generated(name: str, model: decoder.Model, tokens: int) -> list[list[int]]:
 
 
 def _encode(prompt: Prompt, model: decoder.Model, chat: bool, options: dict[str, Any]) -> tuple[list[int], Prompt]:
-    """Text comes before a log's token ids, which may be another tokenizer's."""
+    """Prefers the text to a log's token ids, which may come from another tokenizer."""
     if not prompt.text.strip():
         if max(prompt.token_ids) >= (model.vocab_size or float("inf")):
             raise InputError(f"token ids outside the vocabulary of {model.vocab_size}")
@@ -87,7 +87,7 @@ def _encode(prompt: Prompt, model: decoder.Model, chat: bool, options: dict[str,
     options = {**prompt.template_options, **options}
     ids = encode(prompt.turns(), template_options=options)
     if has_calls:
-        with suppress(ValueError):  # a template that misses the calls does read them
+        with suppress(ValueError):  # if the template fails without the calls, it does use them
             if ids == encode([turn | {"tool_calls": None} for turn in prompt.turns()], template_options=options):
                 warnings.warn("the model's chat template leaves out tool calls", stacklevel=2)
     return ids, prompt
@@ -102,10 +102,8 @@ def encode_set(source: Source, model: decoder.Model, new_tokens: int, day: datet
         notes.append("the model has no chat template, so the prompts went in as raw text")
     if given := ", ".join(f"{name}={json.dumps(value)}" for name, value in source.template_options.items()):
         notes.append(f"the chat template was given {given}" if chat else f"raw text makes no use of {given}")
-    skipped, options = (
-        Counter(file.skipped if file else {}),
-        (_harness.dated(day) if day else {}) | source.template_options,
-    )
+    skipped = Counter(file.skipped if file else {})
+    options = (_harness.dated(day) if day else {}) | source.template_options
     if file is None:
         generated = _generated(source.name, model, synthetic.TOKENS)
         entries = [(ids, Prompt(model.decode(ids) if tokenizer else "")) for ids in generated]

@@ -15,8 +15,8 @@ _TEMPERATURES_SHOWN, _FIELDS_SHOWN = 5, 12
 class Mix:
     def __init__(self) -> None:
         self.settings: Counter[Settings] = Counter()
-        self.lengths: defaultdict[tuple[str, str], Counter[int]] = defaultdict(Counter)  # by what, and its unit
-        self.fields: Counter[str] = Counter()  # beside the sampling settings
+        self.lengths: defaultdict[tuple[str, str], Counter[int]] = defaultdict(Counter)  # by label and unit
+        self.fields: Counter[str] = Counter()  # other than the sampling settings
         self.raw = self.answers = self.calls = self.in_conversations = 0
         self._conversations: set[str] = set()
         self._starts, self._ends = array("d"), array("d")
@@ -71,7 +71,7 @@ class Mix:
         self.lengths[what, "tokens" if tokens else "characters"][tokens or characters] += 1
 
     def lines(self, total: int) -> list[str]:
-        """Nothing for a file of bare prompts."""
+        """The summary that `prompts` prints. It is empty for a file of bare prompts."""
         if not any(self.settings) and list(self.lengths) == [("Prompt", "characters")]:
             return [*self._other_lines(total)]
         temperatures: Counter[float | None] = Counter()

@@ -16,7 +16,7 @@ class ToolCall:
         return call if self.id is None else {"id": self.id, **call}
 
 
-@dataclass(unsafe_hash=True)  # these three are made for every record, and frozen ones take far longer
+@dataclass(unsafe_hash=True)  # not frozen: one is made for every turn, and frozen dataclasses are slow to build
 class Message:
     role: str  # "system", "user", "assistant" or "tool"
     content: str
@@ -86,7 +86,7 @@ class Prompt:
 
 
 def joined(turns: Sequence[Message]) -> Message:
-    """The assistant's turns that one request wrote."""
+    """Merges the consecutive assistant turns that one request produced."""
     if len(turns) == 1:
         return turns[0]
     content = "\n".join(turn.content for turn in turns if turn.content)

@@ -40,7 +40,7 @@ def read_prompts(
 
 
 def reservoir(items: Iterable[Item], limit: int | None, seed: int | None) -> list[Item]:
-    """Each item is as likely as any other, and they keep their order."""
+    """Reservoir sampling (Algorithm R), with the items in their original order."""
     rng, kept = random.Random(seed), []
     for total, item in enumerate(items, start=1):
         if limit is None or total <= limit:

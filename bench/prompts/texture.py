@@ -31,13 +31,13 @@ def _is_repeating(words: Sequence[object]) -> bool:
 
 
 def ids_look_synthetic(ids: Sequence[int]) -> bool:
-    """For a prompt with no text: whether half of it is a few tokens over and over."""
+    """For a prompt with no text: whether at least half of it repeats a few tokens."""
     starts = range(0, max(len(ids) - _WORDS_COUNTED // 2, 1), max(len(ids) // _WINDOWS, 1))
     return 2 * sum(_is_repeating(ids[start : start + _WORDS_COUNTED]) for start in starts) >= len(starts)
 
 
 def looks_synthetic(text: str) -> bool:
-    """Whether half of it is a few words over and over, or many words with hardly a repeat, as random tokens give."""
+    """Whether at least half of it repeats a few words, or hardly ever repeats one, as random tokens do."""
     starts = range(0, max(len(text) - _LEAST_CHARS, 1), max(len(text) // _WINDOWS, 1))
     windows = [_first_words(text[start : start + _WINDOW_CHARS]) for start in starts]
     repeating = sum(map(_is_repeating, windows))
@@ -45,13 +45,13 @@ def looks_synthetic(text: str) -> bool:
     return 2 * (repeating + random) >= len(windows)
 
 
-def _runs(tokens: Sequence[int]) -> list[tuple[int, ...]]:
+def _ngrams(tokens: Sequence[int]) -> list[tuple[int, ...]]:
     return [tuple(tokens[start : start + _RUN]) for start in range(len(tokens) - _RUN + 1)]
 
 
 def repetition(answer: Sequence[int]) -> float:
-    """The share of the answer's four-token runs that came earlier in it."""
-    runs = _runs(answer)
+    """The share of the answer's 4-grams that came earlier in it."""
+    runs = _ngrams(answer)
     return 1 - len(set(runs)) / len(runs) if runs else 0.0
 
 
@@ -61,6 +61,6 @@ def text_repetition(text: str) -> float:
 
 
 def copied(prompt: Sequence[int], answer: Sequence[int]) -> float:
-    """The share of the answer's four-token runs that are in the prompt."""
-    runs, known = _runs(answer), set(_runs(prompt))
+    """The share of the answer's 4-grams that are in the prompt."""
+    runs, known = _ngrams(answer), set(_ngrams(prompt))
     return sum(run in known for run in runs) / len(runs) if runs else 0.0

@@ -15,13 +15,13 @@ Ids = NDArray[np.int64]
 
 _SEED_SPACING = 1_000_003  # many samplers seed with `seed + step`, so near seeds share their noise
 _BATCH_ROWS = 8
-_SEEDS = 2**31  # what any generator takes
+_SEEDS = 2**31  # every random number generator accepts seeds below this
 
 
 class Drawing(Enum):
     STEPS = "one sampler, at steps 0, 1, 2 and so on"
     SEEDS = "a new sampler and seed for each draw, at step 0"
-    TURNING = "the row is rotated by one place at each step, and the id rotated back"
+    ROTATING = "the row is rotated by one place at each step, and the id rotated back"
     PAIRS = "each count is of one step's id less the next one's, modulo the row's length"
     BATCH = "eight rows a call, each rotated and raised by its place in the batch, and the id rotated back"
     BATCH_PAIRS = "two rows a call, and each count is of the first's id less the second's, modulo the row's length"
@@ -68,18 +68,18 @@ def draw(sampler: str | Factory, case: Case, device: str = "cpu") -> Ids:
         if case.drawing is Drawing.SEEDS:
             samplers = (make_sampler(sampler, seeded(case.sampling, number)) for number in range(case.draws))
             ids = [call(fresh, row, 0) for fresh in samplers]
-        elif case.drawing is Drawing.TURNING:
-            ids, turned = [], row.copy()
+        elif case.drawing is Drawing.ROTATING:
+            ids, rotated = [], row.copy()
             for step in range(case.draws):
-                turned[:] = np.roll(row, step)  # the same memory each time, as engines have it
-                ids.append((call(made, turned, step) - step) % size)
+                rotated[:] = np.roll(row, step)  # the same memory each time, as engines have it
+                ids.append((call(made, rotated, step) - step) % size)
         elif case.drawing is Drawing.PAIRS:
             ids = [(call(made, row, 2 * pair) - call(made, row, 2 * pair + 1)) % size for pair in range(case.draws)]
         elif case.drawing is Drawing.STEPS:
             ids = [call(made, row, step) for step in range(case.draws)]
         else:
             ids = _in_batches(made, case, device)
-    except InputError as error:  # it has accepted these settings, so this is no refusal
+    except InputError as error:  # the sampler accepted these settings when it was made, so this is a bug in it
         raise SamplerError(str(error)) from error
     if not np.array_equal(row, case.logits):
         raise SamplerError("it wrote into its row of logits: copy it first")
@@ -87,7 +87,7 @@ def draw(sampler: str | Factory, case: Case, device: str = "cpu") -> Ids:
 
 
 def draws_batches(sampler: str | Factory, samplings: Iterable[Sampling], device: str) -> bool:
-    """Whether it takes several rows in a call. A sampler that runs on the host is refused any other `device`."""
+    """Whether the sampler takes several rows in a call. Raises if it runs on the host and `device` is another."""
     for sampling in samplings:
         try:
             made = make_sampler(sampler, sampling)

@@ -7,7 +7,7 @@ from typing import Any
 
 from bench.sampler_check import rows
 from bench.sampler_check.case import Case, Drawing
-from bench.sampler_check.rows import Logits, chances, logits
+from bench.sampler_check.rows import Logits, from_probabilities, logits
 from decoder import Sampling
 
 # Odd sizes leave a remainder after any vector width. The largest needs 18 bits for an id.
@@ -17,7 +17,7 @@ _SMALL, _MEDIUM, _LARGEST = 257, 50_257, 262_144
 @dataclass(frozen=True)
 class Check:
     name: str
-    hint: str  # the likely cause of a failure that no known wrong rule explains
+    hint: str  # shown as the likely cause when no known fault explains a failure
     cases: tuple[Case, ...]
     has_edge_ties: bool = False  # on which engines differ
 
@@ -32,7 +32,7 @@ def _usual_draws(size: int, sampling: Sampling) -> int:
 def _check(
     name: str,
     hint: str,
-    *own_rows: Logits,
+    *logit_rows: Logits,
     draws: Sequence[int] = (),
     prompt: Sequence[int] = (),
     answer: Sequence[int] = (),
@@ -40,15 +40,15 @@ def _check(
     **settings: Any,
 ) -> Check:
     sampling = Sampling(**settings)
-    counts = draws or [_usual_draws(len(row.values), sampling) for row in own_rows]
+    counts = draws or [_usual_draws(len(row.values), sampling) for row in logit_rows]
     cases = (
         Case(sampling, row.values, count, (*prompt, *answer), len(prompt), drawing, row.recipe)
-        for row, count in zip(own_rows, counts, strict=True)
+        for row, count in zip(logit_rows, counts, strict=True)
     )
     return Check(name, hint, tuple(cases))
 
 
-_FOUR = chances(0.15, 0.5, 0.1, 0.25)
+_FOUR = from_probabilities(0.15, 0.5, 0.1, 0.25)
 
 
 def _long_rows() -> list[Logits]:
@@ -102,8 +102,8 @@ def _filters() -> list[Check]:
 
 def _order() -> list[Check]:
     order = "The order must be temperature, top-k, top-p, min-p, each on what the last one left, renormalised."
-    steady = chances(0.2, 0.4, 0.1, 0.3)
-    six = chances(0.12, 0.3, 0.08, 0.22, 0.18, 0.1)
+    steady = from_probabilities(0.2, 0.4, 0.1, 0.3)
+    six = from_probabilities(0.12, 0.3, 0.08, 0.22, 0.18, 0.1)
     return [
         _check("temperature with top-k", order, _FOUR, temperature=0.5, top_k=3),
         _check("temperature with top-p", order, _FOUR, temperature=0.5, top_p=0.8),
@@ -170,7 +170,7 @@ def _randomness() -> list[Check]:
     return [
         _check("seeds", seeds, _FOUR, draws=[300], drawing=Drawing.SEEDS),
         _check("neighbouring steps", pairs, rows.flat(4), drawing=Drawing.PAIRS),
-        _check("a row that changes", stale, _FOUR, draws=[500], drawing=Drawing.TURNING),
+        _check("a row that changes", stale, _FOUR, draws=[500], drawing=Drawing.ROTATING),
     ]
 
 

@@ -9,9 +9,9 @@ from typing import Any
 from bench.printable import printable
 from bench.render import words
 from bench.runs.run import grouped
+from bench.sampler_check.binomial import LISTED
 from bench.sampler_check.case import Case, Drawing
-from bench.sampler_check.judge import LISTED
-from bench.sampler_check.verdict import FALSE_ALARMS, Examination, Failure
+from bench.sampler_check.examine import FALSE_ALARMS, Examination, Failure
 from decoder import Sampling
 
 _WIDTH = 80
@@ -56,9 +56,9 @@ def _counts(failure: Failure) -> Iterator[str]:
 
 
 def _failure(failures: list[Failure]) -> Iterator[str]:
-    """Failures of one cause, by the smallest row among them."""
-    failure = min(failures, key=lambda own: len(own.case.logits))
-    case, others = failure.case, [own.check for own in failures if own is not failure]
+    """Failures that share a cause are shown once, on the smallest row among them."""
+    failure = min(failures, key=lambda candidate: len(candidate.case.logits))
+    case, others = failure.case, [other.check for other in failures if other is not failure]
     yield from ("", f"FAILED: {failure.check}")
     yield from _wrapped(failure.cause, "  Likely cause  " if failure.tallies else "  Error         ")
     settings = ", ".join(f"{name}={value!r}" for name, value in _settings(case).items())

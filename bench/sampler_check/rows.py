@@ -21,13 +21,13 @@ def logits(*values: float) -> Logits:
     return _row(values)
 
 
-def chances(*probabilities: float) -> Logits:
+def from_probabilities(*probabilities: float) -> Logits:
     """Rounded, so that what is printed is the row itself."""
     return _row(np.log(probabilities).round(2))
 
 
 def _scattered(ranked: ArrayLike) -> ArrayLike:
-    """In a fixed, jumbled order. The first goes last, where a loop over whole vectors would miss it."""
+    """In a fixed, shuffled order. The first goes last, where a loop over whole vectors would miss it."""
     values = np.asarray(ranked)
     return np.append(np.random.default_rng(0).permutation(values[1:]), values[0])
 
@@ -38,7 +38,7 @@ def power_law(size: int, slope: float = 1.3) -> Logits:
 
 
 def plateau(size: int, width: int) -> Logits:
-    """The tokens on both sides of rank `width` are likely enough to be missed, or noticed."""
+    """The tokens on both sides of rank `width` are likely, so a top-k that is off by one shows in the counts."""
     ranks = np.arange(size)
     recipe = f"{width + 4} logits from 0 down in steps of 0.01, shuffled among others of −9"
     return _row(_scattered(np.where(ranks < width + 4, -0.01 * ranks, -9)), recipe)

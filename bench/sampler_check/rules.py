@@ -10,7 +10,7 @@ from bench.sampler_check.case import Case, Ids
 
 Floats = NDArray[np.float64]
 
-# What rounding in float32 may excuse: a probability this share off, and a filter's edge moved by this much.
+# Tolerances for float32 rounding: the relative error of a probability, and how far a filter's edge may move.
 ROUNDING, EDGE = 1e-3, 2e-3
 
 

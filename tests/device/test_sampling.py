@@ -13,8 +13,8 @@ import torch
 import decoder
 from bench.sampler_check import checks, rows
 from bench.sampler_check.case import Case, Drawing
+from bench.sampler_check.examine import alpha_per_row, examine, prepared
 from bench.sampler_check.rules import Rules
-from bench.sampler_check.verdict import examine, prepared, risk_a_row
 from decoder import Sampling, _harness
 from decoder.sampling.fused.cuda import draw
 from decoder.sampling.fused.noise import noise_word
@@ -112,7 +112,7 @@ def test_the_race_passes_the_checks(half):
         return sample
 
     chosen = prepared(checks.all_checks())[half::2]
-    verdict = examine(make, chosen, risk_a_row(CHECKS))
+    verdict = examine(make, chosen, alpha_per_row(CHECKS))
     assert (verdict.failures, verdict.differences, len(verdict.passed)) == ([], {}, len(chosen))
 
 
@@ -123,7 +123,7 @@ def test_the_checks_pass_on_the_device(sampler):
     if not ON_A_CARD:
         batches = [check for check in chosen if check.cases[0].drawing is Drawing.BATCH]
         chosen = [replace(check, cases=(replace(check.cases[0], draws=32),)) for check in batches]
-    verdict = examine(sampler, chosen, risk_a_row(CHECKS), device="cuda")
+    verdict = examine(sampler, chosen, alpha_per_row(CHECKS), device="cuda")
     assert (verdict.failures, len(verdict.passed)) == ([], len(chosen))
 
 

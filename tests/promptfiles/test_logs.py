@@ -13,7 +13,7 @@ from bench.prompts.prompt import Answer, Message, Prompt, ToolCall
 SCHEMA = {"type": "object", "properties": {"level": {"type": "integer"}}}
 DIM = {"name": "dim", "description": "Dims a lamp.", "parameters": SCHEMA}
 FIRST, SECOND = ToolCall("dim", '{"level": 3}', "c1"), ToolCall("dim", '{"level": 1}', "c2")
-# One exchange, which each API below writes in its own way.
+# One exchange, which each API below writes differently.
 WHOLE = Prompt(
     "Dim the lamp.",
     (
@@ -191,8 +191,8 @@ def test_conversations(read, record, turns):
     for indent in (None, 1):
         found = read("a.json", json.dumps(record, indent=indent))
         *earlier, last = found.prompts
-        assert (last, found.notes) == (Prompt(turns[-1][1], tuple(Message(*own) for own in turns)), ())
-        assert [own.answer.text for own in earlier] == [text for role, text in turns if role == "assistant"]
+        assert (last, found.notes) == (Prompt(turns[-1][1], tuple(Message(*turn) for turn in turns)), ())
+        assert [prompt.answer.text for prompt in earlier] == [text for role, text in turns if role == "assistant"]
 
 
 def test_sharegpt_with_tools(read):
@@ -247,7 +247,7 @@ def test_token_ids_and_settings(read, record, prompts):
         ({"prompt": "a", "temperature": "warm"}, "'temperature' is not a number"),
         ({"prompt": "a", "timestamp": "01/02/2026 10:00"}, "The time is neither ISO"),
         ({"input": "a", "previous_response_id": "r1"}, "The history was kept on the server"),
-        ({"messages": TURNS[:2], "response": "Amazon."}, "A turn after the last question"),
+        ({"messages": TURNS[:2], "response": "Amazon."}, "A turn after the last user turn"),
         ({"prompt": "a", "output": "\ud83d"}, "The answer holds broken Unicode"),
     ],
 )

@@ -92,7 +92,7 @@ def test_flags_that_make_no_sense(write, run, flags, message):
 
 
 def test_template_options_are_json_or_else_text():
-    flags = [f"--template-option={own}" for own in ("a=false", "b=False", "c=low", "today=2025-01-31", "e=2")]
+    flags = [f"--template-option={option}" for option in ("a=false", "b=False", "c=low", "today=2025-01-31", "e=2")]
     assert parse("a", *flags).read_options().template_options == {
         "a": False,
         "b": False,

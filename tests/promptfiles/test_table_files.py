@@ -113,7 +113,7 @@ def test_a_file_cut_short(read, name):
 
 def test_settings_as_a_spreadsheet_writes_them(read):
     found = read("a.csv", "Prompt;Temperature;Max Tokens\na;0,7;256.0\nb; 1;1.000\n")
-    assert [(own.sampling["temperature"], own.max_tokens) for own in found.prompts] == [(0.7, 256), (1, None)]
+    assert [(prompt.sampling["temperature"], prompt.max_tokens) for prompt in found.prompts] == [(0.7, 256), (1, None)]
     assert found.notes == ("'max_tokens' is not a number, and was left out (1 of 2 records).",)
 
 

@@ -52,16 +52,16 @@ def test_each_tool_gives_the_same_request(name, conversation, started):
 
 def test_an_agents_events():
     found = read_prompts(SAMPLES / "agent_events.jsonl")
-    assert [(own.text, own.answer.text) for own in found.prompts] == [("Name a river.", "The Nile is one.")]
+    assert [(prompt.text, prompt.answer.text) for prompt in found.prompts] == [("Name a river.", "The Nile is one.")]
     assert found.skipped == {"not a turn": 1}
 
 
 def changed(name, path, value):
     *steps, last = path.split("/")
-    own = whole = record(name)
+    inner = whole = record(name)
     for step in steps:
-        own = own[int(step) if step.isdigit() else step]
-    own[last] = value
+        inner = inner[int(step) if step.isdigit() else step]
+    inner[last] = value
     return whole
 
 
@@ -101,9 +101,9 @@ def test_a_log_without_text_says_how_to_get_it(read):
 
 
 def test_a_gateways_own_fields_are_not_the_requests(read):
-    own = record("litellm_spend.json")
-    own["proxy_server_request"] |= {"metadata": {"headers": {"a": "sk-1"}}, "litellm_call_id": "c", "stop": ["\n"]}
-    assert read("a.json", json.dumps([own])).prompts[0].extra == {"stop": ["\n"]}
+    entry = record("litellm_spend.json")
+    entry["proxy_server_request"] |= {"metadata": {"headers": {"a": "sk-1"}}, "litellm_call_id": "c", "stop": ["\n"]}
+    assert read("a.json", json.dumps([entry])).prompts[0].extra == {"stop": ["\n"]}
 
 
 def test_a_capture_holds_other_calls_and_packed_bodies(read):
@@ -112,7 +112,7 @@ def test_a_capture_holds_other_calls_and_packed_bodies(read):
     content |= {"text": base64.b64encode(content["text"].encode()).decode(), "encoding": "base64"}
     capture["log"]["entries"].append(entry | {"request": {"method": "GET", "url": "http://127.0.0.1/app.js"}})
     found = read("a.har", json.dumps(capture, indent=2))
-    assert ([own.answer.text for own in found.prompts], found.skipped) == (
+    assert ([prompt.answer.text for prompt in found.prompts], found.skipped) == (
         ["It left the depot today."],
         {"not a generation": 1},
     )
@@ -136,7 +136,9 @@ def test_calls_in_bedrocks_and_opentelemetrys_parts(read):
         "otel.jsonl", f"{SPAN}/attributes/6/value/stringValue", json.dumps([{"role": "assistant", "parts": parts}])
     )
     first, second = read("a.json", json.dumps([bedrock, otel])).prompts
-    assert [(own.answer.reasoning, own.answer.tool_calls) for own in (first, second)] == [("Look it up.", (CALL,))] * 2
+    assert [(prompt.answer.reasoning, prompt.answer.tool_calls) for prompt in (first, second)] == [
+        ("Look it up.", (CALL,))
+    ] * 2
     assert first.tools == ({"type": "function", "function": {"name": "track", "parameters": {"type": "object"}}},)
 
 
@@ -201,7 +203,7 @@ def test_what_vllm_cut_to_its_max_log_len_is_no_traffic(read):
         return vllm(0, asked) + vllm(1, f"Generated response {name}: output: 'Yo', finish_reason: stop")
 
     found = read("out.txt", request("a", "word " * 8) + request("b", "word " * 40))
-    assert ([len(own.text) for own in found.prompts], sum(found.skipped.values())) == ([200], 1)
+    assert ([len(prompt.text) for prompt in found.prompts], sum(found.skipped.values())) == ([200], 1)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,8 @@ def lines(*records):
 
 def said(found):
     return [
-        (len(own.messages), own.answer and (own.answer.text or own.answer.tool_calls[0].name)) for own in found.prompts
+        (len(prompt.messages), prompt.answer and (prompt.answer.text or prompt.answer.tool_calls[0].name))
+        for prompt in found.prompts
     ]
 
 
@@ -50,15 +51,15 @@ def logged(turns, end, **more):
         [{"messages": CHAT[:end]} for end in (2, 4, 6)],
         [{"messages": CHAT[:1]}, {"messages": CHAT[:3]}, logged(CHAT, 5)],
         CHAT,
-        [{"type": "summary"}, *({"message": own, "sessionId": "s"} for own in CHAT)],
+        [{"type": "summary"}, *({"message": turn, "sessionId": "s"} for turn in CHAT)],
     ],
     ids=["whole", "deep", "as text", "gateway", "late start", "snapshots", "requests alone", "turns", "events"],
 )
 def test_a_conversation_gives_each_answer_once(read, records):
     found = read("a.jsonl", lines(*records))
     assert (said(found), found.notes) == (THREE, ())
-    assert len({own.conversation for own in found.prompts}) == 1
-    assert [own.text for own in found.prompts] == ["Where is it?", "Where is it?", "When?"]
+    assert len({prompt.conversation for prompt in found.prompts}) == 1
+    assert [prompt.text for prompt in found.prompts] == ["Where is it?", "Where is it?", "When?"]
 
 
 def test_closing_turns_that_are_no_answers(read):
@@ -70,20 +71,26 @@ def test_closing_turns_that_are_no_answers(read):
 def test_conversations_that_take_turns_stay_apart(read):
     other = [turn("user", "A river?"), turn("assistant", "Nile."), turn("user", "A lake?"), turn("assistant", "Chad.")]
     records = logged(CHAT, 1), logged(other, 1), logged(CHAT, 3), logged(other, 3), logged(CHAT, 5)
-    assert [own.conversation for own in read("a.jsonl", lines(*records)).prompts] == ["#1", "#2", "#1", "#2", "#1"]
-    events = [
-        {"session_id": name, **own}
-        for pair in zip(CHAT, other, strict=False)
-        for name, own in zip("ab", pair, strict=True)
+    assert [prompt.conversation for prompt in read("a.jsonl", lines(*records)).prompts] == [
+        "#1",
+        "#2",
+        "#1",
+        "#2",
+        "#1",
     ]
-    assert [own.conversation for own in read("a.jsonl", lines(*events)).prompts] == [*"aabb"]
+    events = [
+        {"session_id": name, **turn}
+        for pair in zip(CHAT, other, strict=False)
+        for name, turn in zip("ab", pair, strict=True)
+    ]
+    assert [prompt.conversation for prompt in read("a.jsonl", lines(*events)).prompts] == [*"aabb"]
 
 
 def test_a_history_is_known_again_after_a_client_changed_it(read):
     records = [logged([turn("system", f"It is 10:0{end}."), *CHAT], end + 1) for end in (1, 3, 5)]
     records[2]["request"]["messages"][1:3] = [CHAT[0]]  # the oldest answer is dropped
     found = read("a.jsonl", lines(*records))
-    assert ([answer for _, answer in said(found)], len({own.conversation for own in found.prompts})) == (
+    assert ([answer for _, answer in said(found)], len({prompt.conversation for prompt in found.prompts})) == (
         ["track", "At the depot.", "Today."],
         1,
     )
@@ -93,7 +100,7 @@ def test_shared_examples_count_once_and_join_no_conversations(read):
     records = [logged([*CHAT[4:], turn("user", f"Q{n}"), turn("assistant", f"A{n}")], 3) for n in range(3)]
     found = read("a.jsonl", lines(*records))
     assert said(found) == [(1, "Today."), (3, "A0"), (3, "A1"), (3, "A2")]
-    assert len({own.conversation for own in found.prompts}) == 3
+    assert len({prompt.conversation for prompt in found.prompts}) == 3
 
 
 def test_transcripts_that_only_open_alike_are_whole(read):
@@ -108,7 +115,9 @@ def test_the_history_is_read_once_where_it_is_the_field(read):
 def test_requests_inside_a_record_keep_their_own_settings(read):
     record = {"payloads": [{"messages": [turn("user", text)], "max_tokens": len(text)} for text in ("a", "bb")]}
     for field in ("payloads[*].messages", None):
-        assert [(own.text, own.max_tokens) for own in read("a.json", json.dumps(record), field=field).prompts] == [
+        assert [
+            (prompt.text, prompt.max_tokens) for prompt in read("a.json", json.dumps(record), field=field).prompts
+        ] == [
             ("a", 1),
             ("bb", 2),
         ]
@@ -136,14 +145,14 @@ def test_every_suggested_path_works(read, record):
     paths = re.findall(r"'([^']+)'", str(refusal.value))
     assert paths
     for path in paths:
-        assert not any(own.text.startswith("{") for own in read("a.jsonl", lines(record), field=path).prompts)
+        assert not any(prompt.text.startswith("{") for prompt in read("a.jsonl", lines(record), field=path).prompts)
 
 
 def test_flags_name_the_prompt_the_answer_and_the_settings(read):
     record = {"in": {"q": "When?"}, "out": {"a": ["At nine."]}, "cfg": '{"temperature": 0.2, "stop": ["."]}'}
     found = read("a.jsonl", lines(record), field="in.q", answer_field="out.a[0]", settings_field="cfg")
-    [own] = found.prompts
-    assert (own.answer, own.sampling, own.extra, found.notes) == (
+    [prompt] = found.prompts
+    assert (prompt.answer, prompt.sampling, prompt.extra, found.notes) == (
         Answer("At nine."),
         {"temperature": 0.2},
         {"stop": ["."]},
@@ -202,20 +211,20 @@ def test_a_history_that_the_server_kept(read):
         pair(4, conversation="c"),
     )
     found = read("a.jsonl", lines(*records))
-    assert [own.conversation for own in found.prompts] == ["#1", "#1", "c", "c"]
+    assert [prompt.conversation for prompt in found.prompts] == ["#1", "#1", "c", "c"]
     assert found.notes == ("The history was kept on the server, and is not in the log (3 of 4 records).",)
 
 
 def test_a_spreadsheets_total_and_thousands(read):
     found = read("a.csv", 'prompt,max_tokens\nTotal up these sums.,"1,024"\nTotal,"1,024"\n')
-    assert ([own.max_tokens for own in found.prompts], found.skipped) == ([1024], {"a row of totals": 1})
+    assert ([prompt.max_tokens for prompt in found.prompts], found.skipped) == ([1024], {"a row of totals": 1})
 
 
 def test_other_fields_are_kept_but_not_a_data_sets_labels(read):
     extra = {"response_format": {"type": "json_object"}, "stop": ["\n"], "tool_choice": "none", "zork": 3}
     body = {"model": "m", "messages": CHAT[:1], "stream": True, "temperature": 0, **extra}
     records = {"request": body, "region": "eu"}, body, {"messages": CHAT[:1], "difficulty": 3}
-    assert [own.extra for own in read("a.jsonl", lines(*records)).prompts] == [extra, extra, {}]
+    assert [prompt.extra for prompt in read("a.jsonl", lines(*records)).prompts] == [extra, extra, {}]
 
 
 def test_the_load_that_the_times_imply(read):
@@ -230,9 +239,9 @@ def test_the_load_that_the_times_imply(read):
 
 def test_turns_keep_their_own_times(read):
     found = read(
-        "a.jsonl", lines(*({"message": own, "timestamp": 1_790_000_000_000 + 1000 * n} for n, own in enumerate(CHAT)))
+        "a.jsonl", lines(*({"message": turn, "timestamp": 1_790_000_000_000 + 1000 * n} for n, turn in enumerate(CHAT)))
     )
-    assert [(own.started % 100, own.ended % 100) for own in found.prompts] == [(0, 1), (2, 3), (4, 5)]
+    assert [(prompt.started % 100, prompt.ended % 100) for prompt in found.prompts] == [(0, 1), (2, 3), (4, 5)]
 
 
 def test_a_folder_of_logs_is_one_log(write, tmp_path):
@@ -240,7 +249,7 @@ def test_a_folder_of_logs_is_one_log(write, tmp_path):
     write("export/LICENSE", "MIT")
     write("export/2.json", json.dumps([logged(CHAT, 5)]))
     write("export/1.jsonl", lines(logged(CHAT, 1), logged(CHAT, 3)))
-    assert [own.answer.text for own in PromptStream(folder)] == ["", "At the depot.", "Today."]
+    assert [prompt.answer.text for prompt in PromptStream(folder)] == ["", "At the depot.", "Today."]
     assert len([*PromptStream(folder, ReadOptions(split="file"))]) == 3
     write("export/3.jsonl", '{"prompt": "a"}\n{"prompt": }\n')
     with pytest.raises(ValueError, match=r"3\.jsonl, line 2: this is not valid JSON"):

@@ -11,21 +11,21 @@ import decoder
 from bench.cli import main
 from bench.engines.local.samplers import resolve
 from bench.sampler_check import rows
+from bench.sampler_check.binomial import LISTED, Limits
 from bench.sampler_check.case import Case
 from bench.sampler_check.checks import all_checks
-from bench.sampler_check.judge import LISTED, Limits
+from bench.sampler_check.examine import FALSE_ALARMS, alpha_per_row, examine, prepared
 from bench.sampler_check.rules import Rules
-from bench.sampler_check.verdict import FALSE_ALARMS, examine, prepared, risk_a_row
 from decoder import Sampling
 
 FAULTS = Path(__file__).with_name("faults.py")
 CHECKS = {check.name: check for check in prepared(all_checks())}
-RISK = risk_a_row(list(CHECKS.values()))
+ALPHA = alpha_per_row(list(CHECKS.values()))
 
 
 def examined(sampler, *names, most=None):
     """With the limits of a whole run."""
-    return examine(resolve(sampler), [CHECKS[name] for name in names], RISK, most)
+    return examine(resolve(sampler), [CHECKS[name] for name in names], ALPHA, most)
 
 
 @pytest.fixture
@@ -69,7 +69,7 @@ def test_false_alarms_by_arithmetic_and_by_simulation():
     """Counts come straight from the right distribution, so that 4,000 whole runs take a second."""
     random, bound, alarms = np.random.default_rng(0), 0.0, np.zeros(4000, bool)
     for case in (case for check in CHECKS.values() for case in check.cases):
-        limits, exact = Limits(rules := Rules(case), RISK), rules.probabilities()[1]
+        limits, exact = Limits(rules := Rules(case), ALPHA), rules.probabilities()[1]
         bound += binom.cdf(limits.least - 1, case.draws, limits.probabilities).sum()
         bound += binom.sf(limits.most, case.draws, limits.probabilities).sum()
         # Tokens that lie in the same groups are drawn as one.
@@ -91,7 +91,7 @@ def test_no_short_row_has_a_token_at_a_filters_edge():
 @pytest.mark.parametrize("scale", [0.95, 1.05])
 def test_a_temperature_five_percent_off_is_all_but_never_missed(scale):
     case = CHECKS["temperature to within 5%"].cases[-1]
-    limits = Limits(Rules(case), RISK)
+    limits = Limits(Rules(case), ALPHA)
     top = decoder.probabilities(case.logits, Sampling(temperature=case.sampling.temperature * scale))[0]
     group = limits.names.index("id 0")
     assert np.diff(binom.cdf([limits.least[group] - 1, limits.most[group]], case.draws, top)) < 1e-6
@@ -131,7 +131,7 @@ def test_a_tail_lost_to_half_precision_is_outside_the_limits():
     case = CHECKS["thin tails"].cases[-1]
     weights = np.exp(case.logits.astype(np.float16)).astype(np.float64)
     ids = np.random.default_rng(0).choice(len(weights), case.draws, p=weights / weights.sum())
-    assert any(tally.is_wrong for tally in Limits(Rules(case), RISK).tallies(ids))
+    assert any(tally.is_wrong for tally in Limits(Rules(case), ALPHA).tallies(ids))
 
 
 def test_a_failure_is_printed_with_its_row(check, tmp_path):
@@ -141,7 +141,7 @@ def test_a_failure_is_printed_with_its_row(check, tmp_path):
     assert max(map(len, out.splitlines())) <= 80
     for expected in ("2 of 3 checks", "top_k=2", "[-1.9, -0.69, -2.3, -1.39]", "✗ id 0", "Also fails    top-k of 1"):
         assert expected in " ".join(out.splitlines())
-    assert np.array_equal(np.load(tmp_path / "rows.npz")["top-k"], rows.chances(0.15, 0.5, 0.1, 0.25).values)
+    assert np.array_equal(np.load(tmp_path / "rows.npz")["top-k"], rows.from_probabilities(0.15, 0.5, 0.1, 0.25).values)
     first = json.loads(check(f"{FAULTS}:TopKPlusOne", names, "--json")[1])["failures"][0]["counts"][0]
     assert (first["tokens"], first["expected"], first["observed"]) == ("id 0", 0, pytest.approx(1 / 6, abs=0.03))
 

@@ -14,7 +14,7 @@ import decoder
 from bench.cli import main
 from bench.engines.local import samplers
 from bench.sampler_check.checks import all_checks
-from bench.sampler_check.verdict import examine, prepared, risk_a_row
+from bench.sampler_check.examine import alpha_per_row, examine, prepared
 from bench.studies import open_run
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -147,5 +147,5 @@ def test_the_examples_draw_rightly(tmp_path, example, passed):
         subprocess.run(["cc", "-shared", "-fPIC", EXAMPLES / "min_p.c", "-o", tmp_path / "min_p.so", "-lm"], check=True)
     checks = prepared(all_checks())
     chosen = [check for check in checks if check.name in ("greedy", "min-p", "every filter", "every penalty")]
-    verdict = examine(samplers.resolve(f"{tmp_path}/{example}.py:make"), chosen, risk_a_row(checks), 6)
+    verdict = examine(samplers.resolve(f"{tmp_path}/{example}.py:make"), chosen, alpha_per_row(checks), 6)
     assert (verdict.passed, verdict.failures) == (passed, [])

@@ -10,7 +10,7 @@ import torch
 
 import decoder
 from bench.sampler_check import checks
-from bench.sampler_check.verdict import examine, prepared, risk_a_row
+from bench.sampler_check.examine import alpha_per_row, examine, prepared
 from decoder import BigramModel, Sampling
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples/torch_sampler.py"))["make"]
@@ -66,7 +66,7 @@ def test_a_broken_one_is_named(sample, message):
 
 def failed_batch_checks(make):
     chosen = [replace(check, cases=check.cases[:1]) for check in prepared(checks.batch_checks())]
-    verdict = examine(make, chosen, risk_a_row(chosen))
+    verdict = examine(make, chosen, alpha_per_row(chosen))
     assert verdict.passed
     return {failure.check for failure in verdict.failures}
 

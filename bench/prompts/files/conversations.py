@@ -1,4 +1,4 @@
-"""Turns as each API writes them, as our messages."""
+"""Convert the turns of each API and agent into `Message`s."""
 
 import json
 import re
@@ -24,13 +24,13 @@ _THOUGHTS = plain_names("thinking reasoning reasoning_content")
 _CALLS = plain_names("tool_use tool_call function_call custom_tool_call function")
 _RESULTS = plain_names("tool_result tool_call_response function_call_output function_response custom_tool_call_output")
 _ITEMS = (_THOUGHTS | _CALLS | _RESULTS) - {"function"}  # parts that the Responses API writes as turns
-_CARRIERS = dict.fromkeys(_TEXTS | _THOUGHTS, ("text", "value", "content", "thinking"))  # by a part's kind
-_CARRIERS |= dict.fromkeys(_CALLS, ("function", "arguments", "input", "args"))
-_SERVERS_PART = re.compile("call|search|tooluse|toolresult|redacted|step|cachepoint")  # which no model writes as text
+_PAYLOADS = dict.fromkeys(_TEXTS | _THOUGHTS, ("text", "value", "content", "thinking"))  # fields, by part type
+_PAYLOADS |= dict.fromkeys(_CALLS, ("function", "arguments", "input", "args"))
+_SERVERS_PART = re.compile("call|search|tooluse|toolresult|redacted|step|cachepoint")  # added by a server
 
 
 def speaker(turn: object) -> str:
-    """Its role's name. A `type` or a `source` may mean something else, so it counts only where it is a known one."""
+    """A turn's role, as the log spells it. `type` and `source` have other uses, so they must name a known role."""
     if name := (fields := Fields(turn)).get("role", "from", "speaker", "sender", kind=str):
         return plain(name)
     source = fields.get("source", kind=str) if fields.has("message", "content") else None
@@ -43,54 +43,54 @@ def kind_of(part: object) -> str:
 
 
 def role_of(turn: object) -> str | None:
-    """None for what is no turn, or has an unknown role. The Responses API's items have a type and no role."""
+    """None if it is not a turn, or its role is unknown. The Responses API's items have a type and no role."""
     if not (fields := Fields(turn)).has("role") and (kind := kind_of(turn)) in _ITEMS:
         return "tool" if kind in _RESULTS else "assistant"
     return ROLES.get(speaker(turn)) if fields.has(*CONTENT, "tool_calls") else None
 
 
 def is_conversation(value: Any) -> bool:
-    """By its shape: a user's turn among others that have some role, known or not."""
+    """Whether it is a list of turns with roles, known or not, of which one is the user's."""
     has_roles = isinstance(value, list) and all(speaker(turn) or kind_of(turn) for turn in value[:2])
     return has_roles and any(role_of(turn) == "user" for turn in value)
 
 
 def are_parts(value: Any) -> bool:
-    """Whether it is a turn's content, and not JSON that a model wrote."""
+    """Whether it is a list of content parts, as opposed to JSON that a model wrote as its answer."""
     parts = value if isinstance(value, list) else []
-    return bool(parts) and all(Fields(part).has(*_CARRIERS.get(kind_of(part), ())) for part in parts)
+    return bool(parts) and all(Fields(part).has(*_PAYLOADS.get(kind_of(part), ())) for part in parts)
 
 
 def conversation(turns: Iterable[object]) -> list[Message]:
-    messages, is_fused = list[Message](), False
+    messages, has_text_after_a_call = list[Message](), False
     for message in (message for turn in turns for message in messages_of(turn)):
         # The Responses API writes the reasoning, the text and each call of one turn as separate items.
         if message.role == "assistant" and messages and (last := messages[-1]).role == "assistant":
-            is_fused |= bool(last.tool_calls and message.content)
+            has_text_after_a_call |= bool(last.tool_calls and message.content)
             if not last.content or last.tool_calls or message.tool_calls:
                 message = joined([messages.pop(), message])
         messages.append(message)
-    if is_fused and not any(message.role == "tool" for message in messages):
+    if has_text_after_a_call and not any(message.role == "tool" for message in messages):
         raise Skip("the result of a tool's call is missing")
     return messages
 
 
 def messages_of(turn: object) -> list[Message]:
-    """One, but for the results of tools that it holds."""
+    """A turn gives one message, and one more for each tool result in it."""
     if not isinstance(turn, dict):
-        raise BadInput("a turn is not an object with a 'role' and 'content'. Mend or remove the record.")
+        raise BadInput("a turn is not an object with a 'role' and 'content'. Fix or remove the record.")
     if len(turn) == 2 and isinstance(turn.get("content"), str) and turn.get("role") in tuple(_NAMES):
-        return with_parts(turn.pop("role"), turn.pop("content"))  # most are, and a log sends each again and again
+        return with_parts(turn.pop("role"), turn.pop("content"))  # a fast path for the usual turn
     fields, name = Fields(turn), speaker(turn)
     kind = "" if "role" in turn else kind_of(turn)
     if kind in _ITEMS or (not name and "call" in kind):
         return with_parts("assistant", [turn])
     if not (role := ROLES.get(name or ("user" if kind in _TEXTS or len(turn) == 1 else ""))):
         problem = f"the role {quoted(name or kind)} is unknown" if name or kind else "a turn has no 'role'"
-        remedy = BadInput(f"{problem}. Give it one of system, user, assistant or tool.")
-        raise Skip(_NOT_TEXT) if kind and not (name or fields.has(*CONTENT)) else remedy
+        error = BadInput(f"{problem}. Give it one of system, user, assistant or tool.")
+        raise Skip(_NOT_TEXT) if kind and not (name or fields.has(*CONTENT)) else error
     if role == "user" and not fields.has(*CONTENT):
-        raise BadInput("a user turn has no 'content'. Mend or remove it.")
+        raise BadInput("a user turn has no 'content'. Fix or remove it.")
     content = fields.take(*CONTENT, "refusal") or fields.get(*CONTENT)
     calls = fields.take("tool_calls", "function_call", kind=list | dict)
     calls = calls or Fields(fields.get("additional_kwargs")).take("tool_calls", "function_call", kind=list | dict)
@@ -99,14 +99,16 @@ def messages_of(turn: object) -> list[Message]:
     if role == "tool" and not isinstance(content, str | list | None):
         content = as_text(fields.take(*CONTENT, kind=object))
     calls = [call for call in (calls if isinstance(calls, list) else [calls]) if call]
-    # Some agents keep what a call gave beside the call.
-    gave = [Fields(holder).take("result", "results", kind=str | list) for holder in (*calls, turn.get("observation"))]
-    *results, said = with_parts(role, content)
+    # Some agents store a tool's result beside its call.
+    outputs = [
+        Fields(holder).take("result", "results", kind=str | list) for holder in (*calls, turn.get("observation"))
+    ]
+    *results, message = with_parts(role, content)
     reasoning = fields.take("reasoning_content", "reasoning", "thinking") if role == "assistant" else None
-    names, time = (said.tool_call_id or fields.take("tool_call_id"), fields.take("name")), fields.get(*STARTS)
-    calls, time = said.tool_calls + tuple(map(_call, calls)), time and time_of(time)
-    said = Message(said.role, said.content, calls, *names, reasoning or said.reasoning, time)
-    return [*results, said, *(result for content in gave if content for result in with_parts("tool", content))]
+    names, time = (message.tool_call_id or fields.take("tool_call_id"), fields.take("name")), fields.get(*STARTS)
+    calls, time = message.tool_calls + tuple(map(_call, calls)), time and time_of(time)
+    message = Message(message.role, message.content, calls, *names, reasoning or message.reasoning, time)
+    return [*results, message, *(result for output in outputs if output for result in with_parts("tool", output))]
 
 
 def _typed(part: object) -> tuple[str, Any]:
@@ -123,7 +125,7 @@ def with_parts(role: str, content: object) -> list[Message]:
     if isinstance(content, str) and not (content[:1] == "[" and role == "assistant" and are_parts(parsed(content))):
         return [Message(role, content)]
     if not isinstance(content := [] if content is None else parsed(content), list):
-        raise BadInput("a turn's content is neither text nor a list of parts. Mend or remove the record.")
+        raise BadInput("a turn's content is neither text nor a list of parts. Fix or remove the record.")
     texts, thoughts, calls, results = [], [], [], []
     for place, (kind, part) in enumerate(map(_typed, content)):
         fields = Fields(Fields(part).get("text"), part)  # text may be an object itself
@@ -139,7 +141,7 @@ def with_parts(role: str, content: object) -> list[Message]:
             text = text or as_text(fields.take("response", "result", "output", kind=object))
             results.append(Message("tool", text, (), fields.take("tool_use_id", "call_id", "tool_call_id", "id")))
         elif not (kind == "cachepoint" or (role == "assistant" and _SERVERS_PART.search(kind))):
-            raise Skip(_NOT_TEXT)  # without its image, it is a prompt that nobody sent
+            raise Skip(_NOT_TEXT)  # without its image, it would be a different prompt
         content[place] = None
     turn = Message(role, "\n".join(texts), tuple(calls), reasoning="\n".join(thoughts))
     return results if results and not texts else [*results, turn]
@@ -153,14 +155,14 @@ def _call(call: object) -> ToolCall:
     outer = Fields(call := parsed(call))
     fields = Fields(outer.get("function", "custom", kind=dict), call)
     if not (name := fields.take("name", "function_name", "tool_name")):
-        raise BadInput("a tool call has no 'name'. Mend or remove the record.")
+        raise BadInput("a tool call has no 'name'. Fix or remove the record.")
     given = fields.take("arguments", "partial_json", "input", "args", kind=object) or {}
     arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False, default=str)
     return ToolCall(name, arguments, outer.take("call_id", "tool_use_id", "tool_call_id", "id"))
 
 
 def tools_of(entries: Iterable[object]) -> Iterator[dict[str, Any]]:
-    """Those that a server has built in, such as web search, have no definition to pass on."""
+    """Tool definitions in OpenAI's format. A server's built-in tools, such as web search, have none."""
     for entry in entries:
         function = Fields(entry).get("function", "tool_spec", kind=dict) or entry
         if isinstance(function, dict) and isinstance(function.get("name"), str):

@@ -28,9 +28,9 @@ _VLLM_VALUE = re.compile(rf"(\w+)(?:: |=)({_TEXT}|\[[\d, ]*\]|(?!\w+\()[\w.-]+)"
 _SETTINGS = """temperature top_p top_k min_p seed presence_penalty frequency_penalty repetition_penalty max_tokens
     max_new_tokens"""
 _SGLANG = re.compile(r'\{"timestamp": "[^"]*", "event": "request\.')
-_Pair = dict[str, Any] | str  # or why it is skipped
-_LEAST_CUT = 32  # a short text, such as a number, may well have a token for each character
-_MOST_OPEN = 10_000  # requests that wait for their end
+_Pair = dict[str, Any] | str  # a request with its response, or the reason for skipping it
+_LEAST_CUT = 32  # characters. A shorter text, such as a number, may really have a token for each
+_MOST_OPEN = 10_000  # requests whose last line has not been seen yet
 
 
 def is_program_log(head: str, is_json: bool) -> bool:
@@ -47,7 +47,7 @@ def _vllm_values(text: str) -> dict[str, Any]:
 
 
 def _body_of(name: object, prompt: object, bodies: deque[tuple[object, Any]]) -> dict[str, Any] | None:
-    """A request's body may be logged under no id or another. It is then known by its last turn, in the prompt."""
+    """Finds a request's logged body by its id. Failing that, it takes one whose last turn occurs in the prompt."""
     texts = ((entry, [*strings_in([at.value for at in places(entry[1], "messages[*].content")])]) for entry in bodies)
     by_text = (entry for entry, turns in texts if turns and turns[-1].strip() in str(prompt or ""))
     if entry := next((entry for entry in bodies if name and entry[0] == name), None) or next(by_text, None):
@@ -69,10 +69,10 @@ def _pair(request: dict[str, Any], applied: Fields, response: dict[str, Any], **
 
 
 def _vllm_record(seen: dict[str, Any], time: str) -> _Pair:
-    """It writes calls as `[tool_calls: name(arguments), ...]` in place of the text."""
+    """vLLM logs tool calls as `[tool_calls: name(arguments), ...]` in place of the text."""
     text, _, called = str(seen["output"] or "").partition("[tool_calls: ")
     calls = [call.groupdict() for call in re.finditer(r"(?s)(?P<name>[\w.-]+)\((?P<args>\{.*?\})\)(?=, |\]$)", called)]
-    # Tokens that a parser of calls or reasoning holds back are in no delta, so the deltas' ids may be only a part.
+    # A tool or reasoning parser holds tokens back from the deltas, so their ids count only if their text is complete.
     ids = seen.get("output_token_ids") or (seen["delta_ids"] if seen["delta_text"] == seen["output"] else None)
     reason = None if seen["finish_reason"] == "streaming_complete" else seen["finish_reason"]
     request = seen["body"] or {"prompt": seen.get("prompt")}
@@ -92,7 +92,7 @@ def _sglang_record(event: dict[str, Any], bodies: deque[tuple[object, Any]]) -> 
 
 
 def engine_records(lines: Iterable[str], year: int, reading: Reading) -> Records:
-    """In the order in which they ended. vLLM's times have no year."""
+    """Requests in the order in which they ended. `year` is for vLLM, whose timestamps have none."""
     begun: dict[str, dict[str, Any]] = {}
     reading.container, bodies = "text log", deque[tuple[object, Any]](maxlen=_MOST_OPEN // 10)
     for number, line in enumerate(lines, start=1):

@@ -28,8 +28,8 @@ def plain_names(names: str | tuple[str, ...]) -> frozenset[str]:
     return frozenset(map(plain, names.split() if isinstance(names, str) else names))
 
 
-def is_broken(text: str) -> bool:
-    """JSON can spell half an emoji, which no tokenizer accepts."""
+def has_broken_unicode(text: str) -> bool:
+    """JSON can hold a lone surrogate, such as half of an emoji, which no tokenizer accepts."""
     return not text.isascii() and text.encode(errors="ignore").decode() != text
 
 
@@ -43,7 +43,7 @@ def is_prompt_name(name: str, field: str | None) -> bool:
 
 
 def parsed(value: Any) -> Any:
-    """Text that is JSON, as what it spells. Any other value as it is."""
+    """Parses a string that holds JSON, and returns any other value as it is."""
     if isinstance(value, str) and _JSON_TEXT.match(value):
         with suppress(BadInput):
             return loads(value)
@@ -51,7 +51,7 @@ def parsed(value: Any) -> Any:
 
 
 class Fields:
-    """The fields of some objects, by plain name; the first object's win.
+    """Looks up fields in several objects at once, by their `plain` names. Where names clash, the first object wins.
 
     Taking a field empties it in its object, so the text that is left in a record at the end is what was not used.
     """
@@ -64,7 +64,7 @@ class Fields:
         return not self.places.keys().isdisjoint(plain_names(names))
 
     def get(self, *names: str, kind: Any = object, take: bool = False) -> Any:
-        """The first value of this type under these names. Where no text is wanted, text may be JSON."""
+        """The first non-empty value of this type. If a list or dict is wanted, a string of JSON is parsed."""
         if plain_names(names).isdisjoint(self.places):
             return None
         for name in filter(self.places.__contains__, map(plain, names)):
@@ -89,7 +89,7 @@ def check_depth(value: Any, text: str, where: str) -> None:
 
 
 def loads(text: str, where: str = "") -> Any:
-    """Python's parser also takes NaN and half of a surrogate pair, which Python programs write."""
+    """Uses the standard parser, since it accepts NaN and lone surrogates, which Python programs write."""
     try:
         value = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -100,7 +100,7 @@ def loads(text: str, where: str = "") -> Any:
 
 def invalid_json(error: object, where: str) -> BadInput:
     problem = re.sub(r"line \d+ | \(char.*|Exceeds.*", "", str(error)) or "too many digits"
-    message = f"this is not valid JSON ({problem}). Mend or remove the record, and any comment or code fence."
+    message = f"this is not valid JSON ({problem}). Fix or remove the record, and any comment or code fence."
     return BadInput(TOO_DEEP if isinstance(error, RecursionError) else message, where)
 
 
@@ -116,5 +116,5 @@ def listed(names: Collection[object]) -> str:
 
 def missing(names: Collection[str], field: str | None, noun: str = "field", problem: str = "") -> BadInput:
     wanted = quoted(field) if field else ", ".join(TEXT_FIELDS) + ", messages, conversations or turns"
-    remedy = f"Found: {listed(names)}. Pick with --field or --template." if names else "Mend or remove the record."
+    remedy = f"Found: {listed(names)}. Pick with --field or --template." if names else "Fix or remove the record."
     return BadInput(f"{problem or f'no {noun} is named {wanted}'}. {remedy}")

@@ -12,14 +12,14 @@ from bench.prompts.files.reading import BadInput, Reading, Records, Split
 from bench.prompts.files.source import NOT_TEXT, open_bytes, text_chunks, text_lines, text_records
 from bench.prompts.files.tables import delimited_records
 
-_FOREIGN: dict[bytes | tuple[bytes, ...], str] = {
+_UNSUPPORTED: dict[bytes | tuple[bytes, ...], str] = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Office file. Save it as plain .xlsx or CSV.",
     b"%PDF-": "a PDF. Save its text as a .txt file.",
     (b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh91AY"): "compressed with zstd, xz or bzip2. Unpack it first.",
     b"version https://git-lfs": "a Git LFS pointer. Fetch the real file with `git lfs pull`.",
 }
 _UNPARSED = (".yaml", ".yml", ".toml", ".ini", ".xml", ".html")
-_OF_RECORDS = re.compile(r"\.(json|jsonl|ndjson|har|csv|tsv|parquet)(\.gz)?$", re.IGNORECASE)
+_RECORD_FILE = re.compile(r"\.(json|jsonl|ndjson|har|csv|tsv|parquet)(\.gz)?$", re.IGNORECASE)
 _HIDDEN = re.compile(r"(^|/)(\.|(desktop\.ini|Thumbs\.db|__MACOSX)(/|$))")
 _BESIDE_RECORDS = re.compile(r"(^|/)(licen[cs]e|readme)", re.IGNORECASE)
 _SPEAKER = re.compile(r"^(?=[#*>_\[]|[\w ]+:)[#*>_\[ ]*(?:github )?([a-z]+)(?: said)?[*_\]]*(?::|\s*$)", re.I | re.M)
@@ -34,20 +34,21 @@ def _folder_records(folder: Path, field: str | None, split: Split | None, readin
     found = sorted((path for path in folder.rglob("*") if not path.is_dir()), key=lambda path: (path.parent, path.name))
     every = [path.relative_to(folder).as_posix() for path in found]
     texts = [name for name in every if (folder / name).is_file() and not _HIDDEN.search(name)]
-    # Exports are folders of records. Any other file among them, but a licence or a README, makes it a folder of texts.
+    # A folder is read as records if it holds only JSON, CSV and the like, apart from a licence or a README.
     records = [name for name in texts if not _BESIDE_RECORDS.search(name)]
-    names = records if (is_export := records and not split and all(map(_OF_RECORDS.search, records))) else texts
+    is_export = records and not split and all(map(_RECORD_FILE.search, records))
+    names = records if is_export else texts
     unit: Split = split or "file"
     left_out = "a licence, README or hidden file" if is_export else "hidden or special file"
     reading.skipped.update([left_out] * (len(every) - len(names)))
-    if not is_export and any(map(_OF_RECORDS.search, names)):
+    if not is_export and any(map(_RECORD_FILE.search, names)):
         reading.notes.add("JSON and CSV files among texts count as plain text. Name one to read its records.")
     for name, path in ((name, folder / name) for name in names):
         try:
             file = open_records(path, field, None, reading) if is_export else text_records(path, unit, reading)
             yield from ((f"{name}, {where}", record) for where, record in file)
         except BadInput as error:
-            # Once some lines of a file have gone out, it is too late to skip it whole.
+            # A binary file can be skipped only when it is one prompt, since none of it has been yielded then.
             if is_export or (str(error), unit) != (NOT_TEXT, "file"):
                 raise BadInput(str(error), ", ".join(filter(None, (name, error.where)))) from error
             reading.skipped["not a text file"] += 1
@@ -63,10 +64,10 @@ def open_records(path: Path, field: str | None, split: Split | None, reading: Re
         raise BadInput(problem if path.exists() else "there is no such file or folder. Check the path.")
     with open_bytes(path) as stream:
         magic = stream.read(32)
-    if foreign := [what for start, what in _FOREIGN.items() if magic.startswith(start)]:
-        raise BadInput(f"this is {foreign[0]}")
+    if unsupported := [what for start, what in _UNSUPPORTED.items() if magic.startswith(start)]:
+        raise BadInput(f"this is {unsupported[0]}")
     if magic.startswith((b"PK\x03\x04", b"PAR1\x15")):  # the fifth byte tells Parquet from a word
-        from bench.prompts.files.packed import packed_records  # slower to import than a small file is to read
+        from bench.prompts.files.packed import packed_records  # pyarrow and openpyxl are slow to import
 
         reading.container = "xlsx" if magic.startswith(b"PK") else "Parquet"
         return packed_records(path, field, reading)
@@ -75,7 +76,7 @@ def open_records(path: Path, field: str | None, split: Split | None, reading: Re
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in (".xlsx", ".xls", ".parquet"):
         raise BadInput(f"the name ends in {suffix}, but the file holds text. Rename it to match its content.")
-    # Excel saves "Unicode text" as a tab-separated .txt. In a sentence, a space follows a comma.
+    # Excel saves "Unicode text" as a tab-separated .txt. A line with spaces is prose, so only tabs split it.
     first_line = head.lstrip().partition("\n")[0]
     cells = re.split(r"[\t,;]" if field or " " not in first_line else r"\t", first_line)
     is_table = len(cells) > 1 and any(is_prompt_name(cell.strip('"'), field) for cell in cells)
@@ -86,7 +87,7 @@ def open_records(path: Path, field: str | None, split: Split | None, reading: Re
         return engine_records(text_lines(path, reading), datetime.fromtimestamp(path.stat().st_mtime).year, reading)
     if is_json:
         return json_records(path, field, reading)
-    # A list of prompts may have one sort of Markdown's marks, and one speaker.
+    # A list of prompts may use one kind of Markdown markup, or one speaker's name. More means a document or a chat.
     marks = len({found.lastindex for found in _MARKUP.finditer(head)}) + (suffix in (".md", ".markdown", ".mdx"))
     is_chat = {"user", "assistant"} <= {_SPEAKERS.get(name.casefold()) for name in _SPEAKER.findall(head)}
     if not split and (is_chat or marks > 1 or suffix in _UNPARSED):

@@ -16,7 +16,7 @@ from bench.prompts.files.unused import prose_paths
 WRAPPERS = ("prompts", "data", "questions", "requests", "examples", "records", "rows", "items")
 _PARSER, _SPACE = json.JSONDecoder(), re.compile(r"[\s\ufeff]*")
 _HAR = re.compile(r'\{\s*"log"\s*:\s*\{\s*"(version|creator|browser|pages|entries|comment|_\w+)"')
-_LONGEST_WORD = len("-Infinity")  # a fault this near the end of what was read may be only a cut
+_LONGEST_WORD = len("-Infinity")  # an error this near the buffer's end may only mean that more must be read
 
 
 class _Cursor:
@@ -68,7 +68,7 @@ class _Cursor:
             else:
                 if len(text := self._text[self._at : end]) > MAX_RECORD_CHARS:
                     raise BadInput(TOO_LARGE, self.where)
-                if size - len(text) > _LONGEST_WORD or not self._read_more():  # a number may go on
+                if size - len(text) > _LONGEST_WORD or not self._read_more():  # a number may continue in the next chunk
                     check_depth(value, text, self.where)
                     self._move_to(self._at + len(text))
                     return value
@@ -92,7 +92,7 @@ def json_records(path: Path, field: str | None, reading: Reading) -> Records:
     while "\n" not in head.strip() and len(head) <= MAX_RECORD_CHARS and (chunk := next(chunks, "")):
         head += chunk
     head, first, end, cursor = head.lstrip(), cast(Any, []), 0, _Cursor(path, reading)
-    with suppress(ValueError, RecursionError):  # the head may stop short, and a real fault is met again below
+    with suppress(ValueError, RecursionError):  # the head may be incomplete, and a real error is raised again below
         first, end = _PARSER.raw_decode(head)
     following = head[end:].lstrip()[:1] if end else ""
     if head.startswith("[") and following != "[" and not (is_conversation(first) and len({*map(role_of, first)}) > 1):

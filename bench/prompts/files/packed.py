@@ -32,7 +32,7 @@ def packed_records(path: Path, field: str | None, reading: Reading) -> Records:
             yield from (_workbook if reading.container == "xlsx" else _parquet)(seekable, field, reading)
         except BadInput:
             raise
-        except Exception as error:  # openpyxl has no error type of its own: damage surfaces as anything
+        except Exception as error:  # openpyxl raises all kinds of errors for a damaged file
             raise BadInput(f"the {reading.container} data is damaged ({quoted(error)}). Save it again.") from error
 
 

@@ -18,7 +18,7 @@ class Place(NamedTuple):
     holder: Any
     key: Any
     value: Any
-    around: tuple[dict[str, Any], ...]  # the objects on the way to it, the innermost first
+    around: tuple[dict[str, Any], ...]  # the objects that enclose it, the innermost first
 
 
 def _first_steps(value: Any, path: str) -> tuple[list[Any], str]:
@@ -36,7 +36,7 @@ def _first_steps(value: Any, path: str) -> tuple[list[Any], str]:
 
 
 def places(value: Any, path: str, around: tuple[dict[str, Any], ...] = ()) -> Iterator[Place]:
-    """JSON that was kept as text is parsed on the way."""
+    """Everywhere that the path leads. Strings that hold JSON are parsed along it."""
     keys, rest = _first_steps(value, path)
     around = (value, *around) if isinstance(value, dict) else around
     for key in keys:
@@ -52,14 +52,17 @@ def paths_in(template: str) -> list[str]:
 
 
 def each_of(template: str) -> str:
-    """The path that gives a prompt for each item: one to questions, or the deepest, if all go through one list."""
+    """The template's path whose items each get a prompt, or "".
+
+    That is the deepest path if all go through one list, and otherwise any that leads to a list of questions.
+    """
     paths = sorted(paths_in(template), key=lambda path: -path.count("[*]"))
     is_one_list = len(paths) > 1 and len({path.partition("[*]")[:2] for path in paths}) == 1
     return next((path for path in paths if is_one_list or _QUESTIONS.fullmatch(path)), "")
 
 
 def for_each(record: object, each: str, template: str) -> Iterator[tuple[str, tuple[dict[str, Any], ...]]]:
-    """For every item that `each` leads to, the template with its lists pinned to it, and the objects around it."""
+    """For each item that `each` leads to: the template with [*] replaced by its index, and the enclosing objects."""
     head, star, rest = each.partition("[*]")
     if not star:
         yield template, next((place.around for place in places(record, each)), ())

@@ -1,4 +1,8 @@
-"""Read a prompt file from end to end."""
+"""Read a prompt file from end to end.
+
+The stages are generators: `formats` gives records, `joins` and `tracers` put them in a plain shape, `records` finds
+each one's requests, and `history` links those into conversations.
+"""
 
 import gzip
 import hashlib
@@ -14,17 +18,17 @@ from pathlib import Path
 
 from bench.errors import InputError
 from bench.printable import printable
-from bench.prompts.files.fields import TEXT_FIELDS, is_broken, plain, quoted
+from bench.prompts.files.fields import TEXT_FIELDS, has_broken_unicode, plain, quoted
 from bench.prompts.files.formats import open_records
+from bench.prompts.files.history import Logged, requests_in
 from bench.prompts.files.joins import is_output, with_answers, with_turns_joined
-from bench.prompts.files.known import as_pairs
 from bench.prompts.files.paths import paths_in
-from bench.prompts.files.reading import MAX_RECORD_CHARS, TOO_LARGE, BadInput, Reading, ReadOptions, Records, Skip
+from bench.prompts.files.reading import CUT, MAX_RECORD_CHARS, TOO_LARGE, BadInput, Reading, ReadOptions, Records, Skip
 from bench.prompts.files.records import Extraction
 from bench.prompts.files.requests import bare_prompt
+from bench.prompts.files.tracers import as_pairs
 from bench.prompts.files.unused import Unused
 from bench.prompts.prompt import Message, Prompt
-from bench.prompts.turns import Last, requests_in
 
 _DEFAULTS = ReadOptions()
 _REDACTED = re.compile(r"\s*([\[<]redacted[\]>]|redacted.by.litell?m)\s*", re.IGNORECASE)
@@ -33,7 +37,7 @@ _REDACTED = re.compile(r"\s*([\[<]redacted[\]>]|redacted.by.litell?m)\s*", re.IG
 class PromptStream:
     """A file's prompts in their order of arrival, with one record in memory at a time. Each pass reads it again.
 
-    The attributes are whole once a pass has ended. Any bad input raises ValueError, with a message that names the
+    The attributes are complete once a pass has ended. Any bad input raises ValueError, with a message that names the
     file, the place and the remedy.
     """
 
@@ -54,12 +58,12 @@ class PromptStream:
                 field, options = field.rpartition("!")[2], replace(options, field=named.rpartition("!")[2])
             records = with_answers(records, _records([self.path, *options.answers]), reading)
             records = with_turns_joined(as_pairs(records, field, reading), field, reading)
-            for prompt in requests_in(self._last_requests(records, options, reading)):
+            for prompt in requests_in(self._logged_requests(records, options, reading)):
                 if prompt.text.strip() or prompt.answer or prompt.token_ids or prompt.messages[-1].role == "tool":
                     self.total += 1
                     yield prompt
                 else:
-                    self.skipped["empty prompt"] += 1  # though its history held requests
+                    self.skipped["empty prompt"] += 1  # its history may still have given requests
             if not self.total and any(is_output(record) for _, record in _records([self.path], options)):
                 raise BadInput("this is a batch's output. Give its input file, and this one with --answers.")
             if not self.total:
@@ -68,27 +72,28 @@ class PromptStream:
         self.kind = f"{reading.container} ({reading.tool or self.style})".removesuffix(" (None)")
 
     def fingerprint(self) -> str:
-        """Of its files' bytes, and of the flags that they are read with."""
+        """A hash of its files' bytes, and of the flags that they are read with."""
         whole = hashlib.sha256(ascii(replace(self._options, answers=())).encode())
         for path in filter(Path.is_file, (self.path, *sorted(self.path.rglob("*")), *self._options.answers)):
             with path.open("rb") as file:
                 whole.update(hashlib.file_digest(file, "sha256").digest())
         return whole.hexdigest()
 
-    def _last_requests(self, records: Records, options: ReadOptions, reading: Reading) -> Iterator[Last]:
+    def _logged_requests(self, records: Records, options: ReadOptions, reading: Reading) -> Iterator[Logged]:
         unused, count, for_text = Unused(), 0, replace(options, field=None)
         may_be_bare = not (options.template or options.answer_field or options.settings_field)
         for count, (where, value) in enumerate(records, start=1):  # noqa: B007
-            record, key = (value, self.field) if (is_named := isinstance(value, dict)) else ({"text": value}, "text")
+            is_named = isinstance(value, dict)
+            record, key = (value, self.field) if is_named else ({"text": value}, "text")
             try:
                 if may_be_bare and (prompt := bare_prompt(record, key)):
-                    yield from [Last(prompt)] if _is_usable(prompt, reading) else ()
+                    yield from [Logged(prompt)] if _is_usable(prompt, reading) else ()
                     unused.add(record, (), f"{{{key}}}")
                     continue
                 found = Extraction(record, options if is_named else for_text, reading)
-                requests = [last for last in found.requests() if _is_usable(last.prompt, reading)]
+                requests = [logged for logged in found.requests() if _is_usable(logged.prompt, reading)]
                 self.style, self.field = self.style or found.style, self.field or (found.field if is_named else "")
-                # Outside a log of requests, a change of field is more often a record of another sort than a prompt.
+                # In a data set, a record whose text is under another name is usually not a prompt at all.
                 names = {plain(found.field), plain(self.field)} if is_named and "model" not in record else set()
                 if len(names) > 1 and names <= {*TEXT_FIELDS}:
                     problem = f"this record has {quoted(found.field)} where earlier ones have {quoted(self.field)}."
@@ -101,11 +106,11 @@ class PromptStream:
                 raise BadInput(str(error), where) from error
         if refusal := next(filter(None, reading.refusals.values()), None):
             raise refusal
-        idle = ["--split"] if options.split and "one prompt a" not in reading.container else []
-        idle += ["--field"] if options.field and not self.field else []
-        idle += ["--answers"] if options.answers and not reading.is_joined else []
+        ignored = ["--split"] if options.split and "one prompt a" not in reading.container else []
+        ignored += ["--field"] if options.field and not self.field else []
+        ignored += ["--answers"] if options.answers and not reading.is_joined else []
         # One command may read several files with the same flags, so this is no error.
-        reading.notes.update(f"{flag} does not apply to this file, and was not used." for flag in idle)
+        reading.notes.update(f"{flag} does not apply to this file, and was not used." for flag in ignored)
         remarks = [f"{text} ({times:,} of {count:,} records)." for text, times in sorted(reading.remarks.items())]
         self.notes = [printable(note) for note in (*unused.notes(count), *sorted(reading.notes), *remarks)]
 
@@ -125,6 +130,7 @@ def _records(paths: Iterable[Path], options: ReadOptions = _DEFAULTS) -> Records
 
 @contextmanager
 def _explained(path: Path) -> Iterator[None]:
+    """Turns whatever goes wrong in reading into a message with the file, the place and the remedy."""
     try:
         yield
     except BadInput as error:
@@ -139,21 +145,21 @@ def _explained(path: Path) -> Iterator[None]:
 
 
 def _is_usable(prompt: Prompt, reading: Reading) -> bool:
-    said = prompt.answer.as_message().all_text() if prompt.answer else ""
-    if said and is_broken(said):
-        prompt.answer, said = None, ""
+    answer = prompt.answer.as_message().all_text() if prompt.answer else ""
+    if answer and has_broken_unicode(answer):
+        prompt.answer, answer = None, ""
         reading.remarks["The answer holds broken Unicode, and was left out"] += 1
     text = "".join(map(Message.all_text, prompt.messages)) if prompt.messages else prompt.text
-    text += said + (prompt.category or "")
+    text += answer + (prompt.category or "")
     text += json.dumps(prompt.tools, ensure_ascii=False, default=str) if prompt.tools else ""
     if len(text) > MAX_RECORD_CHARS:
         raise BadInput(TOO_LARGE)
-    is_marked = "edacted" in text or "EDACTED" in text
-    if is_marked and any(map(_REDACTED.fullmatch, (prompt.text, said, *[turn.content for turn in prompt.messages]))):
+    is_marked = "edacted" in text or "EDACTED" in text  # far quicker than the pattern
+    if is_marked and any(map(_REDACTED.fullmatch, (prompt.text, answer, *[turn.content for turn in prompt.messages]))):
         raise Skip("redacted in the log")
     if "(litellm_truncated " in text or "<truncated due to size" in text:
-        raise Skip("cut short in the log")
+        raise Skip(CUT)
     is_empty = not (prompt.text.strip() or prompt.token_ids or len(prompt.messages) > 2)
-    if is_skipped := is_empty or is_broken(text):
+    if is_skipped := is_empty or has_broken_unicode(text):
         reading.skipped["empty prompt" if is_empty else "broken Unicode"] += 1
     return not is_skipped

@@ -1,4 +1,4 @@
-"""What every format's reader shares: the options, the tally of one reading, limits and errors."""
+"""What every format's reader shares: the options, the state of one pass over a file, limits and errors."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -35,14 +35,15 @@ class ReadOptions:
 class Reading:
     """What was learnt about a file on the way through it."""
 
-    container: str = ""
-    tool: str = ""  # that wrote the log
-    remedy: str = "Add some."  # if it has no prompts
-    is_joined: bool = False  # to a batch's output
+    container: str = ""  # the file's format, such as "JSON Lines"
+    tool: str = ""  # the program that wrote the log
+    remedy: str = "Add some."  # what to do if it has no prompts
+    is_joined: bool = False  # whether a batch's output was matched to it
     skipped: Counter[str] = field(default_factory=Counter)
     notes: set[str] = field(default_factory=set)
     remarks: Counter[str] = field(default_factory=Counter)  # notes that hold for some of the records
-    refusals: dict[str, "BadInput | None"] = field(default_factory=dict)  # by flags' paths, until a record has one
+    # For each path that a flag names, the error to raise at the end. It is None once any record has that path.
+    refusals: dict[str, "BadInput | None"] = field(default_factory=dict)
 
 
 class BadInput(InputError):

@@ -1,4 +1,4 @@
-"""A prompt with all that its record holds of the request and the response."""
+"""Add the rest of a record to its prompt: earlier turns, tools, settings, times and the answer."""
 
 import re
 from collections.abc import Iterator
@@ -10,29 +10,29 @@ from typing import Any, NamedTuple
 from bench.prompts.files import responses, settings
 from bench.prompts.files.conversations import conversation, speaker, text_of, tools_of
 from bench.prompts.files.fields import LIST_FIELDS, PROMPT_FIELDS, Fields, parsed, plain, plain_names
+from bench.prompts.files.history import Logged
 from bench.prompts.files.paths import as_text, strings_in
 from bench.prompts.files.reading import Reading
 from bench.prompts.prompt import Answer, Message, Prompt, joined
-from bench.prompts.turns import Last
 
 PROMPT_IDS = ("prompttokenids", "inputids")
 _SYSTEM = ("system", "system_prompt", "instructions", "system_instruction")
-# Each part of a record is read only where one of its names is there.
+# For speed, each part of a request is read only if the record has one of its field names.
 _EARLIER = plain_names((*_SYSTEM, "history"))
-_OF_A_REQUEST = {"model", *settings.GROUPS, *settings.SETTINGS, *settings.API_FIELDS}
-_OPTIONS = _OF_A_REQUEST | plain_names("tools functions function tool_config chat_template_kwargs")
-_CIRCUMSTANCES = settings.OF_THE_LOG - {"id", "model"} | plain_names("conversation previous_response_id created path")
-_BESIDE = _EARLIER | _OPTIONS | _CIRCUMSTANCES | {*PROMPT_IDS} | responses.NAMES
-_NOT_EXTRA = (_BESIDE | PROMPT_FIELDS | {"id", "category", "contents"}) - settings.API_FIELDS
+_REQUEST_FIELDS = {"model", *settings.GROUPS, *settings.SETTINGS, *settings.API_FIELDS}
+_OPTIONS = _REQUEST_FIELDS | plain_names("tools functions function tool_config chat_template_kwargs")
+_METADATA = settings.LOG_FIELDS - {"id", "model"} | plain_names("conversation previous_response_id created path")
+_KNOWN = _EARLIER | _OPTIONS | _METADATA | {*PROMPT_IDS} | responses.NAMES
+_NOT_EXTRA = (_KNOWN | PROMPT_FIELDS | {"id", "category", "contents"}) - settings.API_FIELDS
 _COMPLETIONS = re.compile(r"(?<!chat)/completions?\b|text_completion")
 _TEMPLATED = re.compile(r"\s*(<s>|<bos>)?\s*(<[|\uff5c][\w\u2581]+[|\uff5c]>|\[INST\]|<start_of_turn>)")
 
 
 class Found(NamedTuple):
     values: list[Any]  # texts, or lists of token ids
-    turns: list[Message]  # the conversation whose last user turn the one text is
+    turns: list[Message]  # for a conversation. `values` then holds its last user turn
     around: tuple[dict[str, Any], ...]  # the request, then the objects around it
-    texts: set[str]  # of the record, that are in the prompts already
+    texts: set[str]  # the record's texts that are in the prompts already
 
 
 def _category(label: object) -> str | None:
@@ -42,12 +42,12 @@ def _category(label: object) -> str | None:
 @lru_cache(maxsize=256)
 def _is_bare(key: str, keys: tuple[str, ...]) -> bool:
     others = {plain(other) for other in keys if other not in (key, "category")}
-    is_alone = others.isdisjoint(_BESIDE | PROMPT_FIELDS | responses.SIGNS | {"category"})
-    return is_alone and key in keys and plain(key) not in {*_BESIDE, *LIST_FIELDS, "instruction", "category"}
+    is_alone = others.isdisjoint(_KNOWN | PROMPT_FIELDS | responses.SIGNS | {"category"})
+    return is_alone and key in keys and plain(key) not in {*_KNOWN, *LIST_FIELDS, "instruction", "category"}
 
 
 def bare_prompt(record: dict[str, Any], key: str) -> Prompt | None:
-    """Takes the text under `key`, if nothing else can add to it. Most large files are so, and need no search."""
+    """A fast path for a record whose only useful field is `key`, as in most large data sets."""
     if not (_is_bare(key, tuple(record)) and isinstance(text := record[key], str)) or text.lstrip()[:1] == "[":
         return None
     record[key], category = None, _category(record.pop("category")) if "category" in record else None
@@ -77,8 +77,8 @@ def _options(layers: tuple[Any, ...], found: Found, used: set[str], reading: Rea
     tools = request.get("tools", "functions", "function", kind=list) or [request.get("function", kind=dict)]
     tools = [*tools, *(Fields(request.get("tool_config", kind=dict)).get("tools", kind=list) or ())]
     sampling, options = settings.settings_of(request, reading), request.get("chat_template_kwargs", kind=dict) or {}
-    is_request, extra = len(found.around) > 1 or layers[0] or not _OF_A_REQUEST.isdisjoint(inner.places), {}
-    is_row = len(found.around) == 1 and reading.container.startswith(("CSV", "TSV", "xlsx"))  # people add columns
+    is_request, extra = len(found.around) > 1 or layers[0] or not _REQUEST_FIELDS.isdisjoint(inner.places), {}
+    is_row = len(found.around) == 1 and reading.container.startswith(("CSV", "TSV", "xlsx"))  # may have any columns
     for name in [name for name in inner.places if is_request and (not is_row or name in settings.API_FIELDS)]:
         holder, key = inner.places[name]
         is_other = name not in _NOT_EXTRA or (name == "text" and isinstance(holder[key], dict))  # an output's format
@@ -91,16 +91,16 @@ def _options(layers: tuple[Any, ...], found: Found, used: set[str], reading: Rea
 
 
 def _split(turns: list[Message], text: str) -> tuple[list[Message], list[Message]]:
-    """The turns that follow the last question, or the last result of a tool, are the answer."""
+    """The turns that follow the last user turn or tool result are the answer."""
     end = max([place for place, turn in enumerate(turns, start=1) if turn.role in ("user", "tool")])
     while end < len(turns) and turns[end].role == "system":
         end += 1
-    for question in [turn for turn in turns if turn.role == "user"][-1:]:
-        question.content = text  # which a template may have changed
+    for last_user_turn in [turn for turn in turns if turn.role == "user"][-1:]:
+        last_user_turn.content = text  # which a template may have changed
     return turns[:end], turns[end:]
 
 
-def _circumstances(outer: Fields, response: list[Any], used: set[str], reading: Reading) -> dict[str, Any]:
+def _metadata(outer: Fields, response: list[Any], used: set[str], reading: Reading) -> dict[str, Any]:
     """The prompt's conversation and times, and whether it was a completion."""
     body, kept = Fields(*response), outer.get("conversation", kind=str | dict) if outer.has("input") else None
     if kept or outer.get("previous_response_id"):
@@ -113,15 +113,15 @@ def _circumstances(outer: Fields, response: list[Any], used: set[str], reading: 
     return {"conversation": name or None, "raw": bool(is_raw), **times}
 
 
-def requests_of(found: Found, answered: Any, set_by: Any, used: set[str], reading: Reading) -> Iterator[Last]:
+def requests_of(found: Found, answered: Any, set_by: Any, used: set[str], reading: Reading) -> Iterator[Logged]:
     """One for each choice. `answered` and `set_by` are what --answer-field and --settings-field lead to."""
     outer = Fields(*found.around) if answered is None else Fields({"response": answered}, *found.around)
     names, is_log, shared, links = outer.places, len(found.around) > 1, {}, []
     response = [] if responses.NAMES.isdisjoint(names) else responses.response_of(outer)
     if response or is_log or not responses.SIGNS.isdisjoint(names):
-        responses.check_is_traffic(outer, response, is_log)
-    if response or not _CIRCUMSTANCES.isdisjoint(names):
-        shared, body = _circumstances(outer, response, used, reading), Fields(*response)
+        responses.require_generation(outer, response, is_log)
+    if response or not _METADATA.isdisjoint(names):
+        shared, body = _metadata(outer, response, used, reading), Fields(*response)
         links = [body.get("object") == "response" and str(body.get("id")), outer.get("previous_response_id", kind=str)]
     if is_log or set_by or not _OPTIONS.isdisjoint(names):
         groups = [outer.get(name, kind=dict) for name in names if name in settings.GROUPS]
@@ -132,7 +132,7 @@ def requests_of(found: Found, answered: Any, set_by: Any, used: set[str], readin
     earlier = [] if _EARLIER.isdisjoint(names) else _earlier_turns(found, outer, used)
     listed = Fields(*response).get("choices", "candidates", kind=list) if response else None
     choices: list[list[Any]] = [[*responses.inwards(choice), *response] for choice in listed] if listed else [response]
-    # The completions API answers each of several prompts as often.
+    # Given several prompts, the completions API returns the same number of choices for each.
     values = [value for value in found.values for _ in range(len(choices) // len(found.values) or 1)]
     for value, choice in zip(values, chain(choices, repeat([])), strict=False):
         fields, text = Fields(*choice, *outer.objects) if choice else outer, value if isinstance(value, str) else ""
@@ -144,8 +144,10 @@ def requests_of(found: Found, answered: Any, set_by: Any, used: set[str], readin
         prompt = Prompt(text, tuple(turns), token_ids=settings.token_ids(ids), answer=answer, **shared)
         prompt.raw = bool(text and not turns and (prompt.raw or _TEMPLATED.match(text)))
         if is_transcript := bool(closing) and not answer:
-            prompt.answer = answer = Answer.of(said := joined([turn for turn in closing if turn.role == "assistant"]))
-            prompt.started, prompt.ended = (turns[-1].time, said.time) if said.time else (prompt.started, prompt.ended)
+            closing_turn = joined([turn for turn in closing if turn.role == "assistant"])
+            prompt.answer = answer = Answer.of(closing_turn)
+            if closing_turn.time:
+                prompt.started, prompt.ended = turns[-1].time, closing_turn.time
         if [turn for turn in closing if turn.content not in (answer.text if answer else "")]:
-            reading.remarks["A turn after the last question was left out"] += 1
-        yield Last(prompt, is_transcript, *links)
+            reading.remarks["A turn after the last user turn was left out"] += 1
+        yield Logged(prompt, is_transcript, *links)

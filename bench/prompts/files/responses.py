@@ -1,4 +1,4 @@
-"""A logged response: whether a model wrote it, and its answers."""
+"""Read the answers in a logged response, and skip calls that failed, were cached or generated no text."""
 
 import re
 import zlib
@@ -20,7 +20,7 @@ _INNER = ("body", "message", "output", "content", "text")
 _FINISH_REASONS = dict.fromkeys(plain_names("stop end_turn stop_sequence eos word completed"), "stop")
 _FINISH_REASONS |= dict.fromkeys(plain_names("max_tokens max_output_tokens limit"), "length")
 _FINISH_REASONS |= {"modelcontextwindowexceeded": "length", "tooluse": "tool_calls", "toolcall": "tool_calls"}
-# An answer may be JSON too, so a body is known by its envelope, in JSON or as Python prints it.
+# A model's answer may be JSON too, so a response body is recognised by the API's keys, in JSON or in Python's repr.
 _BODY_AS_TEXT = re.compile(
     r"""[\s\[]*(\{|\w+\((?=\w+=))(.*?["' ])?((choices|candidates|generations)\W+[\s\[]*(\{|\w+\()|usage\w*["']: ?\{"""
     r"""|(role|type)["']?[:=]\s*["'](assistant|model|ai)["']|(finish|stop|done)_?reason["']|additional_kwargs"""
@@ -30,13 +30,13 @@ _BODY_AS_TEXT = re.compile(
 _STATUSES = plain_names("status status_code http_status response_status response_code finish_reason")
 _FAILED = re.compile(r"[45]\d\d(\.0| \D+)?|fail(ed|ure)|error(ed)?|abort", re.IGNORECASE)
 _ERROR_PAGE = re.compile(r"\s*<(!doctype|html).{0,2000}?<(title|h1)>[^<]*\b(50[0234]|429)\b", re.IGNORECASE | re.DOTALL)
-_SORTS, _LOGS_SORTS = plain_names("call_type run_type model object"), plain_names("url endpoint path type operation")
-_OTHER_CALLS = re.compile(  # each of those names with its value
+_KINDS, _LOG_KINDS = plain_names("call_type run_type model object"), plain_names("url endpoint path type operation")
+_OTHER_CALLS = re.compile(  # matched against "name value"
     r"^(url|endpoint|path) .*/(v1|api)/(embed|rerank|moderation|image|audio|model|tokenize|messages/count)"
     r"|^calltype a?(embed|rerank|moderation|transcription|speech|image_)|^runtype (?!llm)|^model .*embed|^object list"
     r"|^(type|operation) (embeddings?|EMBEDDING|SPAN|EVENT|TOOL|AGENT|CHAIN|RETRIEVER)$"
 )
-SIGNS = _STATUSES | _SORTS | _LOGS_SORTS | plain_names("error error_code cache_hit cached from_cache response result")
+SIGNS = _STATUSES | _KINDS | _LOG_KINDS | plain_names("error error_code cache_hit cached from_cache response result")
 _TOKEN_COUNTS = ("completion_tokens", "output_tokens", "eval_count", "tokens_predicted")
 
 
@@ -50,7 +50,7 @@ def unpacked(text: str) -> str:
 
 
 def _body(value: Any) -> Any:
-    """An object, if it was kept as text or as a stream of events."""
+    """Parses a response body that was logged as text or as a stream of events."""
     if is_packed := isinstance(value, str) and value.startswith(("H4sI", '["H4sI', "eyJ")):  # gzip or JSON, in base64
         value = unpacked(value)
     if (whole := whole_response(value)) is not None:
@@ -64,7 +64,7 @@ def _body(value: Any) -> Any:
 
 
 def inwards(layer: Any) -> list[Any]:
-    """It and the objects that it wraps, the innermost first."""
+    """The object and those nested in it, the innermost first."""
     fields = Fields(layer)
     for holder, key in (fields.places[name] for name in ("body", "text", "content") if name in fields.places):
         holder[key] = holder[key] if speaker(layer) or fields.has("index", "finish_reason") else _body(holder[key])
@@ -79,14 +79,14 @@ def response_of(around: Fields) -> list[Any]:
         is_body = around.get(*_RESPONSES) or Fields(response).has("choices", "candidates", "parts", *_INNER[1:4])
         if is_body or around.get("output", "completion"):  # and not a data set's answer
             return inwards(response) if is_body and isinstance(response, dict) else [{"unread": response}]
-    choices = around.get("choices", kind=list)  # which may be a quiz's
+    choices = around.get("choices", kind=list)  # a quiz has `choices` too
     return [{"choices": choices}] if choices and Fields(choices[0]).has("message", "finish_reason") else []
 
 
-def check_is_traffic(around: Fields, response: list[Any], is_log: bool) -> None:
-    """A data set may have an `error` or a `url` of another kind."""
+def require_generation(around: Fields, response: list[Any], is_log: bool) -> None:
+    """Raises `Skip` unless a model generated text. In a data set, `error` or `url` may be ordinary data."""
     is_call = is_log or not NAMES.isdisjoint(around.places)
-    names = _SORTS | _LOGS_SORTS if is_log or around.has("input") else _SORTS
+    names = _KINDS | _LOG_KINDS if is_log or around.has("input") else _KINDS
     for layer in (around, *map(Fields, response)) if is_call or around.has("model", "call_type", "run_type") else ():
         statuses = [str(layer.get(name)) for name in _STATUSES.intersection(layer.places) if is_call]
         error = is_call and layer.get("error", "error_code", kind=object if is_log or layer is not around else dict)
@@ -95,13 +95,13 @@ def check_is_traffic(around: Fields, response: list[Any], is_log: bool) -> None:
             raise Skip(FAILED)
         if str(layer.get("cache_hit", "cached", "from_cache")).casefold() in ("true", "1", "disk", "memory"):
             raise Skip("served from a cache")
-        sorts = [f"{name} {sort}" for name in names.intersection(layer.places) if (sort := layer.get(name, kind=str))]
-        if any(map(_OTHER_CALLS.search, sorts)) or (layer is not around and layer.has("embedding", "embeddings")):
+        kinds = [f"{name} {value}" for name in names.intersection(layer.places) if (value := layer.get(name, kind=str))]
+        if any(map(_OTHER_CALLS.search, kinds)) or (layer is not around and layer.has("embedding", "embeddings")):
             raise Skip(NO_GENERATION)
 
 
 def answer_of(response: list[Any], fields: Fields, reading: Reading) -> Answer | None:
-    """`fields` are the response's, then the record's."""
+    """`fields` looks in the response first, and then in the record around it."""
     if not response and (_DETAILS.isdisjoint(fields.places) or NAMES.isdisjoint(fields.places)):
         text = fields.take("response", *_TEXTS)
         return Answer.of(with_parts("assistant", text)[-1]) if text else None
@@ -111,10 +111,10 @@ def answer_of(response: list[Any], fields: Fields, reading: Reading) -> Answer |
     turn |= {"content": text or fields.take("response", *_TEXTS), "role": inner.get("role") or "assistant"}
     turn |= {"reasoning": fields.take("reasoning_content", "reasoning", "thinking")}
     items = [item for item in (turn, *(fields.get("output", kind=list) or ())) if role_of(item) == "assistant"]
-    said = joined([message for item in items for message in messages_of(item) if message.role == "assistant"])
+    merged = joined([message for item in items for message in messages_of(item) if message.role == "assistant"])
     ids = fields.take("token_ids", "output_ids", kind=list) or (inner.get("stop_type") and inner.get("tokens"))
-    if not (ids or said.all_text()):
-        if inner.places.keys() - {"type"}:  # which is all that a batch says of a request that expired
+    if not (ids or merged.all_text()):
+        if inner.places.keys() - {"type"}:  # an expired batch request has only that field
             reading.remarks["The response is empty or has an unknown shape, so it gave no answer"] += 1
         return None
     reason = Fields(inner.get("incomplete_details", kind=dict)).take("reason")
@@ -124,4 +124,4 @@ def answer_of(response: list[Any], fields: Fields, reading: Reading) -> Answer |
     is_shared = len(inner.get("choices", kind=list) or ()) > 1 or details.get("reasoning_tokens")
     reason, is_retokenised = _FINISH_REASONS.get(plain(reason or ""), reason), fields.get("retokenised") is True
     counted = None if is_shared else usage.get(*_TOKEN_COUNTS, kind=int)
-    return Answer(said.content, said.reasoning, said.tool_calls, token_ids(ids), reason, counted, is_retokenised)
+    return Answer(merged.content, merged.reasoning, merged.tool_calls, token_ids(ids), reason, counted, is_retokenised)

@@ -25,8 +25,8 @@ STARTS = ("started", "start_time", "started_at", "timestamp", "created_at")
 _ENDS = ("ended", "end_time", "ended_at", "finished_at")
 _SECONDS, _MILLISECONDS = ("latency_s", "duration_s", "e2e_latency"), ("latency_ms", "duration_ms")
 CONVERSATION_IDS = ("conversation_id", "session_id", "thread_id")
-# What says how a request travelled, who sent it or what became of it.
-OF_THE_LOG = plain_names("""id request_id custom_id run model stream stream_options url endpoint method headers
+# Fields about a request's transport, sender or outcome. They are never sent on to a server.
+LOG_FIELDS = plain_names("""id request_id custom_id run model stream stream_options url endpoint method headers
     extra_headers api_key authorization secret_fields metadata usage status status_code error cache_hit retokenised
     """) | plain_names((*STARTS, *_ENDS, *_SECONDS, *_MILLISECONDS, *CONVERSATION_IDS))
 _IDS = list[Annotated[int, msgspec.Meta(ge=0, lt=2**31)]]
@@ -39,11 +39,11 @@ def token_ids(value: object) -> Sequence[int]:
     try:
         return msgspec.convert(value, _IDS) if value else ()
     except (msgspec.ValidationError, UnicodeError) as error:
-        raise BadInput(f"token ids must be whole numbers from 0 up ({error}). Mend or remove the record.") from None
+        raise BadInput(f"token ids must be whole numbers from 0 up ({error}). Fix or remove the record.") from None
 
 
 def _number(value: object, kind: type[float]) -> float | None:
-    """In a spreadsheet 0,7, 1 024 and a whole 1,024 or 1.024 are plain, and a whole 1.000 is not."""
+    """Also reads "0,7" and "1 024". For an int, "1,024" and "1.024" are 1024, but "1.000" is ambiguous."""
     if isinstance(value, str):
         value = normalize("NFKC", value if kind is float else value.replace(".000", "?")).strip()
         if (grouped := _GROUPED.fullmatch(value)) and not (kind is float and re.fullmatch(r"\d+[.,]\d+", value)):
@@ -55,7 +55,7 @@ def _number(value: object, kind: type[float]) -> float | None:
 
 
 def settings_of(request: Fields, reading: Reading) -> dict[str, Any]:
-    """A data set may have a `temperature` of another kind, so an odd value is no error."""
+    """In a data set, `temperature` may mean something else, so an odd value gets a note and not an error."""
     found = {}
     for name in filter(SETTINGS.__contains__, request.places):
         setting, given = SETTINGS[name], request.get(name)
@@ -79,8 +79,11 @@ def time_of(value: object) -> float | None:
     return None
 
 
-def _of_milliseconds(given: object, reading: Reading) -> float | None:
-    """No answer comes in 2,500 ms if that is 2.5, but 812,345 may be either. Semicolons go with decimal commas."""
+def _from_milliseconds(given: object, reading: Reading) -> float | None:
+    """In seconds. "2,500" is 2,500 ms, as no answer takes 2.5 ms, but "812,345" is ambiguous and gives None.
+
+    A CSV file with semicolons has decimal commas, so there the thousands separator is a full stop.
+    """
     thousands, text = "." if "semicolons" in reading.container else ",", str(given).removesuffix("ms").strip()
     if found := re.fullmatch(rf"([1-9]\d?\d?)([,{thousands}])(\d{{3}})", text):
         text = found[1] + found[3] if found[2] == thousands and len(found[1]) < 3 else ""
@@ -90,7 +93,9 @@ def _of_milliseconds(given: object, reading: Reading) -> float | None:
 def times_of(fields: Fields, reading: Reading) -> dict[str, float | None]:
     start, end, duration = fields.get(*STARTS), fields.get(*_ENDS), fields.get(*_SECONDS, *_MILLISECONDS)
     started, ended = (given and time_of(given) for given in (fields.get("created") if start is None else start, end))
-    seconds = duration and (_number(duration, float) if fields.get(*_SECONDS) else _of_milliseconds(duration, reading))
+    seconds = duration and (
+        _number(duration, float) if fields.get(*_SECONDS) else _from_milliseconds(duration, reading)
+    )
     if (start and started is None) or (end and ended is None):
         reading.remarks["The time is neither ISO 8601 nor Unix time, and was left out"] += 1
     if duration and seconds is None:

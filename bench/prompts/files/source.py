@@ -29,20 +29,20 @@ def text_chunks(path: Path, reading: Reading) -> Iterator[str]:
     with open_bytes(path) as stream:
         head = stream.read(JUDGED_BYTES)
     found = chardet.detect(head, max_bytes=JUDGED_BYTES, include_encodings=_ENCODINGS, no_match_encoding=None)
-    encoding, line = (found["encoding"] or "ascii").replace("ascii", "utf-8"), 1  # an accent may come after the head
+    encoding, line = (found["encoding"] or "ascii").replace("ascii", "utf-8"), 1  # UTF-8 may begin as ASCII
     if encoding in ("Windows-1252", "utf-16-le", "utf-16-be"):
         reading.notes.add(f"Text that is not UTF-8 was read as {encoding}, a guess. Check its accents and quotes.")
     with io.TextIOWrapper(open_bytes(path), encoding, "bench.nul") as text:
         while chunk := text.read(CHUNK_CHARS):
-            sound, fault, _ = chunk.partition("\0")
-            line += sound.count("\n")
-            if fault:
+            clean, nul, _ = chunk.partition("\0")
+            line += clean.count("\n")
+            if nul:
                 raise BadInput(NOT_TEXT, f"line {line}")
             yield chunk
 
 
 def text_lines(path: Path, reading: Reading) -> Iterator[str]:
-    """Lines without their ends. Only a line feed ends one: U+2028 and its kin are part of a prompt."""
+    """Lines without their ends. Only a line feed ends one: U+2028 and the like are part of a prompt."""
     rest, number = "", 1
     for chunk in text_chunks(path, reading):
         *lines, rest = (rest + chunk).split("\n")
@@ -55,7 +55,7 @@ def text_lines(path: Path, reading: Reading) -> Iterator[str]:
 
 def text_records(path: Path, split: Split, reading: Reading) -> Records:
     lines = enumerate(text_lines(path, reading), start=1)
-    if split == "line":  # nobody sees a space at the end of one, and it would become a token of its own
+    if split == "line":  # a trailing space is invisible, and would become an extra token
         return ((f"line {number}", line.rstrip()) for number, line in lines if line.strip())
     paragraphs = (run for is_filled, run in groupby(lines, lambda pair: bool(pair[1].strip())) if is_filled)
     return map(_joined, paragraphs if split == "paragraph" else [lines])
@@ -68,4 +68,4 @@ def _joined(lines: Iterator[tuple[int, str]]) -> tuple[str, str]:
         where = where or f"line {number}"
         if len(text) > MAX_RECORD_CHARS + 1:
             raise BadInput(TOO_LARGE, where)
-    return where, text.strip("\n")  # editors add final line ends unasked
+    return where, text.strip("\n")  # editors add a final line end

@@ -15,7 +15,7 @@ _GROWING = re.compile("content|text|response|reasoning(_content)?|thinking|argum
 
 
 def _events(response: Any) -> list[Any]:
-    """None for a response that is no stream."""
+    """Empty if the response is not a stream."""
     if isinstance(response, list) and response and all(isinstance(line, str) for line in response):
         response = "\n".join(response)
     if isinstance(response, str) and _EVENT_STREAM.match(response):
@@ -30,7 +30,7 @@ def _events(response: Any) -> list[Any]:
 
 
 def _merge(whole: dict[str, Any], part: dict[str, Any]) -> None:
-    """Text and ids grow, a list's items are matched by their index, and any other value is replaced."""
+    """Text and ids are appended, a list's items are matched by their index, and any other value is replaced."""
     for name, value in part.items():
         if isinstance(value, dict):
             whole[name] = whole[name] if isinstance(whole.get(name), dict) else {}

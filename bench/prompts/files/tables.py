@@ -60,7 +60,7 @@ def find_headers(tables: Mapping[str, Iterable[Row]], field: str | None, unit: s
         rows = list(islice(table, HEADER_ROWS))
         firsts += [row for row in rows if row.filled][:3]
         for place, row in enumerate(rows):
-            # Straight under a row as full as itself, "text" is a value in some other table, not a name.
+            # Right below a row that is as full as its own, a cell such as "text" is data and not a header.
             is_value = field is None and place and len(rows[place - 1].filled) >= max(len(row.filled), 2)
             if any(is_prompt_name(cell, field) for cell in row.cells) and not is_value:
                 below = next((later.cells for later in rows[place + 1 :] if later.filled), [])

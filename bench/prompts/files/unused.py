@@ -1,4 +1,4 @@
-"""Text is used, or it is named: find where a record has text, and the prose that did not reach a prompt."""
+"""Find where a record has text, so that a note can name any prose that did not reach a prompt."""
 
 import re
 import shlex
@@ -14,7 +14,7 @@ from bench.prompts.files.paths import paths_in
 Used = Container[str]  # the texts that reached a prompt
 _MAY_HOLD_TEXT = (str, dict, list, tuple)
 _ANSWERS = "(answer|output|response|completion|solution|reference|target|rationale|explanation|test|ground_?truth)s?"
-# These are as often the answer as a part of the question, so they are named, and no template is shown for them.
+# These fields hold the answer as often as part of the prompt. A note names them, but leaves them out of its template.
 _DOUBTFUL = "gold|ideal|expected|correct|best|chosen|rejected|label|reply|result|prediction|generated|generation|tgt"
 _DOUBTFUL += "|assistant|reasoning|cot|proof|summary|summarie|highlight|translation|code|sql|patch"
 _MAY_ANSWER = re.compile(rf"(?<![a-z])({_ANSWERS}|({_DOUBTFUL})s?)(?![a-z])")
@@ -29,18 +29,18 @@ _MONTH_OR_DAY = r"(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec|mon|tue|wed|thu
 _DATE = rf"(?=.*\d)([\d\s,./:+-]|{_MONTH_OR_DAY}|[ap]m|utc|gmt|[tz]){{1,60}}"
 # From U+0E00 on lie the scripts that put no space between words.
 _WORD_OR_DATE = re.compile(rf"[^\s\u0e00-\U0010ffff]*(?<![.?!])|\w{{1,6}}|(?i:{_DATE})")
-_MOST_COUNTED, _LONGEST_NOTE = 20, 230  # which is three lines
+_MOST_COUNTED, _LONGEST_NOTE = 20, 230  # fields, and characters
 CONVERSATION, PROSE, WORD = range(3)  # the kinds of text
 
 
 @lru_cache(maxsize=1024)
-def sort_of(name: str) -> str:
+def purpose_of(name: str) -> str:
     name = _WORD_BREAK.sub("_", name.strip()).casefold()
-    return next((sort for sort, names in _NAMES.items() if re.fullmatch(names, name)), "unknown")
+    return next((purpose for purpose, names in _NAMES.items() if re.fullmatch(names, name)), "unknown")
 
 
-def text_paths(value: Any, used: Used | None = None, path: str = "", sort: str = "") -> Iterator[tuple[str, int]]:
-    """With `used`, only what is left beside those texts, and as a template can spell it."""
+def text_paths(value: Any, used: Used | None = None, path: str = "", purpose: str = "") -> Iterator[tuple[str, int]]:
+    """Each path to text, with its kind. Given `used`, only unused text, by paths that work in a template."""
     if used is None and is_conversation(value := parsed(value)):
         yield path, CONVERSATION
     elif isinstance(value, dict) and not (used is not None and path and value.get("role") == "assistant"):
@@ -48,16 +48,16 @@ def text_paths(value: Any, used: Used | None = None, path: str = "", sort: str =
             # A key that is a sentence, as some quizzes' choices are, is text itself.
             if used is not None and path and key.count(" ") > 2 and key not in used:
                 yield path, PROSE
-            elif item and isinstance(item, _MAY_HOLD_TEXT) and (used is None or sort_of(key) != "silent"):
-                inner = text_paths(item, used, f"{path}.{key}" if path else key, sort_of(key))
+            elif item and isinstance(item, _MAY_HOLD_TEXT) and (used is None or purpose_of(key) != "silent"):
+                inner = text_paths(item, used, f"{path}.{key}" if path else key, purpose_of(key))
                 is_spelt = used is None or not (path and re.search(r'[{}"]', key))
                 yield from inner if is_spelt else ((path, kind) for _, kind in inner)
     elif isinstance(value, list | tuple):
         for item in [item for item in value if item and isinstance(item, _MAY_HOLD_TEXT)]:
-            yield from text_paths(item, used, path if isinstance(item, str) else f"{path}[*]", sort)
+            yield from text_paths(item, used, path if isinstance(item, str) else f"{path}[*]", purpose)
     elif isinstance(value, str) and (text := value.strip()) and value not in (used or ()):
-        is_label = sort == "label" and len(text) < 40 and text.count(" ") < 3 and text[-1] not in ".?!。？"
-        yield path, WORD if is_label or (sort != "part" and _WORD_OR_DATE.fullmatch(text)) else PROSE
+        is_label = purpose == "label" and len(text) < 40 and text.count(" ") < 3 and text[-1] not in ".?!。？"
+        yield path, WORD if is_label or (purpose != "part" and _WORD_OR_DATE.fullmatch(text)) else PROSE
 
 
 def prose_paths(value: Any, used: Used = ()) -> list[str]:
@@ -65,7 +65,7 @@ def prose_paths(value: Any, used: Used = ()) -> list[str]:
 
 
 class Unused:
-    """In how many records each field held such prose, and a template that would include them."""
+    """Counts the records in which each field held unused prose, and suggests a template that includes it."""
 
     def __init__(self) -> None:
         self._counts, self._template = Counter[str](), ""

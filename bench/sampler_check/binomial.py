@@ -13,7 +13,7 @@ Members = NDArray[np.bool_]
 
 LISTED = 8  # a row up to this long is tested, and printed, token by token
 _HEAD = 3
-_CUTS = (0.25, 0.5, 0.75, 0.9, 0.98)  # of the probability, from the likeliest token down
+_CUTS = (0.25, 0.5, 0.75, 0.9, 0.98)  # cumulative probabilities, from the likeliest token down
 RULED_OUT = "ids that the rules exclude"
 
 
@@ -39,21 +39,24 @@ def _groups(exact: Floats, possible: Members) -> dict[str, Members]:
     for count in sorted({1, *(np.searchsorted(running, _CUTS) + 1), kept - 1}):
         if 0 < count < kept:
             groups[f"ranks {count + 1:,} to {kept:,}"] = (rank >= count) & (rank < kept)
-    # By position too: for ids cut to 16 bits, blocks left out, and random numbers with too few bits.
+    # Groups by position catch ids that are cut to 16 bits, skipped blocks, and random numbers with too few bits.
     for quarter in np.array_split(ids, 4):
         groups[f"ids {quarter[0]:,} to {quarter[-1]:,}"] = (ids >= quarter[0]) & (ids <= quarter[-1])
     return groups | {"odd ids": ids % 2 == 1}
 
 
 class Limits:
-    """How often each group may be drawn. A sampler that follows `rules` breaks any with a chance of at most `risk`."""
+    """How often each group may be drawn: two-sided binomial limits, with a Bonferroni correction over the groups.
 
-    def __init__(self, rules: Rules, risk: float) -> None:
+    A sampler that follows `rules` falls outside any of them with a probability of at most `alpha`.
+    """
+
+    def __init__(self, rules: Rules, alpha: float) -> None:
         low, exact, high = rules.probabilities()
         groups = _groups(exact, high > 0)
         self.names, self.members = list(groups), np.array(list(groups.values()))
-        lows, self.probabilities, highs = (np.minimum(self.members @ own, 1.0) for own in (low, exact, high))
-        each_tail, draws = risk / (2 * len(groups)), rules.case.draws
+        lows, self.probabilities, highs = (np.minimum(self.members @ row, 1.0) for row in (low, exact, high))
+        each_tail, draws = alpha / (2 * len(groups)), rules.case.draws
         self.least = np.where(lows > 0, binom.ppf(each_tail, draws, lows), 0).astype(int)
         self.most = np.where(highs > 0, binom.isf(each_tail, draws, highs), 0).astype(int)
 
@@ -62,5 +65,5 @@ class Limits:
         return [Tally(*row) for row in zip(self.names, *(column.tolist() for column in columns), strict=True)]
 
 
-def fits(rules: Rules, ids: Ids, risk: float) -> bool:
-    return not any(tally.is_wrong for tally in Limits(rules, risk).tallies(ids))
+def fits(rules: Rules, ids: Ids, alpha: float) -> bool:
+    return not any(tally.is_wrong for tally in Limits(rules, alpha).tallies(ids))

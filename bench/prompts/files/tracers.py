@@ -1,4 +1,4 @@
-"""Calls as gateways, tracers and captures log them, each as a plain request and response."""
+"""Convert the records of gateways, tracers and HTTP captures into plain requests and responses."""
 
 import re
 from collections.abc import Iterator
@@ -8,14 +8,14 @@ from bench.prompts.files.fields import PROMPT_FIELDS, Fields, parsed, plain, pla
 from bench.prompts.files.paths import places
 from bench.prompts.files.reading import FAILED, NO_GENERATION, UNLOGGED, Reading, Records, Skip
 from bench.prompts.files.responses import unpacked
-from bench.prompts.files.settings import OF_THE_LOG
+from bench.prompts.files.settings import LOG_FIELDS
 from bench.prompts.files.unused import prose_paths
 
 _AI, _LLM, _SESSION = "attributes.gen_ai", "attributes.llm", "request_metadata.session"
 _AI_TURNS = f"{_AI}.input.messages"
 _SPAN = f"attributes|start_time_unix_nano span_id|context.span_id|start_time_unix_nano|{_AI}.operation.name|{_AI_TURNS}"
 _LITELLM = "call_type request_id|litellm_call_id|start_time"
-# The paths that tell a tool's records from others, where `a|b` is either, and the remedy for a log that lacks the text.
+# For each tool: the paths that all of its records have (`a|b` means either), and what to do if it logged no text.
 TOOLS = {
     "LiteLLM": (_LITELLM, "Set store_prompts_in_spend_logs: true in its general_settings."),
     "Langfuse": ("trace_id type start_time", "Export the observations with their input and output."),
@@ -23,8 +23,8 @@ TOOLS = {
     "Bedrock": ("schema_type operation", "Turn on text delivery. A body over 100 KB lies in S3, and not in the log."),
     "HAR": ("started_date_time request", "Save the capture with its content."),
 }
-# Where any of them keeps each thing. The first path that is filled counts.
-_SORT = f"""call_type operation request.url {_AI}.operation.name {_LLM}.request.type
+# Where these tools keep each part of a call. The first path that has a value is used.
+_CALL_TYPE = f"""call_type operation request.url {_AI}.operation.name {_LLM}.request.type
     attributes.openinference.span.kind type"""
 _REQUEST = f"""proxy_server_request.body proxy_server_request messages request.post_data.text input.input_body_json
     input {_AI_TURNS} {_AI}.prompt {_LLM}.input_messages"""
@@ -47,8 +47,8 @@ _FACTS = {
     "conversation_id": f"{_AI}.conversation.id attributes.session.id {_SESSION}_id {_SESSION}",
 }
 _GENERATIONS = (*plain_names("completion completions responses messages chat generate generate_content generation"),)
-_GENERATIONS += ("converse", "conversestream", "invokemodel", "responsestream", "llm")  # how their sorts end
-_OF_EMBEDDINGS = ("input_text", "encoding_format")
+_GENERATIONS += ("converse", "conversestream", "invokemodel", "responsestream", "llm")  # endings of call types
+_EMBEDDING_FIELDS = ("input_text", "encoding_format")
 _HOLDERS = plain_names("observations spans resource_spans scope_spans children trace traces data log entries")
 _SIGNS = _HOLDERS | {plain(name) for marks, _ in TOOLS.values() for name in marks.split()[0].split("|")}
 _ITEM = re.compile(r"(.+?)\.(\d{1,6})\.(?:message\.|tool_call\.(?:function\.)?)?(.+)")
@@ -72,7 +72,7 @@ def _with_lists(attributes: dict[str, Any]) -> dict[str, Any]:
 
 
 def _calls_in(value: Any) -> Iterator[tuple[dict[str, Any], str]]:
-    """Each with its tool. A record may be one call, or hold a whole trace of them."""
+    """Each call, with the tool that logged it. A record may be one call, or hold a whole trace of them."""
     for record in value if isinstance(value, list) else [value]:
         if isinstance(record, dict) and not _SIGNS.isdisjoint(map(plain, record)):
             for tool, (marks, _) in TOOLS.items():
@@ -89,10 +89,10 @@ def _as_pair(call: dict[str, Any], reading: Reading) -> dict[str, Any]:
 
     attributes = (fields := Fields(call)).get("attributes", kind=dict) or _flattened(fields.get("attributes"))
     call["attributes"] = _with_lists(attributes) if isinstance(attributes, dict) else None
-    body, response, sort = parsed(at(_REQUEST)), at(_RESPONSE), str(at(_SORT) or (at(_AI_TURNS) and "chat"))
-    if not plain(sort.partition("?")[0].rstrip("/")).endswith(_GENERATIONS) or Fields(body).has(*_OF_EMBEDDINGS):
+    body, response, kind = parsed(at(_REQUEST)), at(_RESPONSE), str(at(_CALL_TYPE) or (at(_AI_TURNS) and "chat"))
+    if not plain(kind.partition("?")[0].rstrip("/")).endswith(_GENERATIONS) or Fields(body).has(*_EMBEDDING_FIELDS):
         raise Skip(FAILED if fields.get("status") == "failure" else NO_GENERATION)
-    pair = {name: value for name, value in call.items() if plain(name) in OF_THE_LOG - {"metadata"}}
+    pair = {name: value for name, value in call.items() if plain(name) in LOG_FIELDS - {"metadata"}}
     pair |= {name: value for name, paths in _FACTS.items() if (value := at(paths)) is not None}
     if pair.get("status") in (2, "STATUS_CODE_ERROR") or pair.get("error"):
         raise Skip(FAILED)
@@ -108,7 +108,7 @@ def _as_pair(call: dict[str, Any], reading: Reading) -> dict[str, Any]:
 
 
 def as_pairs(records: Records, field: str | None, reading: Reading) -> Records:
-    """Other records pass as they are, and so does one in which the user's path leads somewhere."""
+    """Other records pass through unchanged, and so does any record that has the --field."""
     for where, record in records:
         is_other = isinstance(record, str) or (isinstance(record, dict) and _SIGNS.isdisjoint(map(plain, record)))
         if not (calls := [] if is_other or (field and any(places(record, field))) else [*_calls_in(record)]):

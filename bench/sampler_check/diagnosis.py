@@ -1,4 +1,4 @@
-"""Wrong rules that samplers often follow. One is named as a cause when the draws fit it."""
+"""Explain a failed check, by finding a common bug or another engine's convention that fits the draws."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize_scalar
 
+from bench.sampler_check.binomial import fits
 from bench.sampler_check.case import Case, Drawing, Ids
-from bench.sampler_check.judge import fits
 from bench.sampler_check.rules import Floats, Rules
 from decoder import Sampling
 
-Suspect = Callable[[Case], Rules]
+Fault = Callable[[Case], Rules]  # gives the rules that a sampler with that bug follows
 Observed = tuple[Case, Ids]
 
 _ONLY_TEMPERATURE: dict[str, Any] = {"temperature": 1.0, "seed": 0, "temperature_last": False}
-_SHORT = 1000  # longer rows that passed are too slow to try every suspect on, and have few draws
+_SHORT = 1000  # trying every fault on longer rows is slow, and they have too few draws to tell much
 
 
 class _TopPOnTheWholeRow(Rules):
@@ -69,16 +69,16 @@ class _HalfPrecisionWeights(Rules):
 class _SixteenBitIds(Rules):
     def probabilities(self) -> tuple[Floats, Floats, Floats]:
         size = len(self.case.logits)
-        low, exact, high = (np.bincount(np.arange(size) % 2**16, own, size) for own in super().probabilities())
+        low, exact, high = (np.bincount(np.arange(size) % 2**16, row, size) for row in super().probabilities())
         return low.astype(np.float64), exact.astype(np.float64), high.astype(np.float64)
 
 
-def _with_settings(change: Callable[[Sampling], dict[str, Any]]) -> Suspect:
+def _with_settings(change: Callable[[Sampling], dict[str, Any]]) -> Fault:
     return lambda case: Rules(replace(case, sampling=replace(case.sampling, **change(case.sampling))))
 
 
 def _ignoring(name: str, case: Case) -> Rules:
-    is_greedy = name == "temperature" and case.sampling.temperature == 0  # which has a path of its own
+    is_greedy = name == "temperature" and case.sampling.temperature == 0  # samplers have a separate code path for it
     return Rules(case) if is_greedy else _with_settings(lambda _: {name: getattr(Sampling(), name)})(case)
 
 
@@ -87,12 +87,12 @@ def _rounded_logits(bits: int, case: Case) -> Rules:
     return Rules(replace(case, logits=np.ldexp(np.round(mantissa * 2**bits) / 2**bits, exponent)))
 
 
-def _scaled_temperature(scale: float) -> Suspect:
+def _scaled_temperature(scale: float) -> Fault:
     return _with_settings(lambda given: {"temperature": given.temperature * scale})
 
 
-def _fitted_temperature(observed: Sequence[Observed]) -> dict[str, Suspect]:
-    """The scale that is likeliest on the short rows that were drawn with a temperature and nothing else."""
+def _fitted_temperature(observed: Sequence[Observed]) -> dict[str, Fault]:
+    """The maximum-likelihood scale of the temperature, from the short rows that have no other setting."""
     bare = [
         (case, ids)
         for case, ids in observed
@@ -104,16 +104,18 @@ def _fitted_temperature(observed: Sequence[Observed]) -> dict[str, Suspect]:
     if not bare:
         return {}
 
-    def surprise(scale: float) -> float:
-        chances = [_scaled_temperature(scale)(case).probabilities()[1][ids] for case, ids in bare]
-        return -sum(float(np.log(own + 1e-300).sum()) for own in chances)
+    def negative_log_likelihood(scale: float) -> float:
+        rows = [_scaled_temperature(scale)(case).probabilities()[1][ids] for case, ids in bare]
+        return -float(np.log(np.concatenate(rows) + 1e-300).sum())
 
-    scale = float(minimize_scalar(surprise, bounds=(0.25, 4), method="bounded", options={"xatol": 1e-3}).x)
+    scale = float(
+        minimize_scalar(negative_log_likelihood, bounds=(0.25, 4), method="bounded", options={"xatol": 1e-3}).x
+    )
     return {f"The temperature in effect is about {scale:.2f} times the one given.": _scaled_temperature(scale)}
 
 
 _SETTINGS = "temperature", "top_k", "top_p", "min_p", "repetition_penalty", "presence_penalty", "frequency_penalty"
-_SUSPECTS: dict[str, Suspect] = {
+_FAULTS: dict[str, Fault] = {
     **{f"{name} is ignored. To decline it, raise ValueError.": partial(_ignoring, name) for name in _SETTINGS},
     "Top-k is off by one: it keeps k + 1 tokens.": _with_settings(lambda s: {"top_k": s.top_k and s.top_k + 1}),
     "Top-k is off by one: it keeps k − 1 tokens.": _with_settings(lambda s: {"top_k": s.top_k - (s.top_k > 1)}),
@@ -153,13 +155,38 @@ _SUSPECTS: dict[str, Suspect] = {
 }
 
 
-def likely_causes(failed: Sequence[Observed], passed: Sequence[Observed], risk: float) -> list[str | None]:
-    """For each failure, the wrong rule that explains it and the most others, and fits the rows that passed."""
+def likely_causes(failed: Sequence[Observed], passed: Sequence[Observed], alpha: float) -> list[str | None]:
+    """For each failure, the fault that explains it and the most others, and that also fits the rows that passed."""
     if not failed:
         return []
     explained = {}
-    for cause, suspect in (_SUSPECTS | _fitted_temperature([*failed, *passed])).items():
-        if all(fits(suspect(case), ids, risk) for case, ids in passed if len(case.logits) <= _SHORT):
-            explained[cause] = [fits(suspect(case), ids, risk) for case, ids in failed]
+    for cause, fault in (_FAULTS | _fitted_temperature([*failed, *passed])).items():
+        if all(fits(fault(case), ids, alpha) for case, ids in passed if len(case.logits) <= _SHORT):
+            explained[cause] = [fits(fault(case), ids, alpha) for case, ids in failed]
     ranked = sorted(explained, key=lambda cause: -sum(explained[cause]))
     return [next((cause for cause in ranked if explained[cause][index]), None) for index in range(len(failed))]
+
+
+class _KeepsEveryTie(Rules):
+    def kept(self, ranked: Floats, leeway: float) -> int:
+        return int((ranked >= ranked[super().kept(ranked, leeway) - 1]).sum())
+
+
+class _TiesAsDrawn(Rules):
+    """Each kept token is expected a hundred times or more, so those that were drawn are the ones that it keeps."""
+
+    def __init__(self, case: Case, ids: Ids) -> None:
+        super().__init__(case)
+        self._never_drawn = self.counts(tuple(ids)) == 0
+
+    def ranking(self, scores: Floats) -> Ids:
+        return np.lexsort((self._never_drawn, -scores))
+
+
+def tie_convention(case: Case, ids: Ids, alpha: float) -> str | None:
+    """Engines differ on tokens that tie at a filter's edge. Their usual conventions are reported, and don't fail."""
+    if fits(_TiesAsDrawn(case, ids), ids, alpha):
+        return "it keeps the right number, but not the lowest ids"
+    if fits(_KeepsEveryTie(case), ids, alpha):
+        return "it keeps every tied token, and so more than the setting asks"
+    return None
