@@ -1,4 +1,4 @@
-"""The table of engines. Each has a folder, which holds its dialect, its drafting rules and its flags."""
+"""The inference engines that we know. Each one's folder has its API's details, drafter simulators and flags."""
 
 import re
 from dataclasses import fields
@@ -9,15 +9,22 @@ from bench.engines.llama_cpp import LlamaCpp
 from bench.engines.local import Local
 from bench.engines.ollama import Ollama
 from bench.engines.sglang import Sglang
-from bench.engines.transformers import Transformers
 from bench.engines.vllm import Vllm
 from bench.errors import InputError
 
 if TYPE_CHECKING:
     from bench.engines.drafting.simulator import DrafterSimulator
 
+
+class Transformers(Engine):
+    """transformers' `generate`, of which only the sampling defaults matter here."""
+
+    name = label = "transformers"
+    defaults = {"temperature": 1.0, "top_k": 50}
+
+
 ENGINES: dict[str, Engine] = {
-    own.name: own for own in (Vllm(), LlamaCpp(), Sglang(), Transformers(), Ollama(), Local())
+    engine.name: engine for engine in (Vllm(), LlamaCpp(), Sglang(), Transformers(), Ollama(), Local())
 }
 
 
@@ -26,12 +33,12 @@ def engine_named(name: str) -> Engine:
 
 
 def parse_rule(text: str) -> "DrafterSimulator":
-    """`llama.cpp/ngram-simple:n=3,m=6`, or any other rule's name with any of its settings."""
-    rules = {rule.name: type(rule) for engine in ENGINES.values() for rule in engine.sweep()}
+    """The drafter simulator that a --rule names, such as `llama.cpp/ngram-simple:n=3,m=6`."""
+    kinds = {simulator.name: type(simulator) for engine in ENGINES.values() for simulator in engine.sweep()}
     name, _, listed = (part.strip() for part in text.partition(":"))
-    if name not in rules:
-        raise InputError(f"there is no rule {name!r}. The rules are {', '.join(rules)}")
-    known, given = [field.name for field in fields(rules[name])], {}
+    if name not in kinds:
+        raise InputError(f"there is no rule {name!r}. The rules are {', '.join(kinds)}")
+    known, given = [field.name for field in fields(kinds[name])], {}
     for setting in listed.split(",") if listed else ():
         key, _, value = (part.strip() for part in setting.partition("="))
         if key not in known:
@@ -41,4 +48,4 @@ def parse_rule(text: str) -> "DrafterSimulator":
         if not re.fullmatch(r"-?[0-9]{1,18}", value):
             raise InputError(f"{name}: {key} must be a whole number, not {value!r}")
         given[key] = int(value)
-    return rules[name].of(given)
+    return kinds[name].of(given)

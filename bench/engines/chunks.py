@@ -1,4 +1,4 @@
-"""The parts of a streamed chunk that we read. Each engine reads its own additions."""
+"""The parts of a streamed chunk that we read. Fields that an engine adds are read in its folder."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The sampling settings that are priced, by name."""
+"""The named sampling settings whose cost is measured."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A model's own sampling defaults, which vLLM and SGLang apply to what a request leaves out."""
+"""A model's sampling defaults, which vLLM and SGLang apply to what a request leaves out."""
 
 import json
 from pathlib import Path

@@ -13,6 +13,7 @@ import bench
 import decoder
 from bench.cli import main
 from bench.engines.local import samplers
+from bench.engines.local.imported_files import imported_files
 from bench.sampler_check.checks import all_checks
 from bench.sampler_check.examine import alpha_per_row, examine, prepared
 from bench.studies import open_run
@@ -63,6 +64,13 @@ def test_a_module_is_found_in_the_working_directory(tmp_path, monkeypatch):
     Path("own_package/pick.py").write_text("class Holder:\n    make = lambda _: lambda *a, **k: 5")
     for name in ("own_package.pick:Holder.make", "own_package/pick.py:Holder.make"):
         assert drawn(name) == eval(samplers.as_python(name), {})(None)() == 5
+
+
+def test_our_modules_are_not_counted_among_a_samplers_files(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES.parent)
+    (sampler := tmp_path / "sampler.py").write_text("import decoder, json, helper")
+    (helper := tmp_path / "helper.py").write_text("import bench")
+    assert imported_files(sampler, tmp_path) == {sampler.resolve(), helper.resolve()}
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""`decoder` itself, in this process: its strategies, its samplers, and its drafters as rules for `replay`."""
+"""`decoder` itself, in this process: its strategies, its samplers, and its drafters' simulators for `replay`."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING

@@ -11,7 +11,7 @@ _LIBRARIES = (".so", ".dylib", ".dll")
 
 
 def _modules(folder: Path, dotted: str) -> Iterator[Path]:
-    """The module, and each package on the way to it."""
+    """The module, and each package that contains it."""
     for part in filter(str.isidentifier, dotted.split(".")):
         folder = folder / part
         yield from (folder / "__init__.py", *(folder.with_name(part + suffix) for suffix in all_suffixes()))
@@ -37,19 +37,18 @@ def _named_in(file: Path, folders: Sequence[Path]) -> Iterator[Path]:
 
 
 def imported_files(file: Path, folder: Path) -> set[Path]:
-    """Those in `folder`, in the module's own package, or on the import path outside Python's and ours."""
-    installed = [Path(sysconfig.get_path(kind)).resolve() for kind in ("stdlib", "purelib", "platlib")]
-    ours = [Path(__file__).resolve().parents[1] / name for name in ("bench", "decoder")]
+    """The file and all that it imports, directly or not, apart from Python's library, installed packages and ours."""
+    excluded = [Path(sysconfig.get_path(kind)).resolve() for kind in ("stdlib", "purelib", "platlib")]
+    excluded += [Path(__file__).resolve().parents[3] / name for name in ("bench", "decoder")]
     package = [parent for parent in file.resolve().parents if (parent / "__init__.py").exists()]
+
+    def is_the_users(path: Path) -> bool:
+        return any(map(path.is_relative_to, package)) or not any(map(path.is_relative_to, excluded))
+
     folders, found, waiting = [folder, *map(Path, sys.path)], set[Path](), [file.resolve()]
     while waiting:
-        found.add(own := waiting.pop())
-        for path in (
-            {path.resolve() for path in _named_in(own, folders) if path.is_file()} if own.suffix == ".py" else ()
-        ):
-            is_foreign = any(map(path.is_relative_to, [*installed, *ours])) and not any(
-                map(path.is_relative_to, package)
-            )
-            if not (is_foreign or path in found):
-                waiting.append(path)
+        found.add(current := waiting.pop())
+        if current.suffix == ".py":
+            named = {path.resolve() for path in _named_in(current, folders) if path.is_file()}
+            waiting += filter(is_the_users, named - found)
     return found

@@ -65,7 +65,7 @@ def _run_file(path: Path) -> ModuleType:
     _NEIGHBOURS.look_in(path.parent)
     module = ModuleType(_module_name(path))
     module.__file__, sys.modules[module.__name__] = str(path), module
-    # From its source, since cached bytecode can miss an edit made within the second.
+    # Compiled from source, since cached bytecode can miss an edit made within the second.
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module
 
@@ -107,7 +107,7 @@ def resolve(name: str) -> "str | Benchmarked":
 
 
 def sha256(name: str) -> str | None:
-    """Of its file, if it is a user's."""
+    """The hash of a user's sampler's file, or None for a built-in one."""
     return None if name in BUILT_IN else _load(name, Path.cwd()).sha256
 
 

@@ -26,7 +26,8 @@ class Ollama(Engine):
     def describe(self, server: Server, ask: Ask, listed: Mapping[str, Any]) -> None:
         server.cannot_set = BEYOND_OPENAI  # it takes those fields and ignores them
         server.remembers, server.version = False, None  # its fingerprint never changes
-        loaded = [own for own in at(ask("/api/ps"), "models") or () if listed.get("id") in (None, at(own, "name"))]
+        models = at(ask("/api/ps"), "models") or ()
+        loaded = [model for model in models if listed.get("id") in (None, at(model, "name"))]
         context = at(loaded, 0, "context_length")
         server.context = context if isinstance(context, int) and context > 0 else _USUAL_CONTEXT
         super().describe(server, ask, listed)

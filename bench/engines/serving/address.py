@@ -1,4 +1,4 @@
-"""Where a server is, and the secrets that open it."""
+"""A server's URL and credentials."""
 
 import base64
 import re
@@ -22,12 +22,12 @@ class Address:
     key_name: str = USUAL_KEY  # the variable that its key comes from, or "" if none does
 
     def url(self, path: str) -> str:
-        """A path that starts with "/" is one of the engine's own, which lie beside /v1."""
+        """A path that starts with "/" is specific to an engine, and lies outside /v1."""
         start = self.base.removesuffix("/v1") if path.startswith("/") else f"{self.base}/"
         return start + path + (f"?{self.query}" if self.query else "")
 
     def hide(self, text: str) -> str:
-        """For whatever a server or a library wrote, which may repeat what it was sent."""
+        """Removes secrets from the text of a server or a library, which may repeat what it was sent."""
         for secret in sorted(self.secrets, key=len, reverse=True):
             pattern = re.escape(secret) if len(secret) >= _LONG_SECRET else rf"(?<!\w){re.escape(secret)}(?!\w)"
             text = re.sub(pattern, "[hidden]", text)
@@ -35,14 +35,14 @@ class Address:
 
 
 def parse_address(url: str, key: str = "", place: int = 1) -> Address:
-    """A bad URL is named by its place, since nobody can tell which part of it is the password."""
+    """A bad URL is named by its position, since nobody can tell which part of it is the password."""
     advice = "Give one such as http://127.0.0.1:8080/v1, with any / ? # or @ in its password percent-encoded"
     try:
         parts = urlsplit(url)
-        is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
-        is_sound = False
-    if not is_sound or "@" in parts.path + parts.query + parts.fragment or not url.isprintable():
+        is_valid = False
+    if not is_valid or "@" in parts.path + parts.query + parts.fragment or not url.isprintable():
         raise InputError(f"server {place}'s URL can't be read. {advice}")
     if not (key.isascii() and key.isprintable()):
         raise InputError(f"server {place}'s key holds a character that a header can't carry: set it again")
@@ -60,10 +60,9 @@ def parse_address(url: str, key: str = "", place: int = 1) -> Address:
 
 def _usual_key_names(urls: Sequence[str]) -> list[str]:
     """The usual key goes to the first URL's host alone, and never from https to http."""
-    first, *_ = every = [urlsplit(parse_address(url, place=place).base) for place, url in enumerate(urls, 1)]
-    return [
-        USUAL_KEY if own.hostname == first.hostname and own.scheme in (first.scheme, "https") else "" for own in every
-    ]
+    parts = [urlsplit(parse_address(url, place=place).base) for place, url in enumerate(urls, 1)]
+    host, schemes = parts[0].hostname, (parts[0].scheme, "https")
+    return [USUAL_KEY if url.hostname == host and url.scheme in schemes else "" for url in parts]
 
 
 def addresses_of(urls: Sequence[str], key_names: Sequence[str], environment: Mapping[str, str]) -> list[Address]:

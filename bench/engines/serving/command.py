@@ -23,7 +23,7 @@ _PORT_FLAG = re.compile(r"""--port[ =]+["']?\{port\}["']?""")
 
 
 def _program_at(command: Sequence[str]) -> int:
-    """After `env`, the variables that it unsets, and those that it sets."""
+    """The index of the program, after any `env` and the variables that it sets or unsets."""
     at = int(os.path.basename(command[0]) == "env")
     while at < len(command) and (command[at] == "-u" or _ASSIGNMENT.match(command[at])):
         at += 2 if command[at] == "-u" else 1
@@ -31,13 +31,13 @@ def _program_at(command: Sequence[str]) -> int:
 
 
 def _script_at(command: Sequence[str]) -> int | None:
-    """Where the text that a shell's -c runs is."""
+    """The index of the script that a shell's -c runs."""
     shell = next((at for at, word in enumerate(command) if os.path.basename(word) in _SHELLS), len(command))
     return next((at + 1 for at in range(shell, len(command) - 1) if re.fullmatch(r"-[a-z]*c", command[at])), None)
 
 
 def words_in(command: Sequence[str]) -> list[str]:
-    """With those inside a shell's -c."""
+    """The command's words, with any script of a shell's -c split into words too."""
     with suppress(ValueError):  # the shell will say what is wrong with it
         if at := _script_at(command):
             return [*command[:at], *shlex.split(command[at]), *command[at + 1 :]]
@@ -45,7 +45,7 @@ def words_in(command: Sequence[str]) -> list[str]:
 
 
 def _closed_script_at(command: Sequence[str]) -> int | None:
-    """Where a -c text is that takes no flags from after it."""
+    """The index of a -c script that doesn't pass on the arguments after it."""
     at = _script_at(command)
     return None if at and command[at + 1 :] and _PASSES_ARGUMENTS.search(command[at]) else at
 
@@ -63,7 +63,7 @@ def closed_script_file(command: Sequence[str]) -> str | None:
 
 
 def _drops_added_flags(command: Sequence[str]) -> str | None:
-    """What would keep a --port at the command's end from the server."""
+    """The wrapper, if any, that would keep a --port appended to the command from reaching the server."""
     if _closed_script_at(command):
         return "a shell's -c"
     if script := closed_script_file(command):
@@ -93,7 +93,7 @@ def check_launchable(command: Sequence[str]) -> None:
 
 
 def self_contained(command: Sequence[str], environment: Mapping[str, str]) -> Flags:
-    """It needs no shell to set its variables. Any that it would inherit speculation from are written out."""
+    """The command in a form that runs without a shell, with any inherited speculation variables written into it."""
     inherited = sorted(filter(SPECULATION_VARIABLE.fullmatch, environment))
     if not (inherited or _ASSIGNMENT.match(command[0])):
         return tuple(command)
@@ -107,7 +107,7 @@ def _is_speculation_variable(word: str) -> bool:
 
 
 def without_speculation(command: Sequence[str]) -> tuple[Flags, Flags]:
-    """The command without its speculation variables and flags, and those."""
+    """Splits the command into the rest of it, and its speculation variables and flags."""
     at = _program_at(command)
     rest, flags = split_off(command[at:])
     kept = [word for word in command[:at] if not _is_speculation_variable(word)]
@@ -115,7 +115,7 @@ def without_speculation(command: Sequence[str]) -> tuple[Flags, Flags]:
 
 
 def with_flags(command: Sequence[str], flags: Sequence[str]) -> Flags:
-    """Each goes where the server will get it."""
+    """Adds flags and variables to the command, each where it will reach the server."""
     words, variables = [*command], [*filter(_is_speculation_variable, flags)]
     flags = [word for word in flags if word not in variables]
     if flags and (at := _closed_script_at(words)):
@@ -137,7 +137,7 @@ def on_port(command: Sequence[str], port: int) -> list[str]:
 
 
 def shell_line(command: Sequence[str]) -> str:
-    """For pasting. A tab or a line break wouldn't survive a terminal, so its word is written as $'...'."""
+    """A line to paste. A tab or a line break wouldn't survive a terminal, so its word is written as $'...'."""
 
     def escaped(char: str) -> str:
         is_plain = printable(char) == char and char not in "\\'"

@@ -19,11 +19,11 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def _end_descendants() -> None:
-    for ending in (signal.SIGTERM, signal.SIGKILL, signal.SIGKILL):
-        for own in (every := psutil.Process().children(recursive=True)):
+    for signal_number in (signal.SIGTERM, signal.SIGKILL, signal.SIGKILL):
+        for child in (children := psutil.Process().children(recursive=True)):
             with suppress(psutil.Error):
-                own.send_signal(ending)
-        psutil.wait_procs(every, _STOP_SECONDS)
+                child.send_signal(signal_number)
+        psutil.wait_procs(children, _STOP_SECONDS)
 
 
 def main(command: list[str]) -> int:

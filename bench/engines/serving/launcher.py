@@ -21,7 +21,7 @@ from bench.printable import note
 from bench.runs.deadline import NO_DEADLINE, Deadline
 
 START_SECONDS = 1800
-_NEWS_SECONDS = 30
+_PROGRESS_SECONDS = 30
 _LAST_LINES, _LAST_CHARACTERS, _KEPT_BYTES = 5, 1500, 2**20
 _API_KEY, _KEY_VARIABLES = named("--api-key", "--api_key"), ("LLAMA_API_KEY", "VLLM_API_KEY")
 
@@ -37,7 +37,7 @@ class NotStarted(InputError):
 
 
 def _key_of(command: Sequence[str]) -> str:
-    """The first that the server takes, from its flags or else from its variables."""
+    """The server's first API key, from its flags or else from its environment."""
     words = words_in(command)
     given = [word.partition("=")[2] if word.startswith("--") else word for word in split_off(words, _API_KEY)[1]]
     variables = {**os.environ, **dict(word.split("=", 1) for word in words if "=" in word)}
@@ -68,14 +68,14 @@ class Started:
         return self.address.hide(text)
 
     def wait_until_healthy(self, most_seconds: float, deadline: Deadline) -> None:
-        begun, next_news = time.monotonic(), _NEWS_SECONDS
+        begun, next_note = time.monotonic(), _PROGRESS_SECONDS
         while Client(self.address, timeout_seconds=5).ask("/health") is None:
             if (status := self.process.poll()) is not None:
                 raise NotStarted(f"ended with status {status} before it was healthy", self.output(), has_ended=True)
             if (waited := time.monotonic() - begun) > most_seconds:
                 raise NotStarted(f"wasn't healthy after {most_seconds:.0f} s", self.output(), has_ended=False)
-            if waited > next_news:
-                next_news += _NEWS_SECONDS
+            if waited > next_note:
+                next_note += _PROGRESS_SECONDS
                 note(f"No answer at {self.address.shown} after {waited:.0f} s. {last_lines(self.output(), 1)}")
             deadline.check()
             time.sleep(0.1)

@@ -1,4 +1,4 @@
-"""SGLang scores a whole answer at once, as a prompt. One that gives no token ids is judged by its own logprobs."""
+"""SGLang scores a whole answer at once, as a prompt. Without token ids, its answers' logprobs are used instead."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -30,8 +30,8 @@ class SglangLogprobScorer(LogprobScorer):
     scores_others = measures_top_p_first = True
     usual_temperature = 0.8
 
-    def _with_ids(self, question: Request) -> Call:
-        path, body = self.whole(question)
+    def _with_ids(self, request: Request) -> Call:
+        path, body = self.unstreamed_call(request)
         in_chat = {"return_input_ids_in_sglext": True, "return_output_ids_in_sglext": True}
         return path, body | {"return_token_ids": True} | (in_chat if "messages" in body else {})
 
@@ -47,15 +47,15 @@ class SglangLogprobScorer(LogprobScorer):
         if not self._gives_ids:
             self.require_plain_logprobs(settings)
 
-    def writing(self, question: Request) -> Call:
-        return self._with_ids(question) if self._gives_ids else super().writing(question)
+    def generation_call(self, request: Request) -> Call:
+        return self._with_ids(request) if self._gives_ids else super().generation_call(request)
 
     def written(self, call: Call, response: Any) -> Written:
         return _ids(response) if self._gives_ids else super().written(call, response)
 
-    def score(self, question: Request, written: Written, otherwise: bool = False) -> Scores:
+    def score(self, request: Request, written: Written, as_control: bool = False) -> Scores:
         if not self._gives_ids:
-            return super().score(question, written)
+            return super().score(request, written)
         body = {
             "input_ids": [*written.prompt, *written.tokens],
             "sampling_params": {"max_new_tokens": 1, "temperature": 1.0},

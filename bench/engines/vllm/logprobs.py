@@ -29,11 +29,11 @@ class VllmLogprobScorer(LogprobScorer):
         if settings["repetition_penalty"] != 1:
             raise Untestable("The repetition penalty can't be tested on vLLM, whose logprobs don't show the logits.")
 
-    def settled(self, question: Request) -> Request:
-        return super().settled(replace(question, settings={**question.settings, "min_p_first": True}))
+    def resolved(self, request: Request) -> Request:
+        return super().resolved(replace(request, settings={**request.settings, "min_p_first": True}))
 
-    def writing(self, question: Request) -> Call:
-        path, body = self.whole(question)
+    def generation_call(self, request: Request) -> Call:
+        path, body = self.unstreamed_call(request)
         return path, body | ({"tool_choice": "none"} if "tools" in body else {})  # so that no grammar applies
 
     def written(self, call: Call, response: Any) -> Written:
@@ -43,9 +43,9 @@ class VllmLogprobScorer(LogprobScorer):
             raise NoLogprobs("it gives no token ids")
         return Written(prompt, tokens, response)
 
-    def score(self, question: Request, written: Written, otherwise: bool = False) -> Scores:
-        whole = Request({"prompt": [*written.prompt, *written.tokens]}, {"temperature": 0.0}, 0, 1, is_exercise=True)
-        path, body = self.whole(whole)
+    def score(self, request: Request, written: Written, as_control: bool = False) -> Scores:
+        as_prompt = Request({"prompt": [*written.prompt, *written.tokens]}, {"temperature": 0.0}, 0, 1, is_exercise=True)
+        path, body = self.unstreamed_call(as_prompt)
         try:
             (response,) = self.fetch([(path, body | {"prompt_logprobs": self._listed})])
         except RequestFailed as failed:
@@ -55,10 +55,10 @@ class VllmLogprobScorer(LogprobScorer):
             if (listed := int(allowed[1])) < 2:
                 raise NoLogprobs(f"its --max-logprobs is {listed}") from None
             self._listed = listed
-            self.limits[f"Its --max-logprobs is {listed}, so only faults among so many tokens could be seen."] = None
-            return self.score(question, written)
+            self.limits[f"Its --max-logprobs is {listed}, so only the top {listed} tokens were checked."] = None
+            return self.score(request, written)
         rows = [
-            {int(token): at(own, "logprob") for token, own in row.items() if (at(own, "rank") or 0) <= self._listed}
+            {int(token): at(top, "logprob") for token, top in row.items() if (at(top, "rank") or 0) <= self._listed}
             for row in (at(response, "choices", 0, "prompt_logprobs") or [])[len(written.prompt) :]
         ]
         return Scores(checked(rows, len(written.tokens)))

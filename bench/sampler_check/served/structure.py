@@ -11,7 +11,7 @@ from referencing.exceptions import Unresolvable
 
 from bench.engines.structure import at, requires_a_tool, schema_of
 
-# What every engine's grammar enforces. Formats, ranges and uniqueness are often left to the model.
+# The JSON Schema keywords that every engine's grammar enforces. Formats, ranges and uniqueness are often left to the model.
 _ENFORCED = ("type", "required", "enum", "const", "additionalProperties", "anyOf")
 
 
@@ -33,7 +33,7 @@ def _fits(text: Any, schema: Any) -> bool | None:
 
 
 def is_valid(extra: Mapping[str, Any], response: Any) -> bool | None:
-    """None for an answer that began well and reached its limit, or a schema that can't be read."""
+    """None if it can't be told: the answer began well but hit its token limit, or the schema can't be read."""
     choice = at(response, "choices", 0)
     text, calls = at(choice, "message", "content") or at(choice, "text") or "", at(choice, "message", "tool_calls")
     if at(choice, "finish_reason") == "length":

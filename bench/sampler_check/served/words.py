@@ -1,4 +1,4 @@
-"""A server's check, as a user reads it."""
+"""The result of checking a server, in sentences."""
 
 from collections.abc import Sequence
 
@@ -11,17 +11,15 @@ _SHOWN_DEPARTURES = 3
 
 def headline(check: SamplingCheck) -> Point:
     if check.verdict != "right":
-        return Point(
-            "Sampling is wrong." if check.verdict == "wrong" else "Sampling could not be tested.",
-            " ".join(check.reasons),
-        )
+        lead = "Sampling is wrong." if check.verdict == "wrong" else "Sampling could not be tested."
+        return Point(lead, " ".join(check.reasons))
     if check.tests_speculation:
         return Point("Sampling is right,", "with speculation: no change was found in what users get.")
     unknown = "it gives no draft counts" if check.drafted_tokens is None else "nothing was drafted"
     return Point("Sampling is right,", f"but {unknown}, so this says nothing of speculation.")
 
 
-def _sight(check: SamplingCheck) -> Point:
+def _sensitivity(check: SamplingCheck) -> Point:
     drafts = "" if check.drafted_tokens is None else f", and {check.drafted_tokens:,} of them came from drafts"
     text = f"{check.sampled_tokens:,} sampled and {check.greedy_tokens:,} greedy tokens were scored{drafts}."
     errors = []
@@ -29,7 +27,7 @@ def _sight(check: SamplingCheck) -> Point:
         errors.append(f"a temperature that is {check.smallest_temperature_error:.0%} off")
     if check.smallest_share_ruled_out is not None:
         errors.append(f"{check.smallest_share_ruled_out:.1%} of tokens lying well outside the filters")
-    return Point("What it could see.", text + (f" That would catch {', or '.join(errors)}." if errors else ""))
+    return Point("Sensitivity.", text + (f" That would catch {', or '.join(errors)}." if errors else ""))
 
 
 def _greedy(check: SamplingCheck) -> Point:
@@ -37,22 +35,23 @@ def _greedy(check: SamplingCheck) -> Point:
     control = " So are {} of {} in a control with no speculation.".format(*check.control_identical)
     text += control if check.control_identical[1] else " For a control, give --against."
     if check.departures:
-        near = sum(own.margin <= ROUNDING_NATS for own in check.departures)
-        widest = max(own.margin for own in check.departures)
+        near = sum(departure.margin <= ROUNDING_NATS for departure in check.departures)
+        widest = max(departure.margin for departure in check.departures)
         text += (
-            f" {near} of the {len(check.departures)} others first depart at a near tie, which rounding can tip. The "
-            f"widest margin there is {widest:.2f} in logprob."
+            f" {near} of the {len(check.departures)} others first differ where two tokens are almost tied, which "
+            f"floating-point rounding can explain. The largest gap is {widest:.2f} in logprob."
         )
     return Point("Greedy answers.", text)
 
 
 def details(check: SamplingCheck, openings: Sequence[str] = ()) -> list[Element]:
-    """`openings` are of the greedy answers, and are for the terminal alone."""
-    found: list[Element] = [_sight(check)] if check.sampled_tokens + check.greedy_tokens else []
+    """`openings` are the first words of the greedy answers. They are shown in the terminal only."""
+    found: list[Element] = [_sensitivity(check)] if check.sampled_tokens + check.greedy_tokens else []
     found += [_greedy(check)] if check.greedy_identical[1] else []
-    for own in sorted(check.departures, key=lambda own: -own.margin)[:_SHOWN_DEPARTURES] if openings else ():
-        kind = "rounding" if own.margin <= ROUNDING_NATS else "too wide for rounding"
-        found.append(f'  "{openings[own.answer]}…" departs at token {own.token + 1}, by {own.margin:.2f}: {kind}.')
+    for departure in sorted(check.departures, key=lambda departure: -departure.margin)[:_SHOWN_DEPARTURES] if openings else ():
+        kind = "rounding" if departure.margin <= ROUNDING_NATS else "too wide for rounding"
+        where = f'"{openings[departure.answer]}…" differs at token {departure.token + 1}'
+        found.append(f"  {where}, by {departure.margin:.2f}: {kind}.")
     if check.valid[1]:
         against = " So are {} of {} from the other server.".format(*check.valid_against) * bool(check.valid_against[1])
         found.append(Point("Structure.", "{} of {} answers are valid.".format(*check.valid) + against))
