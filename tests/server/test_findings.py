@@ -111,29 +111,27 @@ def test_the_temperature_and_the_load_at_which_the_gain_ends_are_found():
     assert "the gain ends at temperature 0." in data["summary"][0]
 
 
-def test_identical_servers_are_unresolved_in_nine_conditions_of_ten():
-    runs = [simulate(steady, steady, seed=seed, noise=0.1, pairs=3 + seed % 4, loads=(1, 2)) for seed in range(20)]
-    found = [verdict for run in runs for verdict in verdicts(run)]
-    assert len(found) == 120
-    assert found.count("unresolved") >= 108
-
-
 def ten_conditions(pace, seed=0):
-    """How many pay, and the advice."""
+    """The verdict in each, and the advice."""
     run = simulate(steady, pace, seed=seed, noise=0.1, pairs=5, loads=(1, 2), temperatures=(0, 0.3, 0.7, 1, 1.3))
     (study,), found = run.studies, compared(run)
-    return len(find(found, "speedup", verdict="pays")), advice_on(found, study, study.candidates[0]).verdict
+    return [row.verdict for row in find(found, "speedup")], advice_on(found, study, study.candidates[0]).verdict
 
 
-def test_a_chance_win_of_an_identical_server_is_not_advised():
-    lucky = [verdict for wins, verdict in (ten_conditions(steady, seed) for seed in range(20)) if wins]
-    assert len(lucky) >= 2
-    assert lucky.count("on") <= 1
+def test_identical_servers_are_mostly_unresolved_and_their_chance_wins_are_not_advised():
+    runs = [ten_conditions(steady, seed) for seed in range(20)]
+    assert sum(found.count("unresolved") for found, _ in runs) >= 180
+    assert sum("pays" in found for found, _ in runs) >= 2
+    assert [advised for _, advised in runs].count("on") <= 1
 
 
 def test_one_clear_win_among_many_conditions_is_advised():
-    found = ten_conditions(lambda request, load: 0.003 if (load, request.settings["temperature"]) == (1, 0) else 0.01)
-    assert found == (1, "on")
+    def pace(request, load):
+        return 0.003 if (load, request.settings["temperature"]) == (1, 0) else 0.01
+
+    found, advised = ten_conditions(pace)
+    assert found.count("pays") == 1
+    assert advised == "on"
 
 
 def test_many_narrow_wins_are_no_chance():
@@ -303,11 +301,6 @@ def test_draft_counts_narrow_the_intervals_and_keep_their_cover():
         assert sum(rows[load].estimate.includes(truth) for rows in counted) >= 13
         widths = [sum(rows[load].high - rows[load].low for rows in runs) for runs in (counted, timed)]
         assert widths[0] < 0.8 * widths[1]
-
-
-def test_identical_servers_are_not_advised_in_nineteen_runs_of_twenty():
-    runs = [simulate(steady, steady, seed=seed, noise=0.1, loads=(1, 4), temperatures=(0.7,)) for seed in range(40)]
-    assert [advice(run).verdict for run in runs].count("on") <= 2
 
 
 def test_one_requests_draft_is_charged_for_all_that_it_delays():

@@ -47,13 +47,13 @@ def test_two_servers_and_a_replay_of_the_log(serve, urls, tmp_path, capsys):
     flags = "--prompts", prompts, "--raw", "--max-new-tokens", 8, "--save-log", logs[0], "--save-log", logs[1]
     done = serve(*urls, *flags, pairs=2)
     (cell,) = done.cells
-    assert [(own["engine"], own["drafter"], own["slots"]) for own in done.data["servers"]] == [
+    assert [(server["engine"], server["drafter"], server["slots"]) for server in done.data["servers"]] == [
         ("llama.cpp", "none", 2),
         ("llama.cpp", "ngram-simple", 2),
     ]
     assert (cell["answer_tokens"], cell["baseline"]["drafted"], cell["accepted"] > 0) == (8, 0, True)
     assert "1 of 2 requests: prompt too long" in done.warnings
-    assert not any(text in done.warnings for text in ("cache", "differ.", "never drafted", "baseline drafts"))
+    assert not {"cache_used", "models_differ", "never_drafted", "baseline_drafts"} & set(done.codes)
     assert main(["replay", str(logs[1]), "--rule", RULE, "--json", "--out", str(tmp_path)]) == 0
     (replayed,) = json.loads(capsys.readouterr().out)["rules"]
     assert (replayed["drafted"], replayed["accepted"]) == (cell["drafted"], cell["accepted"])
@@ -61,9 +61,9 @@ def test_two_servers_and_a_replay_of_the_log(serve, urls, tmp_path, capsys):
 
 def test_a_chats_ids_are_those_that_the_server_counted(urls):
     endpoint = endpoint_of(urls[0])
-    question = Request({"messages": [{"role": "user", "content": "Say hi."}]}, {"temperature": 0}, 1, 24)
-    answer = endpoint.answer(question)
-    prompt, written = endpoint.engine.tokenise_again(endpoint.client.ask, question, answer)
+    request = Request({"messages": [{"role": "user", "content": "Say hi."}]}, {"temperature": 0}, 1, 24)
+    answer = endpoint.answer(request)
+    prompt, written = endpoint.engine.tokenise_again(endpoint.client.ask, request, answer)
     assert (answer.finish_reason, len(prompt), len(written)) == (
         "stop",
         answer.response.prompt_tokens,
@@ -75,15 +75,15 @@ def test_an_answer_under_a_grammar_keeps_the_splits_that_the_model_made(urls):
     endpoint = endpoint_of(urls[0])
     ask, spelt = endpoint.client.ask, ["in", "form", "ation"]
     ids = steps.tokenize(ask, spelt)
-    grammar = {"grammar": "root ::= " + " ".join(f"<[{own}]>" for own in ids)}
-    question = Request({"messages": [{"role": "user", "content": "Say it."}]}, {"temperature": 0}, 1, 3)
-    answer = endpoint.answer(replace(question, extra=grammar))
+    grammar = {"grammar": "root ::= " + " ".join(f"<[{token}]>" for token in ids)}
+    request = Request({"messages": [{"role": "user", "content": "Say it."}]}, {"temperature": 0}, 1, 3)
+    answer = endpoint.answer(replace(request, extra=grammar))
     assert (answer.text, len(ids), len(steps.tokenize(ask, answer.text))) == ("information", 3, 1)
-    assert endpoint.engine.tokenise_again(ask, question, answer)[1] == ids
+    assert endpoint.engine.tokenise_again(ask, request, answer)[1] == ids
     in_letters = replace(answer, pieces=list(answer.text))  # too many for the server's count, so not its tokens
-    assert endpoint.engine.tokenise_again(ask, question, in_letters)[1] == steps.tokenize(ask, answer.text)
+    assert endpoint.engine.tokenise_again(ask, request, in_letters)[1] == steps.tokenize(ask, answer.text)
     fenced = replace(answer, reply=Response(tokens=7))  # it counts a code fence around JSON, and doesn't send it
-    assert endpoint.engine.tokenise_again(ask, question, fenced)[1] == ids
+    assert endpoint.engine.tokenise_again(ask, request, fenced)[1] == ids
 
 
 def test_one_servers_costs_reach_replay(serve, urls, tmp_path, capsys, monkeypatch):
@@ -104,6 +104,15 @@ def test_one_servers_costs_reach_replay(serve, urls, tmp_path, capsys, monkeypat
     (costs,) = open_run(next(tmp_path.glob("results/2*"))).studies[0].prices.values()
     assert 1e3 * costs.by_draft()[[0, 2, 4]] == pytest.approx([step["milliseconds"] for step in done.data["steps"]])
     assert 1 < step_ms < 5000  # so the unit is right
+
+
+@pytest.mark.parametrize("device", [True, False])
+def test_a_request_chooses_where_it_is_sampled(urls, device):
+    endpoint = endpoint_of(urls[0])
+    fields = endpoint.engine.sampling_on(endpoint.server, device)
+    endpoint.answer(Request({"prompt": "One"}, {"temperature": 1}, 1, 2, fields))
+    latest = max(endpoint.client.ask("/slots"), key=lambda slot: slot.get("id_task", -1))
+    assert latest["params"]["backend_sampling"] is device
 
 
 def test_a_server_without_drafts_has_its_steps_timed_on_a_prompt(urls):

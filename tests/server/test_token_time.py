@@ -5,6 +5,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
+from bench.engines import engine_named
 from bench.engines.records import Server
 from bench.experiments.server.servers import hardware
 from bench.runs.conditions import conditions_here
@@ -70,6 +71,19 @@ def test_settings_that_differ_are_listed_and_no_text_is_stored(serve, fake, tmp_
     ]
     assert done.data["servers"][0]["settings"] == {"backend_sampling": False, "top_k": 40, "n_ctx": 512}
     assert "never_drafted" not in done.codes
+
+
+def test_other_engines_reveal_their_settings_without_keys_paths_or_what_varies_by_launch():
+    info = {"api_key": "sk-1", "model_path": "/m", "port": 1, "random_seed": 2, "dtype": "/home/me"}
+    pages = {
+        "/server_info": info | {"tp_size": 2, "grammar_backend": "xgrammar", "disable_cuda_graph": False},
+        "/metrics": 'vllm:cache_config_info{block_size="16",mamba_block_size="4",num_gpu_blocks="911"} 1.0',
+    }
+    sglang, vllm = (
+        engine_named(name).revealed_settings(pages.get, {"max_model_len": 64}) for name in ("sglang", "vllm")
+    )
+    assert sglang == {"tp_size": 2, "grammar_backend": "xgrammar", "disable_cuda_graph": False}
+    assert vllm == {"block_size": "16", "max_model_len": 64}
 
 
 @pytest.mark.parametrize(

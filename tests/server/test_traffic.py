@@ -27,9 +27,11 @@ def user(text):
 @pytest.fixture
 def mixed(tmp_path):
     records = [
-        {"messages": [user(f"{kind} {n}")], "category": kind, **own} for n in range(7) for kind, own in KINDS.items()
+        {"messages": [user(f"{kind} {n}")], "category": kind, **fields}
+        for n in range(7)
+        for kind, fields in KINDS.items()
     ]
-    (path := tmp_path / "mixed.jsonl").write_text("".join(json.dumps(own) + "\n" for own in records))
+    (path := tmp_path / "mixed.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
     return path
 
 
@@ -48,9 +50,9 @@ def test_each_request_goes_as_it_was_logged_and_the_mix_gets_one_cell(serve, fak
     )
     for body in candidate.bodies[1:]:
         logged = {"messages": body["messages"], **KINDS[kind_of(body)]}
-        assert {name: own for name, own in body.items() if name in logged or name not in OURS} == logged
+        assert {name: value for name, value in body.items() if name in logged or name not in OURS} == logged
     (cell,) = done.cells
-    parts = {(own["by"], own["value"]): own["requests"] for own in cell["breakdown"]}
+    parts = {(kind["by"], kind["value"]): kind["requests"] for kind in cell["breakdown"]}
     assert (cell["temperature"], len(done.data["advice"]), len(parts)) == (None, 1, 3 + 3 + 2)
     assert (
         parts["category", "extract"]
@@ -101,8 +103,8 @@ def test_a_saved_log_answers_the_whole_file_in_order(serve, fake, mixed, tmp_pat
         temperatures=None,
     )
     asked, answered = (
-        [(p.text, p.sampling, p.extra, p.max_tokens, p.category) for p in PromptStream(own)]
-        for own in (mixed, tmp_path / "out.jsonl")
+        [(p.text, p.sampling, p.extra, p.max_tokens, p.category) for p in PromptStream(path)]
+        for path in (mixed, tmp_path / "out.jsonl")
     )
     assert (done.status, answered) == (0, asked)
 
@@ -110,7 +112,7 @@ def test_a_saved_log_answers_the_whole_file_in_order(serve, fake, mixed, tmp_pat
 def test_each_setting_is_priced_by_leaving_it_out(serve, fake, mixed):
     done = serve(server := fake(), "--prompts", mixed, pairs=1, temperatures=None)
     names = ["top-p", "temperature", "the JSON schema or grammar", "logit bias", "DRY"]
-    assert [own["name"] for own in done.data["filters"]] == names
+    assert [cost["name"] for cost in done.data["filters"]] == names
     short = [body for body in server.bodies[1:] if body["max_tokens"] == 16]
     assert {"response_format" in body for body in short if kind_of(body) == "extract"} == {True, False}
     sampled = [body for body in short if kind_of(body) == "chat" and body["temperature"]]
@@ -229,7 +231,9 @@ def test_a_full_queue_in_a_stream_that_began_well_is_retried(serve, fake):
 
 
 def stream(chunks, end="\n", indent=None):
-    events = ["".join(f"data: {line}{end}" for line in json.dumps(own, indent=indent).split("\n")) for own in chunks]
+    events = [
+        "".join(f"data: {line}{end}" for line in json.dumps(chunk, indent=indent).split("\n")) for chunk in chunks
+    ]
     return (end.join([*events, f"data: [DONE]{end}", ""])).encode()
 
 
@@ -248,7 +252,7 @@ def test_two_tool_calls_with_one_index_are_two():
     parts += [{"index": 0, "id": "b", "function": {"name": "read", "arguments": "[]"}}]
     chunks = [{"choices": [{"delta": {"tool_calls": [part]}}]} for part in parts]
     calls = read_answer([(1, stream([*chunks, finish("tool_calls"), usage(9)]))]).tool_calls
-    assert [(own["id"], *own["function"].values()) for own in calls] == [("a", "read", "{}"), ("b", "read", "[]")]
+    assert [(call["id"], *call["function"].values()) for call in calls] == [("a", "read", "{}"), ("b", "read", "[]")]
 
 
 def test_what_ollama_would_ignore_or_cut_is_refused(serve, fake, tmp_path):
@@ -260,7 +264,7 @@ def test_what_ollama_would_ignore_or_cut_is_refused(serve, fake, tmp_path):
 
 def test_a_report_names_servers_by_what_they_are_or_by_label(serve, fake):
     servers = fake("llama.cpp"), fake("llama.cpp", "ngram-simple"), fake("llama.cpp", "ngram-simple"), fake()
-    labels = [own["label"] for own in serve(*servers, pairs=1).data["advice"]]
+    labels = [advice["label"] for advice in serve(*servers, pairs=1).data["advice"]]
     assert labels == [*(f"llama-server with ngram-simple (candidate {n})" for n in (1, 2)), servers[3].url]
     done = serve(*servers[:2], "--label", "today", "--label", "short drafts", pairs=1, name="labelled")
     assert done.data["advice"][0]["label"] == "short drafts"

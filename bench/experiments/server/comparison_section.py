@@ -109,11 +109,11 @@ def _stand_ins(run: Run, estimates: pd.DataFrame, names: dict[str, str]) -> Find
 
 
 def _gate(estimates: pd.DataFrame, study: ServerComparison, names: dict[str, str]) -> Findings:
-    if study.max_slowdown is None:
-        return Findings()
+    """It takes the place of the advice, since the question is then whether a candidate is no worse."""
     (gate,), ratios = find(estimates, "gate"), find(estimates, "time_ratio")
-    reasons = [f"{s.title}: {reason}" for s in study.candidates for reason in gate_obstacles(estimates, study, s)]
-    margin = f"more than {100 * study.max_slowdown:g}% slower than {study.baseline.title}"
+    obstacles = {server.title: gate_obstacles(estimates, study, server) for server in study.candidates}
+    reasons = [f"{title}: {' '.join(found[:2])}" for title, found in obstacles.items() if found]
+    margin = f"more than {100 * (study.max_slowdown or 0):g}% slower than {study.baseline.title}"
     if gate.verdict == "slower":
         row = max((row for row in ratios if row.verdict == "slower"), key=lambda row: row.value)
         ratio = f"its time per {row.measure} is {words.times(row.estimate)} the baseline's {place_of(row)}"
@@ -122,7 +122,7 @@ def _gate(estimates: pd.DataFrame, study: ServerComparison, names: dict[str, str
         point = Point("Passed.", f"No candidate is {margin} in any condition.", "within")
     else:
         too_wide = f"The intervals leave room for a candidate to be {margin}. More --minutes narrows them."
-        point = Point("Not passed.", " ".join(reasons[:2]) or too_wide, "unresolved")
+        point = Point("Not passed.", " ".join(reasons) or too_wide, "unresolved")
     cells = [
         {"candidate": names[row.candidate]}
         | {name: getattr(row, name) for name in ("prompt_set", "temperature", "concurrency", "measure", "pairs")}
@@ -131,7 +131,8 @@ def _gate(estimates: pd.DataFrame, study: ServerComparison, names: dict[str, str
     ]
     data = {"against": study.baseline.name, "max_slowdown": study.max_slowdown, "outcome": gate.verdict}
     data |= {"passed": gate.verdict == "within", "reasons": reasons, "cells": cells}
-    return Findings(verdict=[point, tables.gate(estimates)], data={"gate": data})
+    verdict: list[Element] = [point, tables.gate(estimates)]
+    return Findings(verdict=verdict, details=tables.speedup_chart(timed_speedups(estimates)), data={"gate": data})
 
 
 def _as_data(estimates: pd.DataFrame, names: dict[str, str]) -> dict[str, Any]:
@@ -157,7 +158,9 @@ def findings(run: Run, study: ServerComparison, estimates: pd.DataFrame) -> Find
     of_baseline = f"The baseline, {study.baseline.title}"
     timings = [tables.timings(0, of_baseline, select(estimates, candidate=first.title), "baseline_")]
     timings += [tables.timings(n, title, select(estimates, candidate=title)) for n, title in enumerate(names, 1)]
-    details: list[Element] = [Heading("Servers against the baseline"), _METHOD, differences_table(study.servers)]
-    details += [*timings, tables.TIMINGS_KEY, tables.details(estimates), tables.by_kind(estimates)]
-    found = _gate(estimates, study, names) + _is_faster(estimates, study) + _stand_ins(run, estimates, names)
-    return found + Findings(details=details, data=_as_data(estimates, names))
+    details: list[Element] = [Heading("Servers against the baseline"), _METHOD, *timings, tables.TIMINGS_KEY]
+    details += [tables.details(estimates), tables.by_kind(estimates)]
+    found = Findings(details=details, data=_as_data(estimates, names))
+    found += _is_faster(estimates, study) if study.max_slowdown is None else _gate(estimates, study, names)
+    differences = differences_table(study.servers)
+    return found + _stand_ins(run, estimates, names) + Findings(overview=[differences] if differences.rows else [])

@@ -60,24 +60,22 @@ def exercises(requests: Sequence[Request], tokens: int) -> Traffic:
     return Traffic.together([replace(request, max_tokens=tokens, is_exercise=True) for request in requests])
 
 
-def _short_rounds(endpoint: Endpoint, arms: Mapping[str, Sequence[Request]], key: str) -> dict[str, Round]:
+def _short_rounds(endpoint: Endpoint, arms: Mapping[str, Sequence[Request]], tokens: int, key: str) -> dict[str, Round]:
     # The first round at a prompt pays for reading it, and would stall the streams beside it.
     endpoint.turn(exercises(next(iter(arms.values())), 4))
     order = random.Random(key).sample([*arms], len(arms))
-    return {arm: endpoint.turn(exercises(arms[arm], SHORT_ANSWER))[0] for arm in order}
+    return {arm: endpoint.turn(exercises(arms[arm], tokens))[0] for arm in order}
 
 
 def _time_filters(endpoint: Endpoint, workload: Workload, study: Filters, load: int, pair: int) -> RoundBlock:
-    requests = [
-        workload.requests(position, None, SHORT_ANSWER)[0] for position in range(pair * load, (pair + 1) * load)
-    ]
-    arms = {
+    positions, tokens = range(pair * load, (pair + 1) * load), study.max_new_tokens
+    requests = [workload.requests(position, None, tokens)[0] for position in positions]
+    sent = {
         arm: [replace(request, settings=SETTINGS | settings) for request in requests]
         for arm, settings in study.settings.items()
     }
-    return RoundBlock(
-        pair=pair, set=study.sets[0], concurrency=load, arms=_short_rounds(endpoint, arms, f"{load} {pair}")
-    )
+    arms = _short_rounds(endpoint, sent, tokens, f"{load} {pair}")
+    return RoundBlock(pair=pair, set=study.sets[0], concurrency=load, arms=arms)
 
 
 def _with_and_without(endpoint: Endpoint, request: Request, setting: str) -> tuple[Request, Request]:
@@ -109,7 +107,8 @@ def time_setting(
         _with_and_without(endpoint, request, setting) for request in islice(using, pair * load, (pair + 1) * load)
     ]
     having, lacking = zip(*versions, strict=True)
-    arms = _short_rounds(endpoint, {WITH: having, WITHOUT: lacking, CONTROL: lacking}, f"{setting} {load} {pair}")
+    sent = {WITH: having, WITHOUT: lacking, CONTROL: lacking}
+    arms = _short_rounds(endpoint, sent, SHORT_ANSWER, f"{setting} {load} {pair}")
     return SettingBlock(pair=pair, set=prompt_set, concurrency=load, setting=setting, arms=arms)
 
 

@@ -75,6 +75,8 @@ def measurements(blocks: Sequence[RoundBlock]) -> pd.DataFrame:
 
 def _timed_alike(rows: pd.DataFrame) -> pd.DataFrame:
     """What either of two arms failed at leaves both, and what either held back is timed from sending in both."""
+    if not (rows["failed"].any() or rows["held_back"].any()):
+        return rows
     by_request = rows.groupby(["id", "request"])[["failed", "held_back"]]
     in_either, in_both = by_request.transform("any"), by_request.transform("all")
     # A request that only one arm failed left that arm's other requests a lighter load.

@@ -192,7 +192,7 @@ def cell_as_data(figures: Figures, name: str, estimates: pd.DataFrame) -> dict[s
         "verdict": row.verdict,
         "breakdown": [{"by": k.by, "value": k.kind, "requests": k.answers, "speedup": k.estimate} for k in kinds],
         "noise_floor": row.noise_floor,
-        "flattered": "fresh_speedup" in figures or row.warning == "repeated_prompts",
+        "flattered": "fresh_speedup" in figures or row.warning == "repeated_prompts",  # a flaw's code comes first
         "baseline": _arm_as_data(figures, "baseline_"),
     }
 

@@ -21,16 +21,20 @@ _SHORT_ANSWERS = (
     "Each part is timed by switching it off, on short answers in which every request at that load uses it. So these "
     "tokens can take more or less time than the average token of your whole mix."
 )
-_PARTS = [
-    CONCURRENCY,
-    Column("plain_token_ms", "A token, ms", "{:.1f}"),
+_STEP_AND_SAMPLER = [
     Column("model_step_ms", "Model's step, ms", "{:.1f}"),
-    Column("host_sampler_ms", "Host sampler, ms", "{:.2f}"),
+    Column("host_sampler_ms", "Sampler on the host, ms", "{:.2f}"),
     Column("host_sampler_share", "Sampler's share", "{:.0%}"),
-    Column("constrained_token_ms", "A token with a grammar, ms", "{:.1f}"),
+]
+_GRAMMAR = [
+    Column("constrained_token_ms", "Whole token, ms", "{:.1f}"),
     Column("grammar_ms", "Grammar, ms", "{:.2f}"),
     Column("grammar_share", "Grammar's share", "{:.0%}"),
 ]
+_PARTS = {
+    "server-token-time": ("Where a token's time goes", _STEP_AND_SAMPLER),
+    "server-grammar-time": ("Where a token's time goes under a JSON schema or grammar", _GRAMMAR),
+}
 
 
 def _name(cost: Figures) -> str:
@@ -101,8 +105,12 @@ def headline(estimates: pd.DataFrame, server: Server) -> list[Headline]:
     if not costs:
         return []
     shown: list[Element] = [*_unmeasured(server, costs)]
-    if (parts := table("server-token-time", "Where a token's time goes", estimates, _PARTS)).rows:
-        shown += [parts, _SHORT_ANSWERS]
+    parts = [
+        table(name, title, estimates, [CONCURRENCY, *columns, words.VERDICT])
+        for name, (title, columns) in _PARTS.items()
+    ]
+    if parts := [part for part in parts if part.rows]:
+        shown += [*parts, _SHORT_ANSWERS]
     shares = select(estimates, "setting_share", setting=[cost["setting_share"].setting for cost in costs])
     panel = Panel(
         "", shares, CONCURRENCY, Column("value", "Share of a token", "{:.0%}"), [Column("setting", "Setting")]
