@@ -1,23 +1,35 @@
-"""Figures are declared as panels over the estimates, and all are drawn here."""
+"""Figures are declared as panels over the estimates. bench/render/figures draws them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import pandas as pd
-from matplotlib.figure import Figure
 
-from bench.render import style
 from bench.render.document import Column, Plot
-from bench.runs.run import grouped
-from bench.stats.bootstrap import Estimate
-from bench.stats.estimates import rows_of
+from bench.stats.estimates import Row, rows_of
+
+
+def is_finite(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _label(column: Column, row: Row) -> str:
+    """A bare number would say nothing in a legend, so it follows its column's name."""
+    value = column.of(row)
+    if value is None:
+        return ""
+    shown = column.show(value)
+    is_bare = isinstance(value, bool) or not any(map(str.isalpha, shown))
+    return f"{column.name} = {shown}" if is_bare and not isinstance(value, str) else shown
 
 
 @dataclass(frozen=True)
 class Panel:
-    """Each row is a point with its interval. Its `basis`, `pairs` and `resized` decide its marker."""
+    """Each row is a point with its interval. `basis`, `pairs`, `resized` and `warning` decide its marker."""
 
     title: str
     points: pd.DataFrame
@@ -29,23 +41,25 @@ class Panel:
     log_x: bool = False
     log_y: bool = False
 
+    @cached_property
+    def rows(self) -> list[Row]:
+        return rows_of(self.points)
 
-def _label(panel: Panel, row: Any) -> str:
-    return ", ".join(column.show(column.of(row)) for column in panel.lines)
+    @cached_property
+    def lists_names(self) -> bool:
+        """Whether it is a dot plot, with names down the side and values along the bottom."""
+        return not all(is_finite(self.x.of(row)) for row in self.rows)
 
+    def name_of(self, row: Row) -> str:
+        return _label(self.x, row) or "–"
 
-def _draw(panels: Sequence[Panel], figure: Figure) -> None:
-    for axes, panel in zip(style.grid(figure, len(panels)), panels, strict=True):
-        lines = grouped(rows_of(panel.points), partial(_label, panel))
-        for number, (name, rows) in enumerate(lines.items()):
-            places: list[Any] = [panel.x.of(row) for row in rows]
-            points = [Estimate(row.value, row.low or row.value, row.high or row.value) for row in rows]
-            style.whiskers(axes, places, points, f"C{number}", label=style.label(name))
-        axes.set(title=panel.title, xlabel=panel.x.name, ylabel=panel.y.name)
-    style.legend_below(figure)
+    def line_of(self, row: Row) -> tuple[str, str]:
+        """The labels of its colour and of its dashes."""
+        by_colour, *others = [_label(column, row) for column in self.lines] or [""]
+        return by_colour, ", ".join(filter(None, others))
 
 
 def chart(name: str, title: str, panels: Sequence[Panel]) -> list[Plot]:
     """Panels that show the same thing share their axes. There is no figure where there is nothing to draw."""
-    panels = [panel for panel in panels if not panel.points.empty]
-    return [Plot(name, title, partial(_draw, panels), style.grid_inches(len(panels)))] if panels else []
+    panels = [panel for panel in panels if any(is_finite(row.value) for row in panel.rows)]
+    return [Plot(name, title, panels=panels)] if panels else []

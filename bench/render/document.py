@@ -9,6 +9,8 @@ from bench.stats.bootstrap import Estimate, show_estimate
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from bench.render.charts import Panel
+
 
 APPENDIX = "appendix"
 
@@ -72,10 +74,11 @@ class Table:
 
 @dataclass(frozen=True)
 class Plot:
-    name: str  # of its PNG file
+    name: str  # of its files
     question: str
-    draw: Callable[["Figure"], None]
-    inches: tuple[float, float]
+    draw: Callable[["Figure"], None] = lambda figure: None
+    inches: tuple[float, float] = 6.5, 4.0
+    panels: Sequence["Panel"] = ()
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,29 @@
-"""Write a report's elements as Markdown with PNG figures and CSV tables, and as one self-contained page."""
+"""Write a report's elements as Markdown with a file for each figure and table, and as one self-contained page."""
 
 import base64
-import math
 import re
 import zlib
 from collections.abc import Sequence
 from itertools import groupby, pairwise
 from pathlib import Path
-from typing import Any
 
 import jinja2
-import pandas as pd
 
 from bench.printable import printable
 from bench.render.document import APPENDIX, Code, Element, Heading, Link, Plot, Point, Table
 from bench.render.style import render_png
+from bench.render.table_files import csv_text, latex_text
 from bench.runs.store import writing_in
-from bench.stats.bootstrap import Estimate
 
+FIGURE_FORMATS: Sequence[str] = "png", "svg", "pdf"
 _WRITTEN = ".written"
+_PAGES = jinja2.Environment(
+    loader=jinja2.PackageLoader("bench.render", "."),
+    autoescape=True,
+    trim_blocks=True,
+    finalize=lambda value: printable(value) if type(value) is str else value,  # a macro's output is not a plain str
+)
+_PAGES.filters["embedded"] = lambda content, kind: f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def escape(text: str) -> str:
@@ -27,7 +32,7 @@ def escape(text: str) -> str:
 
 
 def _markdown_table(table: Table) -> str:
-    caption = f"**{escape(table.title)}** ([CSV](tables/{table.name}.csv))"
+    caption = f"**{escape(table.title)}** ([CSV](tables/{table.name}.csv), [LaTeX](tables/{table.name}.tex))"
     if not table.shown:
         return caption
     lines = [[escape(column.name) for column in table.columns], ["---"] * len(table.columns)]
@@ -50,7 +55,8 @@ def _markdown_element(element: Element) -> str:
     if isinstance(element, Table):
         return _markdown_table(element)
     if isinstance(element, Plot):
-        return f"![{escape(element.question)}](figures/{element.name}.png)"
+        path = f"figures/{element.name}"
+        return f"![{escape(element.question)}]({path}.png)\n([SVG]({path}.svg), [PDF]({path}.pdf))"
     return escape(element)
 
 
@@ -62,50 +68,42 @@ def markdown(elements: Sequence[Element]) -> str:
     return text + "\n"
 
 
-def _csv_cell(value: Any) -> Any:
-    if isinstance(value, str):
-        is_formula = printable(value).lstrip().startswith(("=", "+", "-", "@"))  # to a spreadsheet
-        return "'" * is_formula + printable(value)
-    return (f"{value:.5g}" if math.isfinite(value) else None) if isinstance(value, float) else value
+def _table_files(tables: Sequence[Table]) -> dict[str, bytes]:
+    writers = {"csv": csv_text, "tex": latex_text}
+    return {f"tables/{table.name}.{kind}": text(table).encode() for table in tables for kind, text in writers.items()}
 
 
-def csv_text(table: Table) -> str:
-    """An estimate takes three columns. A bound that the data don't set is left empty."""
-    names, cells = [], []
-    for column, values in zip(table.columns, zip(*table.rows, strict=True), strict=True):
-        names.append(column.name)
-        cells.append([value.value if isinstance(value, Estimate) else value for value in values])
-        for end in ("low", "high") if any(isinstance(value, Estimate) for value in values) else ():
-            names.append(f"{column.name} {end}")
-            cells.append([getattr(value, end, None) for value in values])
-    frame = pd.DataFrame([[*map(_csv_cell, column)] for column in cells], [*map(_csv_cell, names)], dtype=object)
-    return frame.T.to_csv(index=False, lineterminator="\n")
+def _figure_files(plots: Sequence[Plot]) -> tuple[dict[str, bytes], dict[str, list[str]]]:
+    """With the notes that go under each figure, by its name."""
+    if not (plots and FIGURE_FORMATS):
+        return {}, {}
+    from bench.render.figures import layout, looks  # matplotlib is slow to import, and most commands draw nothing
+
+    files, notes, colours = {}, {}, looks.named_colours(plots)
+    for plot in plots:
+        if not plot.panels:
+            files[f"figures/{plot.name}.png"], marks = render_png(plot)
+        else:
+            drawn = layout.draw(plot, colours, FIGURE_FORMATS)
+            files |= {f"figures/{plot.name}.{kind}": content for kind, content in drawn.files.items()}
+            marks = drawn.marks
+        notes[plot.name] = [f"In the figure, {mark} stands for {text}." for text, mark in marks.items()]
+    return files, notes
 
 
-def _with_files(elements: Sequence[Element]) -> tuple[list[Element], dict[str, bytes]]:
-    kept, files = list[Element](), {}
+def _as_shown(elements: Sequence[Element], notes: dict[str, list[str]]) -> list[Element]:
+    shown = list[Element]()
     for element in elements:
-        if isinstance(element, Table):
-            if not element.rows:
-                continue
-            files[f"tables/{element.name}.csv"] = csv_text(element).encode()
-        kept.append(element)
         if isinstance(element, Plot):
-            files[f"figures/{element.name}.png"], marks = render_png(element)
-            kept += [f"In the figure, {mark} stands for {text}." for text, mark in marks.items()]
-    return kept, files
+            shown += [element, *notes.get(element.name, ())]
+        elif not isinstance(element, Table) or element.rows:
+            shown.append(element)
+    return shown
 
 
 def _html(title: str, elements: Sequence[Element], files: dict[str, bytes]) -> str:
-    pages = jinja2.Environment(
-        loader=jinja2.PackageLoader("bench.render", "."),
-        autoescape=True,
-        trim_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,  # a macro's output is not a plain str
-    )
-    pages.filters["embedded"] = lambda content, kind: f"data:{kind};base64,{base64.b64encode(content).decode()}"
-    groups = [(kind.__name__, [*own]) for kind, own in groupby(elements, type)]
-    return pages.get_template("page.html").render(title=title, groups=groups, files=files)
+    groups = [(kind.__name__, [*group]) for kind, group in groupby(elements, type)]
+    return _PAGES.get_template("page.html").render(title=title, groups=groups, files=files)
 
 
 def _receipt(name: str, content: bytes) -> str:
@@ -116,7 +114,7 @@ def _replace_files(folder: Path, files: dict[str, bytes]) -> None:
     """An earlier report's file is removed only if it is listed as ours, and is still as we wrote it."""
     listing = folder / _WRITTEN
     ours = set(listing.read_text(encoding="utf-8", errors="replace").splitlines()) if listing.exists() else set()
-    for path in (*folder.glob("tables/*.csv"), *folder.glob("figures/*.png"), *folder.glob(f"{APPENDIX}.*")):
+    for path in (*folder.glob("tables/*"), *folder.glob("figures/*"), *folder.glob(f"{APPENDIX}.*")):
         if path.is_file() and _receipt(path.relative_to(folder).as_posix(), path.read_bytes()) in ours:
             path.unlink()
     receipts = "".join(f"{_receipt(name, content)}\n" for name, content in files.items())
@@ -126,14 +124,13 @@ def _replace_files(folder: Path, files: dict[str, bytes]) -> None:
 
 
 def write_report(elements: Sequence[Element], folder: Path, appendix: Sequence[Element] = ()) -> None:
-    files: dict[str, bytes] = {}
+    everything = [*elements, *appendix]
+    files, notes = _figure_files([*{plot.name: plot for plot in everything if isinstance(plot, Plot)}.values()])
+    files |= _table_files([table for table in everything if isinstance(table, Table) and table.rows])
     for page, text_name, page_name in ((elements, "README", "index"), (appendix, APPENDIX, APPENDIX)):
-        if page:
-            kept, own = _with_files(page)
-            title = kept[0].text if isinstance(kept[0], Heading) else folder.name
-            files |= own | {
-                f"{text_name}.md": markdown(kept).encode(),
-                f"{page_name}.html": _html(title, kept, own).encode(),
-            }
+        if shown := _as_shown(page, notes):
+            title = shown[0].text if isinstance(shown[0], Heading) else folder.name
+            files[f"{text_name}.md"] = markdown(shown).encode()
+            files[f"{page_name}.html"] = _html(title, shown, files).encode()
     with writing_in(folder):
         _replace_files(folder, files)

@@ -1,0 +1,1 @@
+"""The drawing of declared charts. Nothing else in `bench` imports matplotlib."""
