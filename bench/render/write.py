@@ -23,7 +23,7 @@ _PAGES = jinja2.Environment(
     trim_blocks=True,
     finalize=lambda value: printable(value) if type(value) is str else value,  # a macro's output is not a plain str
 )
-_PAGES.filters["embedded"] = lambda content, kind: f"data:{kind};base64,{base64.b64encode(content).decode()}"
+_PAGES.filters["base64"] = lambda content: base64.b64encode(content).decode()
 
 
 def escape(text: str) -> str:

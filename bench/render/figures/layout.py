@@ -162,7 +162,7 @@ def _add_legend(figure: Figure, entries: Sequence[tuple[str, Line2D]], top: floa
 
 def _from_top(figure: Figure) -> Transform:
     """Inches from the top left corner, since the figure's height is known last."""
-    return figure.dpi_scale_trans + ScaledTranslation(0, 1, figure.transFigure)
+    return figure.dpi_scale_trans + ScaledTranslation(0, 1, figure.transFigure)  # type: ignore[arg-type]
 
 
 def _lay_out(plot: Plot, colours: NamedColours, letters: Lettering) -> Figure:

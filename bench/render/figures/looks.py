@@ -82,6 +82,11 @@ def basis_of(row: Row) -> str:
     return str(row.basis)
 
 
+def _legend(styles: Iterable[tuple[str, Style]]) -> list[tuple[str, Line2D]]:
+    grey: Style = {"color": GREY}
+    return [(name, Line2D([], [], **grey | style)) for name, style in styles if name]
+
+
 class Looks:
     """How one figure's rows are drawn, and the legend that says so."""
 
@@ -120,8 +125,8 @@ class Looks:
         ]
         for name, dashes in self._dashes.items():
             shape = {"marker": self._shapes[name], "linestyle": dashes if self._is_joined else "", "linewidth": 1.3}
-            styles.append((name, _POINT | shape | {"color": GREY}))
-        return [(name, Line2D([], [], **style)) for name, style in styles if name]
+            styles.append((name, _POINT | shape))
+        return _legend(styles)
 
     def marks_legend(self, drawn: Mapping[str, Style]) -> list[tuple[str, Line2D]]:
         """Only what occurs is explained. `drawn` holds the marks that aren't points."""
@@ -130,4 +135,4 @@ class Looks:
             styles |= {basis: _POINT | self._of_basis(basis) for basis in _BY_BASIS if basis in self._bases}
         if any(row.resized for row in self._rows):
             styles["resized vocabulary"] = _POINT | _RESIZED
-        return [(name, Line2D([], [], **{"color": GREY} | style)) for name, style in (styles | {**drawn}).items()]
+        return _legend((styles | {**drawn}).items())
