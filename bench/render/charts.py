@@ -10,11 +10,19 @@ from typing import Any
 import pandas as pd
 
 from bench.render.document import Column, Plot
-from bench.stats.estimates import Row, rows_of
+from bench.stats.estimates import Basis, Row, rows_of
 
 
 def is_finite(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def basis_of(row: Row) -> Basis:
+    """A corrected projection counts as timed only at a point where pairs were timed."""
+    basis: Basis = row.basis
+    if basis == "corrected":
+        return "timed" if row.pairs else "projected"
+    return basis
 
 
 def _label(column: Column, row: Row) -> str:

@@ -1,89 +1,290 @@
-"""Several runs in one report: what differs in their conditions, and their figures next to each other."""
+"""The report on several runs: what changed, by how much, and what differs in their conditions."""
 
+import json
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import msgspec
 import pandas as pd
 
-from bench.render import words
+from bench.render import as_json, words
+from bench.render.charts import Panel, chart, is_finite
 from bench.render.document import Column, Element, Heading, Point, Table
+from bench.render.tables import tabulate, without_empty_columns
+from bench.report import drift
+from bench.report.changes import Change, Gate, by_request, changes, judge, lines_up_by_role, sets_that_differ
 from bench.report.conditions import partial_run
-from bench.report.primer import findings
 from bench.runs.run import Run, grouped
-from bench.stats.bootstrap import Estimate
+from bench.stats.estimates import Row, estimate, public, rows_of, table_of
 
-_MOST_NAMED = 4  # of each table
-
-
-def _differences(runs: Sequence[Run], names: Sequence[str]) -> Element:
-    shared = set.intersection(*({*run.conditions.models} for run in runs))
-    setups: list[dict[str, Any]] = [
-        msgspec.to_builtins(run.conditions)
-        | {"models": {name: msgspec.to_builtins(run.conditions.models[name]) for name in sorted(shared)}}
-        | {"command": " ".join(run.header.command), "main model": next(iter(run.conditions.models), None)}
-        | {"all models": ", ".join(sorted(run.conditions.models)) or None}
-        | {"sets": {name: facts.sha256[:12] for name, facts in run.sets.items()}}
-        for run in runs
-    ]
-    flat = pd.json_normalize(setups).convert_dtypes().astype("string").T.fillna("not set")
-    rows = list(flat[flat.nunique(axis=1) > 1].itertuples())
-    table = Table(
-        "differences",
-        "What differs in their conditions",
-        [Column("condition", "Condition"), *(Column(name, name) for name in names)],
-        rows,
-    )
-    return table if rows else "Their recorded conditions are the same."
+_MOST_LISTED, _MOST_ROWS_SHOWN = 10, 40
+_FIGURE, _RATIO = Column("figure", "Figure"), Column("ratio", "New ÷ old", words.TIMES)
+_QUANTITIES = {"speedup": "speed-up", "token_ms": "ms per token", "time_ratio": "time per token"}
+_QUANTITIES |= {"answer_length_ratio": "answer length"}
+_BY_REQUEST = (
+    words.PROMPT_SET,
+    Column("temperature", "T", read=lambda row: "as logged" if row.temperature is None else f"{row.temperature:g}"),
+    Column("concurrency", "Concurrency"),
+    Column("answer_length_ratio", "Answer length, new ÷ old", words.TIMES),
+    Column("acceptance_change", "Change in draft acceptance", "{:+.1%}"),
+    Column("greedy_unchanged", "Greedy answers unchanged", "{:.0%}"),
+)
 
 
-def _joined(names: Sequence[str], tables: list[tuple[str, Table]]) -> Table:
-    *keys, figure = (first := tables[0][1]).columns
-    cells: dict[str, dict[Any, Any]] = {name: {} for name in names}
-    cells |= {name: {tuple(row[:-1]): row[-1] for row in table.rows} for name, table in tables}
-    every_key = dict.fromkeys(key for own in cells.values() for key in own)
-    rows = [[*key, *(own.get(key) for own in cells.values())] for key in every_key]
-    return Table(first.name, first.title, [*keys, *(Column(name, name, figure.format) for name in cells)], rows)
+def _quantity(name: str) -> str:
+    text = _QUANTITIES.get(name, name.replace("_", " "))
+    return text if text.startswith("ms ") else text.capitalize()
 
 
-def _gaps(table: Table, runs: int) -> list[Point]:
-    """The rows in which two runs' intervals don't meet, the widest gap first."""
-    found = []
-    for row in table.rows:
-        figures = [own for own in row[-runs:] if isinstance(own, Estimate) and own.is_bounded]
-        if len({*map(table.columns[-1].show, figures)}) < 2:
-            continue  # too small a gap to print
-        if (low := max(own.low for own in figures)) > (high := min(own.high for own in figures)):
-            cells = [column.show(value) for column, value in zip(table.columns, row, strict=True)]
-            said = "; ".join(f"{c.name}: {text}" for c, text in zip(table.columns[-runs:], cells[-runs:], strict=True))
-            found.append(
-                (1 - high / low if low else 0, Point(f"{table.title}, for {', '.join(cells[:-runs])}.", f"{said}."))
+def _key(name: str, value: Any) -> str:
+    if isinstance(value, str):
+        return words.short(value) if name == "model" else value
+    if isinstance(value, bool):
+        return name.replace("_", " ") * value
+    return f"T = {value:g}" if name == "temperature" else f"{name.replace('_', ' ')} {value:,}"
+
+
+def _rounded(row: Row | None) -> float | str | None:
+    """A crossover that lies off its sweep has only a verdict."""
+    if row is None:
+        return None
+    return float(f"{row.value:.3g}") if is_finite(row.value) else row.verdict
+
+
+def _distance_from_clear(change: Change) -> float:
+    """How much of the interval lies on the other side of 1, as a factor."""
+    ratio = change.interval()
+    return min(ratio.high, 1 / ratio.low)
+
+
+def _as_shown(row: Row | None) -> Any:
+    """Advice has a verdict and no number."""
+    return None if row is None else row.verdict if row.value is None else row.estimate
+
+
+def _conditions(run: Run, shared_models: set[str]) -> dict[str, Any]:
+    models = run.conditions.models
+    servers = {server.name: server for study in run.studies for server in getattr(study, "servers", ())}
+    return {
+        **msgspec.to_builtins(run.conditions),
+        "models": {name: msgspec.to_builtins(models[name]) for name in sorted(shared_models)},
+        "command": " ".join(run.header.command),
+        "main model": next(iter(models), None),
+        "all models": ", ".join(sorted(models)) or None,
+        "sets": {name: facts.sha256[:12] for name, facts in run.sets.items()},
+        "server": {str(place): msgspec.to_builtins(server) for place, server in enumerate(servers.values(), 1)},
+    }
+
+
+@dataclass(frozen=True)
+class SideBySide:
+    """`max_slowdown` is for two runs, the old one first."""
+
+    runs: Sequence[Run]
+    max_slowdown: float | None = None
+
+    @cached_property
+    def names(self) -> list[str]:
+        names = [run.name for run in self.runs]
+        return names if len(set(names)) == len(names) else [f"{name} ({n})" for n, name in enumerate(names, 1)]
+
+    @cached_property
+    def changes(self) -> list[Change]:
+        return changes(self.runs)
+
+    @cached_property
+    def clear(self) -> list[Change]:
+        return [change for change in self.changes if change.is_clear(len(self.changes))]
+
+    @cached_property
+    def gate(self) -> Gate | None:
+        return None if self.max_slowdown is None else judge(self.runs[0], self.runs[1], self.changes, self.max_slowdown)
+
+    @cached_property
+    def _by_request(self) -> list[tuple[str, pd.DataFrame]]:
+        """Each later run of a server, by its name, against the first."""
+        later = zip(self.names[1:], self.runs[1:], strict=True)
+        return [(name, rows) for name, run in later if not (rows := by_request(self.runs[0], run)).empty]
+
+    @cached_property
+    def _varying_keys(self) -> set[str]:
+        values = grouped((item for change in self.changes for item in change.keys.items()), lambda item: item[0])
+        return {name for name, items in values.items() if len(set(items)) > 1}
+
+    def _which_runs(self, change: Change) -> str:
+        return f"{self.names[change.new_run]} against {self.names[change.old_run]}"
+
+    def _name(self, change: Change) -> str:
+        keys = [_key(name, value) for name, value in change.keys.items() if name in self._varying_keys]
+        about = ", ".join(filter(None, [*keys, self._which_runs(change) * (len(self.runs) > 2)]))
+        return _quantity(change.quantity) + f" ({about})" * bool(about)
+
+    def _gate_verdict(self, gate: Gate) -> Point:
+        old, new, limit = *self.names, f"{gate.max_slowdown * 100:g}%"
+        if gate.reason == "other_answers":
+            return Point("The gate can't pass,", "since the answers have changed.", gate.reason)
+        if not gate.times:
+            text = "These runs timed nothing in common. Repeat the old run's command, on the same prompts."
+            return Point("The gate can't pass.", text, gate.reason)
+        deciding = [time for time, outcome in gate.times if outcome == gate.outcome]
+        time = max(deciding, key=lambda time: time.ratio.value)
+        worst = f"{self._name(time)}: the new run takes {words.times(time.interval())} as long."
+        if gate.outcome == "slower":
+            return Point(f"{new} is slower than {old} by more than {limit}.", worst, gate.outcome)
+        if gate.outcome == "within":
+            return Point(f"{new} is within {limit} of {old}, or faster.", worst, gate.outcome)
+        is_drift = time.drift >= gate.max_slowdown
+        remedy = "Drift alone could reach that limit, so raise it." if is_drift else "Measure both for longer."
+        lead = f"These runs can't tell whether {new} is slower by more than {limit}."
+        return Point(lead, f"{worst} {remedy}", gate.outcome)
+
+    def _answer(self) -> Point:
+        if not self.changes:
+            return Point(
+                "These runs measured nothing in common.", "Repeat one's command to compare it.", "nothing_shared"
             )
-    return [point for _, point in sorted(found, key=lambda own: -own[0])]
+        count = words.counted(len(self.changes), "figure")
+        if not self.clear:
+            return Point("Nothing clearly changed.", f"These runs share {count}.", "unchanged")
+        largest = self.clear[0]
+        text = f"{self._name(largest)} changed most"
+        if largest.old and largest.new:
+            old, new = (Column("", "", "{:,g}").show(_rounded(row)) for row in (largest.old, largest.new))
+            text += f", from {old} to {new}"
+        if largest.ratio.is_bounded:
+            text += f": it is {words.times(largest.interval())} what it was"
+        return Point(f"{len(self.clear)} of {count} clearly changed.", f"{text}.", "changed")
 
+    def _largest(self) -> list[Element]:
+        """With no clear change, those that come nearest show how much the runs could have missed."""
+        bounded = [change for change in self.changes if change.ratio.is_bounded]
+        listed = (self.clear or sorted(bounded, key=_distance_from_clear))[:_MOST_LISTED]
+        title = "The largest clear changes" if self.clear else "The changes that come nearest to being clear"
+        columns = [_FIGURE, Column("old", "Old", "{:,g}"), Column("new", "New", "{:,g}"), _RATIO]
+        lines = [
+            [self._name(change), _rounded(change.old), _rounded(change.new), change.interval()] for change in listed
+        ]
+        points = table_of(
+            estimate("ratio", change.interval(), change.basis, figure=self._name(change)) for change in listed
+        )
+        panel = Panel(title, points, _FIGURE, _RATIO, level=1, log_y=True)
+        return [Table("largest-changes", title, columns, lines), *chart("changes", "What changed?", [panel])]
 
-def _what_differs(tables: Sequence[Table], runs: int) -> list[Element]:
-    shared = sum(sum(isinstance(own, Estimate) for own in row[-runs:]) > 1 for table in tables for row in table.rows)
-    gaps = [_gaps(table, runs) for table in tables]
-    if not shared:
-        return ["These runs measured nothing in common."]
-    text = f"Of the {shared} figures that they share, {sum(map(len, gaps))} have intervals that don't meet."
-    return [text, *(point for own in gaps for point in own[:_MOST_NAMED])]
+    def _requests_tables(self) -> list[Element]:
+        tables = [
+            tabulate(f"by-request-{place}", f"{name} against {self.names[0]}, on the same requests", rows, _BY_REQUEST)
+            for place, (name, rows) in enumerate(self._by_request, 1)
+        ]
+        return [*map(without_empty_columns, tables)]
 
+    def warnings(self) -> list[Point]:
+        points = []
+        for name, rows in self._by_request:
+            if any(row.warning for row in rows_of(rows)):
+                text = "Its speed can't be compared. Read a few of its answers, and check its model and flags."
+                points.append(Point(f"The answers of {name} are of another kind.", text, "other_answers"))
+        for name, run in zip(self.names, self.runs, strict=True):
+            points += [Point(f"{name}:", str(point), "partial_run") for point in partial_run(run)]
+        pairs = [*combinations(self.runs, 2)]
+        if sets := [*{name: None for old, new in pairs for name in sets_that_differ(old, new)}]:
+            text = "A change there may come from the prompts, so no gate rests on it. Use the same file for each run."
+            points.append(Point(f"The prompts of {words.listed(sets)} differ between the runs.", text, "other_prompts"))
+        if any(lines_up_by_role(old, new) for old, new in pairs):
+            text = "Each run's first model is compared, as the main model. To test anything else, use one model."
+            points.append(Point("The runs have different models.", text, "other_models"))
+        return points
 
-def side_by_side(runs: Sequence[Run]) -> list[Element]:
-    names = [run.name for run in runs]
-    names = names if len(set(names)) == len(names) else [f"{name} ({index})" for index, name in enumerate(names, 1)]
-    tables = [(name, table) for name, run in zip(names, runs, strict=True) for table in findings(run).comparable]
-    joined = [_joined(names, own) for own in grouped(tables, lambda entry: entry[1].name).values()]
-    return [
-        Heading(f"{words.listed(names)}, side by side", 1),
-        *(Point(f"{name}:", str(point)) for name, run in zip(names, runs, strict=True) for point in partial_run(run)),
-        Heading("What differs in their findings"),
-        *_what_differs(joined, len(runs)),
-        "These runs were not interleaved. Each speed-up is paired within its own run, so those compare well. A gap in "
-        "microseconds may be no more than the machine's drift.",
-        Heading("Their figures and conditions"),
-        *joined,
-        _differences(runs, names),
-    ]
+    def summary(self) -> list[Element]:
+        verdicts = [*([self._gate_verdict(self.gate)] if self.gate else ()), self._answer(), *self.warnings()]
+        return [*verdicts, *self._largest(), *self._requests_tables(), *self._on_drift()]
+
+    def _on_drift(self) -> list[str]:
+        if not (allowances := [change.drift for change in self.changes if change.is_time]):
+            return []
+        source = "as much as the machine's speed wandered within the runs"
+        source = "the least that is ever allowed" if max(allowances) == drift.LEAST_ALLOWANCE else source
+        return [
+            "Times from two runs are not paired, so the interval on a ratio of times is widened for drift by "
+            f"{'up to ' * (len(set(allowances)) > 1)}{max(allowances):.0%} on each side, which is {source}. Counts, "
+            "shares and speed-ups need no such allowance."
+        ]
+
+    def differences(self) -> Table:
+        shared_models = set.intersection(*({*run.conditions.models} for run in self.runs))
+        conditions = pd.json_normalize([_conditions(run, shared_models) for run in self.runs])
+        flat = conditions.convert_dtypes().astype("string").T.fillna("not set")
+        columns = [Column("condition", "Condition"), *(Column(name, name) for name in self.names)]
+        rows = list(flat[flat.nunique(axis=1) > 1].itertuples())
+        return Table("differences", "What differs in their conditions", columns, rows)
+
+    def _quantity_table(self, found: Sequence[Change]) -> Table:
+        keys = [*{name: None for change in found for name in change.keys}]
+        rows = [row for change in found for row in (change.old, change.new) if row]
+        largest = max((abs(row.value) for row in rows if is_finite(row.value)), default=0)
+        pattern = "{:,.0f}" if largest >= 1000 else "{:.2f}" if largest >= 1 else "{:.3f}"
+        cells = {name.replace("_", " ").capitalize(): [change.keys.get(name) for change in found] for name in keys}
+        if len(self.runs) > 2:
+            cells["Runs"] = [*map(self._which_runs, found)]
+        figures = {
+            "Old": [_as_shown(change.old) for change in found],
+            "New": [_as_shown(change.new) for change in found],
+        }
+        columns = [*(Column(name, name) for name in cells), *(Column(name, name, pattern) for name in figures)]
+        cells |= figures | {
+            "ratio": [change.interval() for change in found],
+            "clear": [change.is_clear(len(self.changes)) for change in found],
+        }
+        return Table(
+            found[0].quantity.replace("_", "-"),
+            _quantity(found[0].quantity),
+            [*columns, _RATIO, Column("clear", "Clear")],
+            list(zip(*cells.values(), strict=True)),
+            shown=len(found) <= _MOST_ROWS_SHOWN,
+        )
+
+    def page(self) -> list[Element]:
+        differences = self.differences()
+        elements = [Heading(f"{words.listed(self.names)}, side by side", 1), *self.summary(), Heading("Conditions")]
+        elements.append(differences if differences.rows else "Their recorded conditions are the same.")
+        if self.changes:
+            elements += [
+                Heading("Every figure that they share"),
+                "Figures in brackets are 95% intervals. A change is called clear only if it stays so after "
+                "Bonferroni's correction for the number of figures compared.",
+                *map(self._quantity_table, grouped(self.changes, lambda change: change.quantity).values()),
+            ]
+        return elements
+
+    def _record(self, change: Change) -> dict[str, Any]:
+        runs = {"old_run": self.names[change.old_run], "new_run": self.names[change.new_run]}
+        return {"quantity": change.quantity, **change.keys, **runs, "drift_allowance": change.drift}
+
+    def as_data(self) -> dict[str, Any]:
+        data = {
+            "runs": self.names,
+            "summary": str(self._answer()),
+            "warnings": [*map(str, self.warnings())],
+            "warning_codes": [point.code for point in self.warnings()],
+            "changes": [
+                self._record(change)
+                | {"old": _as_shown(change.old), "new": _as_shown(change.new)}
+                | {"ratio": change.interval(), "clear": change.is_clear(len(self.changes)), "basis": change.basis}
+                for change in self.changes
+            ],
+            "by_request": [
+                record | {"new_run": name}
+                for name, rows in self._by_request
+                for record in json.loads(public(rows).to_json(orient="records", double_precision=15))
+            ],
+            "differences": as_json.records(self.differences()),
+        }
+        if not (gate := self.gate):
+            return data
+        cells = [
+            self._record(time) | {"time_ratio": time.interval(), "outcome": outcome} for time, outcome in gate.times
+        ]
+        judged = {"outcome": gate.outcome, "passed": gate.outcome == "within", "reason": gate.reason}
+        return data | {"gate": judged | {"max_slowdown": gate.max_slowdown, "cells": cells}}

@@ -22,15 +22,13 @@ from bench.experiments.speculation.counted.compare import comparisons
 from bench.experiments.speculation.counted.spec import Curves
 from bench.printable import printable
 from bench.render import terminal
-from bench.render.document import Column, Plot, Point, Table
+from bench.render.document import Plot, Point, Table
 from bench.render.write import csv_text, markdown
 from bench.report import conclusions
 from bench.report.predict import drafting_speedup
 from bench.report.primer import appendix, as_data, for_terminal, primer, replies, write_pages
-from bench.report.side_by_side import _gaps, side_by_side
 from bench.runs.plan import PRESETS, Choices
 from bench.runs.run import Run
-from bench.stats.bootstrap import Estimate
 from bench.studies import open_run
 
 HOLDS, FAILS, OPEN = "holds", "doesn't hold here", "unresolved"
@@ -207,24 +205,6 @@ def test_users_names_stay_text(tmp_path, capsys, name):
     )
     terminal.show([tables.sets(findings), Point(name, name)])
     assert capsys.readouterr().out.count(printable(name)) == 3
-
-
-def test_side_by_side_says_what_differs():
-    first, second = guessing({"filler": 1, "prose": 1}, pairs=3), guessing({"filler": 1, "prose": 1}, pairs=3)
-    assert "conditions are the same" in markdown(side_by_side([first, second]))
-    second.conditions.machine.cpu = "Other"
-    assert "| machine.cpu | Fake | Other |" in markdown(side_by_side([first, second]))
-    slower = guessing({"filler": 1, "prose": 1}, pairs=3, hit=1.5, miss=3)
-    same, differing = (side_by_side([first, own])[2:4] for own in (second, slower))
-    assert (", 0 have intervals" in same[0], ", 0 have intervals" in differing[0]) == (True, False)
-    assert differing[1].lead.startswith("Speed-up, for")
-
-
-@pytest.mark.parametrize(("other", "gaps"), [(1.001, 0), (1.02, 1)])
-def test_figures_that_print_alike_are_not_said_to_differ(other, gaps):
-    columns = [Column("set", "Set"), Column("a", "A", "{:.2f}"), Column("b", "B", "{:.2f}")]
-    row = ["chat", Estimate(1, 1, 1), Estimate(other, other, other)]
-    assert len(_gaps(Table("steps", "Steps", columns, [row]), 2)) == gaps
 
 
 def test_a_default_comparison_has_prompts_enough_even_on_a_slow_machine():

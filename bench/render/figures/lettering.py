@@ -16,7 +16,7 @@ _LONGEST_NAME = 100  # characters
 
 @lru_cache(4096)
 def _line_width(line: str) -> float:
-    font = FontProperties([FONT], size=POINTS)
+    font = FontProperties(family=[FONT], size=POINTS)
     return float(text_to_path.get_text_width_height_descent(line, font, ismath=False)[0]) / 72
 
 
@@ -41,7 +41,7 @@ class Lettering:
 
     def __init__(self) -> None:
         self.marks: dict[str, str] = {}
-        self._font = get_font(findfont(FontProperties([FONT])))
+        self._font = get_font(findfont(FontProperties(family=[FONT])))
 
     def _mark(self, text: str) -> str:
         return self.marks.setdefault(text, f"[{len(self.marks) + 1}]")

@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.lines import Line2D
 
-from bench.render.charts import Panel, is_finite
+from bench.render.charts import Panel, basis_of, is_finite
 from bench.render.document import Plot
 from bench.stats.estimates import Row
 
@@ -73,13 +73,6 @@ def named_colours(plots: Iterable[Plot]) -> NamedColours:
         key: _coloured(filter(None, (getattr(row, key, None) for row in rows)), built_in)
         for key, built_in in _BUILT_IN.items()
     }
-
-
-def basis_of(row: Row) -> str:
-    """A corrected projection counts as timed only at a point where pairs were timed."""
-    if row.basis == "corrected":
-        return "timed" if row.pairs else "projected"
-    return str(row.basis)
 
 
 def _legend(styles: Iterable[tuple[str, Style]]) -> list[tuple[str, Line2D]]:

@@ -34,7 +34,7 @@ class Pen:
         if (low, high) == (row.low, row.high):
             self.explained["95% interval"] = looks.INTERVAL
             return looks.INTERVAL | colour, low, high
-        self.explained["interval is unbounded, or runs off the axis"] = looks.OPEN_INTERVAL
+        self.explained["interval runs off the axis"] = looks.OPEN_INTERVAL
         return looks.OPEN_INTERVAL | colour, low, high
 
     def put_on(self, axes: Axes) -> None:
