@@ -13,16 +13,18 @@ from bench.runs.run import Run, once
 # smallest speed-up that any report calls worth having.
 LEAST_ALLOWANCE = 0.03
 _STRETCHES, _LEAST_ROUNDS_IN_A_STRETCH = 4, 2
-_CONDITIONS = "arm", "model", "vocabulary", "batch", "concurrency", "prompt_set", "temperature", "setting", "cell"
+_CONDITIONS = "arm", "model", "vocabulary", "batch", "concurrency", "prompt_set", "temperature", "setting"
 
 
 def _slowness_by_round(rows: pd.DataFrame) -> "pd.Series[float]":
     """The logarithm of each round's time over the usual time for the same work, in the order of measuring."""
-    work = next((rows[name] for name in ("work", "tokens") if name in rows), 1)
+    numbers = rows.select_dtypes("number")
+    work = next((numbers[name] for name in ("work", "tokens") if name in numbers), 1)
     rows = rows.assign(seconds_each=(rows["seconds"] / work).astype(float))
     rows = rows[rows["seconds_each"].between(0, math.inf, inclusive="neither")]
     logs = rows["seconds_each"].map(math.log)
-    usual = logs.groupby([rows[name] for name in _CONDITIONS if name in rows], dropna=False).transform("mean")
+    names = [*_CONDITIONS] if "work" in numbers else [*_CONDITIONS, "work"]  # peers name their work, and don't count it
+    usual = logs.groupby([rows[name] for name in names if name in rows], dropna=False).transform("mean")
     return (logs - usual).groupby(rows["pair"], sort=False).mean()
 
 
