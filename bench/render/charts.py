@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -67,7 +67,17 @@ class Panel:
         return by_colour, ", ".join(filter(None, others))
 
 
+def _as_dot_plot(panel: Panel) -> Panel:
+    """With its lines listed down the side."""
+    title = ", ".join(filter(None, [panel.title, panel.name_of(panel.rows[0])]))
+    names = Column("line", "", read=lambda row: ", ".join(filter(None, panel.line_of(row))))
+    return replace(panel, title=title, x=names, lines=panel.lines[:1])
+
+
 def chart(name: str, title: str, panels: Sequence[Panel]) -> list[Plot]:
     """Panels that show the same thing share their axes. There is no figure where there is nothing to draw."""
     panels = [panel for panel in panels if any(is_finite(row.value) for row in panel.rows)]
+    is_one_place = len({panel.x.of(row) for panel in panels for row in panel.rows}) == 1
+    if is_one_place and all(len(panel.rows) > 1 and not panel.lists_names for panel in panels):
+        panels = [*map(_as_dot_plot, panels)]  # or their points would hide one another
     return [Plot(name, title, panels=panels)] if panels else []

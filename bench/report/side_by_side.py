@@ -111,8 +111,12 @@ class SideBySide:
 
     @cached_property
     def _varying_keys(self) -> set[str]:
+        """Those with several values, or that only some rows of a quantity have. The others tell no figures apart."""
         values = grouped((item for change in self.changes for item in change.keys.items()), lambda item: item[0])
-        return {name for name, items in values.items() if len(set(items)) > 1}
+        varying = {name for name, items in values.items() if len(set(items)) > 1}
+        for alike in grouped(self.changes, lambda change: change.quantity).values():
+            varying |= {name for change in alike for name in change.keys.keys() ^ alike[0].keys.keys()}
+        return varying
 
     def _which_runs(self, change: Change) -> str:
         return f"{self.names[change.new_run]} against {self.names[change.old_run]}"
@@ -148,7 +152,11 @@ class SideBySide:
             )
         count = words.counted(len(self.changes), "figure")
         if not self.clear:
-            return Point("Nothing clearly changed.", f"These runs share {count}.", "unchanged")
+            return Point(
+                "Nothing clearly changed.",
+                f"These runs share {count}, and chance could explain every difference.",
+                "unchanged",
+            )
         largest = self.clear[0]
         text = f"{self._name(largest)} changed most"
         if largest.old and largest.new:

@@ -18,7 +18,7 @@ from bench.stats.bootstrap import Estimate
 from bench.stats.estimates import estimate, table_of
 from bench.studies import estimates, open_run
 
-PLAIN = Arm(name="plain", strategy="plain", sampler="fused")
+PLAIN = Arm(name="plain", strategy="plain", sampler="fused", threads=2)
 RELEASE = Path(__file__).parents[1] / "release/ccac70a"
 
 

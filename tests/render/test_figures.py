@@ -70,8 +70,7 @@ def random_panels(chance, sets):
 
 @pytest.mark.parametrize("sets", range(1, 9))
 def test_ticks_are_numbers_and_no_text_is_cut_or_overlaps(sets):
-    panels = [*random_panels(random.Random(sets), sets)]
-    figure = drawn(*panels).figure
+    figure = drawn(*random_panels(random.Random(sets), sets)).figure
     with matplotlib.rc_context({"text.hinting": "no_hinting"}):
         figure.draw_without_rendering()
         texts = [text for text in figure.findobj(Text) if text.get_visible() and text.get_text()]
@@ -82,7 +81,7 @@ def test_ticks_are_numbers_and_no_text_is_cut_or_overlaps(sets):
     assert [(one[0], other[0]) for one, other in combinations(boxes, 2) if one[1].overlaps(other[1])] == []
     assert len({*legend_of(figure)}) == len(legend_of(figure)) >= sets - 1
     first = figure.axes[0]
-    for axis in [first.xaxis] if panels[0].lists_names else [first.xaxis, first.yaxis]:
+    for axis in [first.xaxis] if first.yaxis_inverted() else [first.xaxis, first.yaxis]:
         labels = [label.get_text() for label in axis.get_ticklabels()]
         assert labels
         assert all(map(NUMBER.fullmatch, labels)), labels
@@ -97,6 +96,12 @@ def test_panels_share_their_axes_and_points_sit_at_their_true_places():
     assert (left.get_xlim(), left.get_ylim()) == (right.get_xlim(), right.get_ylim())
     assert left.get_xlim()[0] < 0
     assert [*markers(left)] == [(0.1, 1.1), (0.1, 1.2)]
+
+
+def test_lines_of_one_point_each_are_listed_down_the_side():
+    (axes,) = drawn(sweep(*(point(1.1, temperature=0.7, prompt_set=name) for name in "ab"))).figure.axes
+    assert axes.get_title() == "A panel, T = 0.7"
+    assert [*markers(axes)] == [(1.1, 0), (1.1, 1)]
 
 
 def test_a_key_on_a_log_scale_has_ticks_at_the_measured_values():
@@ -162,11 +167,11 @@ def test_a_crossover_is_marked_on_the_level_with_its_interval():
 
 def test_a_set_keeps_its_colour_in_all_of_a_reports_figures():
     def plot(*names):
-        return chart("", "", [sweep(*(point(n + 1, temperature=0, prompt_set=name) for n, name in enumerate(names)))])
+        return chart("", "", [sweep(*(point(n + 1, temperature=n, prompt_set=name) for n, name in enumerate(names)))])
 
     plots = [*plot("mine", "yours", "prose"), *plot("yours")]
     first, second = (markers(layout.draw(p, looks.named_colours(plots), ()).figure.axes[0]) for p in plots)
-    assert second[0, 1].get_color() == first[0, 2].get_color()
+    assert second[0, 1].get_color() == first[1, 2].get_color()
     assert len({line.get_color() for line in first.values()}) == 3
 
 

@@ -94,8 +94,9 @@ def key_scale(panels: Sequence[Panel], inches: float) -> Scale:
     from_zero = [0.0] if column.source == "temperature" and not is_log else []
     scale = _spanning("Temperature" if column.name == "T" else column.name, [*from_zero, *measured], is_log)
     if max(map(_decimals, measured)) <= 3:
-        ends_first = [*from_zero, measured[0], measured[-1], *measured]
-        at_measured = _with_ticks(scale, labels(column, ends_first), inches, is_upright=False)
+        real = [float(panel.x.of(row)) for panel in panels for row in panel.rows if not row.resized]
+        by_priority = [*from_zero, *real[:1], measured[0], measured[-1], *measured]
+        at_measured = _with_ticks(scale, labels(column, by_priority), inches, is_upright=False)
         if is_log or set(at_measured.ticks) >= set(measured):
             return at_measured
     return _with_ticks(scale, _round_ticks(scale, column, int(inches / 0.5)), inches, is_upright=False)
