@@ -10,18 +10,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bench.experiments.server import across_runs
+from bench.experiments.server.spec import ServerComparison
 from bench.render.charts import basis_of, is_finite
 from bench.report import drift
 from bench.runs.run import Run
 from bench.stats import gate
 from bench.stats.bootstrap import Estimate
-from bench.stats.estimates import Basis, Row, keys_of, rows_of, table_of
+from bench.stats.estimates import Basis, Row, find, keys_of, rows_of
 from bench.studies import estimates
 
 _TIME, _RATE = re.compile(r"(^|_)(ms|microseconds|seconds)($|_)"), re.compile("per_second$")
 _SMALLEST_SHOWN = 0.005  # a smaller change would print as 1.00×
 _MANY_PAIRS = 1000  # for a row that doesn't say how many it rests on
 _WITH_NO_RATIO = math.log(1.25)  # where a change of verdict is ranked among the ratios
+_BY_REQUEST = {"time_ratio": "time_per_token", "answer_length_ratio": "answer_length"}
 _NO_INTERVAL = -math.inf, math.inf
 
 
@@ -82,12 +85,29 @@ def ratio_of(new: Row, old: Row) -> Estimate:
     return Estimate(ratio, ratio * math.exp(-below), ratio * math.exp(above))
 
 
-def _by_identity(run: Run, by_role: bool) -> dict[Any, Row]:
-    """A main model that is lined up by its role brings its real vocabulary, whatever size that is."""
-    rows, models = {}, run.conditions.models
+def lines_up_by_role(old: Run, new: Run) -> bool:
+    """Only where neither run has the other's main model, so that a model is compared with itself if it can be."""
+    first, second = [*old.conditions.models], [*new.conditions.models]
+    return bool(first and second) and first[0] not in second and second[0] not in first
+
+
+def _server_titles(run: Run) -> list[str]:
+    return [server.title for study in run.measured(ServerComparison) for server in study.servers]
+
+
+def _by_identity(run: Run, other: Run) -> dict[Any, Row]:
+    """By quantity and keys. What the other run knows by another name is known by its role.
+
+    A main model brings its real vocabulary, whatever size that is. A server's title changes with its version.
+    """
+    models = run.conditions.models if lines_up_by_role(run, other) else {}
+    places = {title: f"server {place}" for place, title in enumerate(_server_titles(run), 1)}
+    places = {title: place for title, place in places.items() if title not in _server_titles(other)}
+    rows = {}
     for row in rows_of(estimates(run)):
         keys = keys_of(row)
-        if by_role and row.model in models:
+        keys |= {name: places[keys[name]] for name in ("candidate", "baseline") if keys.get(name) in places}
+        if row.model in models:
             keys["model"] = run.role_of(row.model)
             if row.vocabulary == models[row.model].vocab_size:
                 del keys["vocabulary"]
@@ -95,28 +115,32 @@ def _by_identity(run: Run, by_role: bool) -> dict[Any, Row]:
     return rows
 
 
-def lines_up_by_role(old: Run, new: Run) -> bool:
-    """Only where neither run has the other's main model, so that a model is compared with itself if it can be."""
-    first, second = [*old.conditions.models], [*new.conditions.models]
-    return bool(first and second) and first[0] not in second and second[0] not in first
-
-
 def by_request(old: Run, new: Run) -> pd.DataFrame:
-    """Two runs of servers, on the requests that both answered."""
-    return table_of([])
+    """The first server of each run, on the requests that both answered."""
+    if (by_request, old) not in new.worked_out:
+        new.worked_out[by_request, old] = across_runs.estimates(old, new)
+    found: pd.DataFrame = new.worked_out[by_request, old]
+    return found
 
 
 def _between(runs: Sequence[Run], before: int, after: int) -> Iterator[Change]:
     old, new = runs[before], runs[after]
     allowance = drift.allowance([old, new])
-    for row in rows_of(by_request(old, new)):
-        if row.quantity.endswith("_ratio"):
-            ratio = row.estimate if isinstance(row.estimate, Estimate) else Estimate(row.value, *_NO_INTERVAL)
-            widened = allowance if row.quantity == "time_ratio" else 0.0
-            pairs = row.pairs or _MANY_PAIRS
-            yield Change(row.quantity, keys_of(row), before, after, None, None, ratio, row.basis, pairs, widened)
-    old_rows, new_rows = (_by_identity(run, lines_up_by_role(old, new)) for run in (old, new))
-    for (quantity, keys), old_row in old_rows.items():
+    for row in find(by_request(old, new), *_BY_REQUEST):
+        yield Change(
+            _BY_REQUEST[row.quantity],
+            keys_of(row),
+            before,
+            after,
+            old=None,
+            new=None,
+            ratio=row.estimate or Estimate(math.nan, *_NO_INTERVAL),
+            basis=row.basis,
+            pairs=row.pairs or _MANY_PAIRS,
+            drift=allowance if row.basis == "timed" else 0.0,
+        )
+    new_rows = _by_identity(new, old)
+    for (quantity, keys), old_row in _by_identity(old, new).items():
         if new_row := new_rows.get((quantity, keys)):
             is_absolute = old_row.basis != "counted" and (_TIME.search(quantity) or _RATE.search(quantity))
             yield Change(
@@ -124,12 +148,12 @@ def _between(runs: Sequence[Run], before: int, after: int) -> Iterator[Change]:
                 {name: dict(keys)[name] for name in keys_of(old_row) if name in dict(keys)},
                 before,
                 after,
-                old_row,
-                new_row,
-                ratio_of(new_row, old_row),
-                basis_of(old_row) if basis_of(old_row) == basis_of(new_row) else "projected",
-                min(old_row.pairs or _MANY_PAIRS, new_row.pairs or _MANY_PAIRS),
-                allowance if is_absolute else 0.0,
+                old=old_row,
+                new=new_row,
+                ratio=ratio_of(new_row, old_row),
+                basis=basis_of(old_row) if basis_of(old_row) == basis_of(new_row) else "projected",
+                pairs=min(old_row.pairs or _MANY_PAIRS, new_row.pairs or _MANY_PAIRS),
+                drift=allowance if is_absolute else 0.0,
             )
 
 
@@ -152,7 +176,7 @@ def sets_that_differ(old: Run, new: Run) -> list[str]:
 @dataclass(frozen=True)
 class Gate:
     outcome: gate.Outcome
-    reason: str  # "times", or why they could not decide it: "other_answers" or "no_shared_time"
+    reason: str  # "times", or why they could not decide: "no_shared_time", "other_answers" or "answers_unchecked"
     max_slowdown: float
     times: list[tuple[Change, gate.Outcome]]  # each as the new time over the old
 
@@ -165,16 +189,28 @@ def _outcome(time: Change, comparisons: int, max_slowdown: float) -> gate.Outcom
     return gate.outcome_of(replace(time.interval(), low=time.interval(comparisons).low), max_slowdown)
 
 
+def _obstacle(old: Run, new: Run) -> str | None:
+    """A broken model may be fast, so a server passes only if its answers were compared, and are of the same kind."""
+    if not new.measured(ServerComparison):
+        return None
+    if any(row.warning for row in rows_of(by_request(old, new))) or find(estimates(new), verdict="differs"):
+        return "other_answers"
+    return None if find(by_request(old, new), "same_opening") else "answers_unchecked"
+
+
 def judge(old: Run, new: Run, found: Sequence[Change], max_slowdown: float) -> Gate:
     """On the times that both runs measured with an interval, on the same prompts."""
     timed = [change for change in found if change.is_time and change.basis == "timed"]
-    times = [change for change in timed if not change.old] or [
+    paired = [change for change in timed if not change.old]
+    times = [
         change.as_time
         for change in timed
         if change.old and change.old.low is not None and change.keys.get("prompt_set") not in sets_that_differ(old, new)
     ]
+    if paired:  # they cover the first server, which leaves each other server's time per token
+        times = [*paired, *(time for time in times if time.quantity == "token_ms" and "candidate" in time.keys)]
     outcomes = [(time, _outcome(time, len(times), max_slowdown)) for time in times]
     outcome = gate.overall(outcome for _, outcome in outcomes)
-    if outcome != "slower" and any(row.warning for row in rows_of(by_request(old, new))):
-        return Gate("unresolved", "other_answers", max_slowdown, outcomes)
+    if times and outcome != "slower" and (obstacle := _obstacle(old, new)):
+        return Gate("unresolved", obstacle, max_slowdown, outcomes)
     return Gate(outcome, "times" if times else "no_shared_time", max_slowdown, outcomes)

@@ -1,7 +1,7 @@
 """The report on several runs: what changed, by how much, and what differs in their conditions."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 import pandas as pd
 
+from bench.experiments.server.answers import flaws_in
 from bench.render import as_json, words
 from bench.render.charts import Panel, chart, is_finite
 from bench.render.document import Column, Element, Heading, Point, Table
@@ -18,12 +19,17 @@ from bench.report import drift
 from bench.report.changes import Change, Gate, by_request, changes, judge, lines_up_by_role, sets_that_differ
 from bench.report.conditions import partial_run
 from bench.runs.run import Run, grouped
-from bench.stats.estimates import Row, estimate, public, rows_of, table_of
+from bench.stats.estimates import Row, estimate, groups, public, rows_of, table_of
 
 _MOST_LISTED, _MOST_ROWS_SHOWN = 10, 40
 _FIGURE, _RATIO = Column("figure", "Figure"), Column("ratio", "New ÷ old", words.TIMES)
-_QUANTITIES = {"speedup": "speed-up", "token_ms": "ms per token", "time_ratio": "time per token"}
-_QUANTITIES |= {"answer_length_ratio": "answer length"}
+_QUANTITIES = {"speedup": "speed-up", "token_ms": "ms per token"}
+_OBSTACLES = {
+    "no_shared_time": "These runs timed nothing in common. Repeat the old run's command, on the same prompts.",
+    "other_answers": "The new run's answers are of another kind, so its speed says nothing.",
+    "answers_unchecked": "These runs have no greedy answers in common, by which a broken model would show. Measure "
+    "each server alone with this release, on the same prompts.",
+}
 _BY_REQUEST = (
     words.PROMPT_SET,
     Column("temperature", "T", read=lambda row: "as logged" if row.temperature is None else f"{row.temperature:g}"),
@@ -63,6 +69,11 @@ def _distance_from_clear(change: Change) -> float:
 def _as_shown(row: Row | None) -> Any:
     """Advice has a verdict and no number."""
     return None if row is None else row.verdict if row.value is None else row.estimate
+
+
+def _flaws(paired: pd.DataFrame) -> Iterator[str]:
+    for rows in groups(paired, "prompt_set", "temperature", "concurrency").values():
+        yield from (text for _, text in flaws_in({row.quantity: row for row in rows_of(rows)}))
 
 
 def _conditions(run: Run, shared_models: set[str]) -> dict[str, Any]:
@@ -128,11 +139,8 @@ class SideBySide:
 
     def _gate_verdict(self, gate: Gate) -> Point:
         old, new, limit = *self.names, f"{gate.max_slowdown * 100:g}%"
-        if gate.reason == "other_answers":
-            return Point("The gate can't pass,", "since the answers have changed.", gate.reason)
-        if not gate.times:
-            text = "These runs timed nothing in common. Repeat the old run's command, on the same prompts."
-            return Point("The gate can't pass.", text, gate.reason)
+        if gate.reason in _OBSTACLES:
+            return Point("The gate can't pass.", _OBSTACLES[gate.reason], gate.reason)
         deciding = [time for time, outcome in gate.times if outcome == gate.outcome]
         time = max(deciding, key=lambda time: time.ratio.value)
         worst = f"{self._name(time)}: the new run takes {words.times(time.interval())} as long."
@@ -192,7 +200,8 @@ class SideBySide:
         points = []
         for name, rows in self._by_request:
             if any(row.warning for row in rows_of(rows)):
-                text = "Its speed can't be compared. Read a few of its answers, and check its model and flags."
+                flaws = [f"It {flaw.rstrip(',')}." for flaw in _flaws(rows)][:1]
+                text = " ".join([*flaws, "Read a few of its answers, and check its model and its flags."])
                 points.append(Point(f"The answers of {name} are of another kind.", text, "other_answers"))
         for name, run in zip(self.names, self.runs, strict=True):
             points += [Point(f"{name}:", str(point), "partial_run") for point in partial_run(run)]
