@@ -66,7 +66,7 @@ class Tuned:
     """A run as it stands, or as it stood after its first few `stages`."""
 
     def __init__(self, run: Run, study: Tuning, stages: int | None = None) -> None:
-        self.study, self.stages, self._originals = study, run.blocks_of(study)[:stages], run.locations
+        self._run, self.study, self.stages = run, study, run.blocks_of(study)[:stages]
         self.synthetic = [name for name in study.sets if not run.is_realistic(name)]
         self.search = self.stages[0].search or Search()
         self.launches = [launch for stage in self.stages for launch in stage.launches]
@@ -76,7 +76,7 @@ class Tuned:
 
     def as_typed(self, stored: Flags) -> Flags:
         """Only the process that was given the command can tell what is hidden. A report gets a run that can't."""
-        return restored(stored, self._originals)
+        return restored(stored, self._run.locations)
 
     @cached_property
     def baseline_drafts(self) -> bool:

@@ -10,7 +10,7 @@ from bench.render import words
 from bench.render.charts import Panel, chart
 from bench.render.document import Column, Plot, Table
 from bench.render.tables import looked_up, tabulate
-from bench.stats.estimates import Row, find, groups, select, table_of
+from bench.stats.estimates import Row, find, select, table_of
 from bench.tune.analyse import Outcome, Tuned
 from bench.tune.spec import name_of
 
@@ -97,14 +97,13 @@ def parts(tuning: Tuned, estimates: pd.DataFrame) -> Table:
         for outcome in [outcome for outcome in tuning.outcomes if outcome.added][:1]:
             on_top = _flags(tuning, in_place_of_levers="").of(Row(candidate=outcome.name))
             labels[outcome.name, "second"] = f"{on_top}: on top of those"
-    by_part = groups(added, "candidate", "half")
-    lines = table_of(find(by_part[part])[0] for part in labels if part in by_part)
+    lines = table_of(row for name, half in labels for row in find(added, candidate=name, half=half)[:1])
     columns = [
         Column("part", "Part", read=lambda row: labels[row.candidate, row.half]),
         Column("half", "Half of the log"),
         *_at_each_load(tuning, added, "Adds", "half"),
     ]
-    return tabulate("tune-parts", "What each part added, by time per token", lines, columns if len(lines) else [])
+    return tabulate("tune-parts", "What each part added, by time per token", lines, columns)
 
 
 def candidates(tuning: Tuned, estimates: pd.DataFrame) -> Table:

@@ -60,27 +60,31 @@ def templated(messages):
     return " ".join(f"<start> role : {turn['content']} <end> ." for turn in turns) + " <start> assistant :"
 
 
-def answer_to(body):
+@functools.cache
+def answer_to(text, temperature, limit):
     """Runs that are copied from the prompt, among new words. Nothing is copied at a high temperature."""
-    text, written = body["messages"][-1]["content"], []
+    written = []
     prompt, draw, (copying, usual) = tokens_of(text), random.Random(text), ANSWERS[CATEGORIES.get(text, "chat")]
-    count = min(body["max_tokens"], round(usual * draw.uniform(0.8, 1.2)))
+    count = min(limit, round(usual * draw.uniform(0.8, 1.2)))
     while len(written) < count:
         start, length = draw.randrange(len(prompt)), draw.randint(4, 24)
-        is_copied = draw.random() < copying and body["temperature"] <= 1
+        is_copied = draw.random() < copying and temperature <= 1
         written += prompt[start : start + length] if is_copied else draw.sample(range(10000, 50000), length)
-    return written[:count]
+    return tuple(written[:count])
 
 
 def shared_length(first, second):
+    if first[:1] != second[:1]:
+        return 0
     return next(
         (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), min(len(first), len(second))
     )
 
 
+@functools.cache
 def steps_of(prompt, answer, n, m, limit):
     """The tokens that each step after the first drafts and writes, under ngram-simple. n is 0 for no drafter."""
-    history, at, indexed, latest, steps = [*prompt, *answer], len(prompt) + 1, 1, {}, deque()
+    history, at, indexed, latest, steps = [*prompt, *answer], len(prompt) + 1, 1, {}, []
     while at < len(history):
         while n and indexed + n < at - 1:
             latest[tuple(history[indexed : indexed + n])], indexed = indexed + n, indexed + 1
@@ -165,12 +169,14 @@ class Llama:
     def task(self, body, prompt=None):
         limit = body.get("max_tokens") or body["n_predict"]
         if prompt is None:
-            prompt, answer = tokens_of(templated(body["messages"])), answer_to(body)
+            prompt = tokens_of(templated(body["messages"]))
+            answer = answer_to(body["messages"][-1]["content"], body["temperature"], limit)
         else:
-            answer = [THE] * min(2, limit)
+            answer = (THE,) * min(2, limit)
         has_grammar = "response_format" in body
         on_device = body.get("backend_sampling", self.args.backend_sampling) and not has_grammar
-        steps = steps_of(prompt, answer, self.args.n * (self.args.spec_type != "none"), self.args.m, limit)
+        n = self.args.n * (self.args.spec_type != "none")
+        steps = deque(steps_of(tuple(prompt), answer, n, self.args.m, limit))
         return Task(body, prompt, answer, steps, self.clock.now, HOST_SAMPLER * (not on_device) + GRAMMAR * has_grammar)
 
     def slot_for(self, task):
@@ -261,7 +267,7 @@ class Llama:
         return exchanges
 
 
-def token_ms(words, load, laps=8, draft_ms=0.0):
+def token_ms(words, load, laps=2, draft_ms=0.0):
     """The truth: the mean time per token of a long stream of the log's requests, with no noise between launches."""
     server, tasks = Llama(words, Clock(), random.Random(0), draft_ms), []
     server.pace, queue = 1, iter(random.Random(1).sample(REQUESTS * laps, laps * len(REQUESTS)))

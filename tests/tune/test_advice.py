@@ -15,8 +15,10 @@ from bench.commands import measuring
 from bench.engines import engine_named
 from bench.engines.vllm.ngram import VllmNgram
 from bench.report import primer
-from bench.studies import open_run
+from bench.stats.estimates import find
+from bench.studies import estimates, open_run
 from bench.tune import stages
+from bench.tune.planning import Share
 
 SERVER = sys.executable, "-S", simulated.__file__
 EAGLE = "--speculative-config", '{"method": "eagle", "num_speculative_tokens": 3}'
@@ -29,8 +31,8 @@ def tune(tmp_path, capsys, monkeypatch, log, paced):
     vllm = engine_named("vllm")
     monkeypatch.setattr(stages.Stages, "_left", property(lambda _: -1))
     monkeypatch.setattr("bench.engines.serving.client.RETRY_SECONDS", ())
-    monkeypatch.setattr(stages, "_CHECKING", 0.0005)
-    monkeypatch.setattr("bench.tune.costs._MOST_ROUNDS", 2)
+    monkeypatch.setattr(Share, "CHECK", 0.0005)
+    monkeypatch.setattr("bench.tune.step_times._MOST_REPEATS", 2)
     monkeypatch.setattr(measuring, "write_pages", lambda *_: None)
     monkeypatch.setattr(type(vllm), "sweep", lambda _: [VllmNgram()])
     timing = vllm.launching.timing
@@ -55,8 +57,8 @@ def tune(tmp_path, capsys, monkeypatch, log, paced):
     return run
 
 
-def page_of(folder):
-    return " ".join(str(element) for element in primer.findings(open_run(folder)).verdict)
+def verdict_of(folder):
+    return primer.findings(open_run(folder)).headlines[-1]
 
 
 @pytest.mark.parametrize("faults", [["hot", "no-ids"], ["crashes-on-scoring"]], ids=" ".join)
@@ -65,8 +67,10 @@ def test_a_faster_candidate_whose_sampling_is_untested_is_unresolved(tune, tmp_p
     done = tune(*TRY_EAGLE, "--", *command)
     assert (done.verdict, done.data["sampling_check"]["verdict"]) == ("unresolved", "untested")
     assert (done.data["command"], done.data["unproven_command"]) == (command, [*command, *EAGLE])
-    page = page_of(tmp_path / "results/run")
-    assert all(text in page for text in ("Unresolved", "Tokens come 3.", "sampling is unproven", '"method": "eagle"'))
+    verdict = verdict_of(tmp_path / "results/run")
+    assert verdict.answer.code == "sampling_unproven"
+    assert verdict.answer.text.startswith("Tokens come 3.")
+    assert shlex.split(verdict.shown[0].text)[-2:] == [*EAGLE]
 
 
 def test_an_older_vllm_is_tuned_by_its_counters_and_judged_by_the_defaults_in_its_log(tune):
@@ -131,7 +135,8 @@ def test_a_port_in_a_shells_script_works_and_so_do_a_candidates_flags(tune):
 def test_a_candidate_whose_flags_cant_reach_the_server_is_untested(tune, tmp_path):
     (script := tmp_path / "serve.sh").write_text(f"exec {shlex.join(SERVER)} --port $1")
     done = tune("--try", "--faster", "--", "sh", script, "{port}")
-    assert (done.verdict, '"$@"' in done.reasons) == ("unresolved", True)
+    assert done.verdict == "unresolved"
+    assert '"$@"' in done.reasons
 
 
 @pytest.mark.parametrize(
@@ -226,6 +231,7 @@ def test_minutes_is_a_limit_however_long_the_answers(tune):
 def test_a_clear_loss_at_one_load_is_off_and_says_where_it_pays():
     run = open_run(folder := Path(__file__).parents[1] / "release/ccac70a/gpu-tune-7b")
     assert primer.as_data(run)["verdict"] == "off"
-    page = page_of(folder)
-    assert "pays at concurrency 1, with 1.24× (1.05 to 1.35), and loses at 32, with 0.78× (0.66 to 0.89)" in page
-    assert "The projection missed at concurrency 32" in page
+    loads = {load["concurrency"]: load["verdict"] for load in primer.findings(run).data["loads"]}
+    assert loads == {1: "pays", 8: "unresolved", 32: "loses"}
+    assert verdict_of(folder).answer.text.endswith("It pays at concurrency 1, is unresolved at 8, and loses at 32.")
+    assert [row.concurrency for row in find(estimates(run), "projected_speedup", warning="projection_missed")] == [32]

@@ -47,8 +47,8 @@ def tune(folder, monkeypatch, machine, flags, loads="1,8", minutes=4, requests=s
 
 
 @functools.cache
-def true_speedup(command, flags, load):
-    return simulated_llama.token_ms(flags.split(), load) / simulated_llama.token_ms(command, load)
+def true_speedup(command, flags, load, laps=2):
+    return simulated_llama.token_ms(flags.split(), load, laps) / simulated_llama.token_ms(command, load, laps)
 
 
 @pytest.fixture(scope="module")
@@ -109,8 +109,8 @@ def test_projections_hold_under_load_where_each_draft_costs_a_pass(tmp_path, mon
     done = tune(tmp_path, monkeypatch, Machine(), flags, loads="32", minutes=3)
     assert {lever["outcome"] for lever in done.levers} == {"set by your command"}
     for candidate in done.candidates[-2:]:
-        truth = simulated_llama.token_ms(flags.split(), 32, 3)
-        truth /= simulated_llama.token_ms([*flags.split(), *candidate["flags"]], 32, 3)
+        truth = simulated_llama.token_ms(flags.split(), 32)
+        truth /= simulated_llama.token_ms([*flags.split(), *candidate["flags"]], 32)
         assert truth < 0.95
         assert candidate["projected"][0]["speedup"].value == pytest.approx(truth, abs=0.05)
 
@@ -188,7 +188,7 @@ def count_coverage(runs, minutes=10):
     for seed in range(runs):
         with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as monkeypatch:
             done = tune(Path(folder), monkeypatch, Machine(seed), "-np 32", "1,8,32", minutes)
-        truths = [true_speedup(done.command, "-np 32", load["concurrency"]) for load in done.loads]
+        truths = [true_speedup(done.command, "-np 32", load["concurrency"], laps=10) for load in done.loads]
         covered = [load["speedup"].includes(truth) for load, truth in zip(done.loads, truths, strict=True)]
         print(
             seed,

@@ -29,9 +29,11 @@ from bench.experiments.server.spec import ComparisonBlock, RequestKind
 from bench.experiments.server.workload import Workload
 from bench.stats.advice import Advice
 from bench.stats.bootstrap import Bootstrap, Estimate
+from bench.stats.compare import Comparison
 from bench.studies import open_run
-from bench.tune import costs, search, stages
-from bench.tune.planning import Budget, still_running
+from bench.tune import drafters, stages, step_times
+from bench.tune.analyse import Outcome
+from bench.tune.planning import Share, affordable, worth_timing
 from bench.tune.redaction import Redactor, restored
 from bench.tune.spec import Candidate, Projected
 from tools import llama_server
@@ -41,7 +43,7 @@ KEY = "sk-test-4f9a1c77e2"
 
 @pytest.fixture
 def pretend(tmp_path, monkeypatch):
-    monkeypatch.setattr(stages, "_CHECKING", 0.0002)
+    monkeypatch.setattr(Share, "CHECK", 0.0002)
     (log := tmp_path / "log.txt").write_text("".join(f"Tell me about river number {n}.\n" for n in range(40)))
     journal = tmp_path / "journal.jsonl"
 
@@ -52,19 +54,21 @@ def pretend(tmp_path, monkeypatch):
         words=["tune", str(log), "--concurrency", "1", "--out", str(tmp_path / "out"), "--name", "run", "--json"],
         command=[sys.executable, "-S", str(Path(__file__).with_name("pretend.py")), str(journal)],
         launches=launches,
-        survivors=lambda: [pid for own in launches() for pid in own["pids"] if psutil.pid_exists(pid)],
+        survivors=lambda: [pid for launch in launches() for pid in launch["pids"] if psutil.pid_exists(pid)],
     )
 
 
 def test_failures_are_reported_and_the_rest_go_on(pretend, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(client, "RETRY_SECONDS", ())
-    monkeypatch.setattr(stages.Stages, "_left", property(lambda own: 99 * (len(own._tuned.rounds) < 4)))
-    monkeypatch.setattr("bench.tune.rig._SLOWER_START", 100)
+    monkeypatch.setattr(stages.Stages, "_left", property(lambda self: 999 * (len(self._tuned.rounds) < 4)))
+    monkeypatch.setattr("bench.tune.launcher._SLOWER_START", 100)
     tries = [
-        word for own in ("--fault start", "--fault crash", "--fault hang", "--spec-ms 0.5") for word in ("--try", own)
+        word
+        for flags in ("--fault start", "--fault crash", "--fault hang", "--spec-ms 0.5")
+        for word in ("--try", flags)
     ]
-    own = [*pretend.command, "--api-key", KEY, "--port", "1", "--spec-ms", "12"]
-    assert main([*pretend.words, *tries, "--timeout", "1", "--", *own]) == 0
+    command = [*pretend.command, "--api-key", KEY, "--port", "1", "--spec-ms", "12"]
+    assert main([*pretend.words, *tries, "--timeout", "1", "--", *command]) == 0
     out, err = capsys.readouterr()
     found = json.loads(out)
     by_flags = {" ".join(one["flags"]): one for one in found["candidates"]}
@@ -77,29 +81,38 @@ def test_failures_are_reported_and_the_rest_go_on(pretend, tmp_path, capsys, mon
     assert found["launches"] == len(pretend.launches())
     assert all(one["words"].count("--spec-ms") <= 1 == one["words"].count("--port") for one in pretend.launches())
     written = "".join(path.read_text(errors="replace") for path in (tmp_path / "out").rglob("*") if path.is_file())
-    assert (KEY in written, str(tmp_path) in written, "river" in written) == (False, False, False)
+    assert "--spec-ms 0.5" in written
+    assert [secret for secret in (KEY, str(tmp_path), "river") if secret in written] == []
     assert pretend.survivors() == []
 
 
 def test_slow_launches_number_eight_at_most_and_a_stopped_run_resumes(pretend, capsys, monkeypatch):
-    monkeypatch.setattr("bench.tune.rig._SLOW_START_SECONDS", 0)
+    monkeypatch.setattr("bench.tune.launcher._SLOW_START_SECONDS", 0)
     monkeypatch.setattr(measuring, "write_pages", lambda *_: None)
     words, one_round = [*pretend.words, "--try", "--spec-ms 1", "--", *pretend.command], stages.Stages._round
 
-    def stopping(self, running, visits, number, checks):
+    def stopping(self, running, sessions, number, checks):
         if number == 1:
             raise KeyboardInterrupt
-        return one_round(self, running, visits, number, checks)
+        return one_round(self, running, sessions, number, checks)
 
     with monkeypatch.context() as patch:
         patch.setattr(stages.Stages, "_round", stopping)
         assert main(words) == 130
     assert (main(words), json.loads(capsys.readouterr().out)["verdict"]) == (0, "on")
-    assert ["--spec-ms" in own["words"] for own in pretend.launches()] == [False, False, True, True, False, False, True]
+    assert ["--spec-ms" in launch["words"] for launch in pretend.launches()] == [
+        False,
+        False,
+        True,
+        True,
+        False,
+        False,
+        True,
+    ]
 
 
 def test_the_leaders_last_slow_launch_serves_its_check(pretend, capsys, monkeypatch):
-    monkeypatch.setattr("bench.tune.rig._SLOW_START_SECONDS", 0)
+    monkeypatch.setattr("bench.tune.launcher._SLOW_START_SECONDS", 0)
     monkeypatch.setattr(measuring, "write_pages", lambda *_: None)
     monkeypatch.setattr(stages, "_MOST_SLOW_LAUNCHES", 10)
     tries = ["--try", "--spec-ms 0.2", "--try", "--spec-ms 3"]
@@ -113,44 +126,55 @@ def test_a_launch_never_meets_a_timed_prompt_twice_unless_it_says_so(size, is_fr
     workload = Workload([[number] for number in range(size)], None, None)
     for number in range(20):
         plans = plans_of_a_launch("log", workload, {1: 4, 4: 4}, number)
-        timed = [workload.at(own)[0] for plan in plans for own in plan.timed]
-        spare = [workload.at(own)[0] for plan in plans for own in plan.spare]
+        timed = [workload.at(position)[0] for plan in plans for position in plan.timed]
+        spare = [workload.at(position)[0] for plan in plans for position in plan.spare]
         assert (len({*timed}), len(spare)) == (8, 7)
         assert {plan.is_fresh for plan in plans} == {{*timed}.isdisjoint(spare)} == {is_fresh}
 
 
-@pytest.mark.parametrize("best_is_from", ["replay", "your command"])
-@pytest.mark.parametrize(("visit_seconds", "timed"), [(0.5, ["best", "second", "mine"]), (10, ["best", "mine"])])
-def test_a_runner_up_is_timed_only_where_answers_are_quick(best_is_from, visit_seconds, timed):
-    origins = {"best": best_is_from, "second": "replay", "mine": "--try"}
-    candidates = [Candidate(flags=(name,), origin=origin, is_timed=True) for name, origin in origins.items()]
-    budget = Budget(seconds=450, start_seconds=1, visit_seconds={1: visit_seconds})
-    assert [own.flags[0] for own in budget.entrants(candidates)] == timed
+def outcome(name, origin="replay", rounds=0, speedup=1.0, margin=1.1, verdict="unresolved", expected=None):
+    """It was timed in the latest of six rounds. `expected` is its projection."""
+    gain = Comparison(Estimate(speedup, speedup / margin, speedup * margin), rounds)
+    return Outcome(
+        candidate=Candidate(flags=(name,), origin=origin, is_timed=origin != "replay"),
+        rounds=range(6 - rounds, 6),
+        speedups=[gain.speedup] if rounds else [],
+        added={1: gain} if rounds else {},
+        expected=[Comparison(Estimate(expected, expected / 1.1, expected * 1.1), 50)] if expected else [],
+        score=speedup if rounds else 0,
+        failure=None,
+        check=None,
+        by_speed=Advice(verdict, []),
+    )
+
+
+LEADER = outcome("leader", rounds=6, speedup=1.2, verdict="on")
+SETTLED = outcome("leader", rounds=6, speedup=1.2, margin=1.02, verdict="on")
 
 
 @pytest.mark.parametrize(
-    ("rounds", "second", "running"), [(3, 1.0, ["best", "second"]), (4, 1.25, ["best"]), (4, 1.4, ["second"])]
+    ("outcomes", "has_missed", "timed"),
+    [
+        ([outcome("a", expected=1.2), outcome("b", expected=1.19), outcome("mine", "--try")], False, ["mine", "a"]),
+        ([outcome("a", expected=0.8, verdict="off")], False, []),
+        ([outcome("a", rounds=2, verdict="off"), outcome("b", expected=1.05)], False, ["b"]),
+        ([LEADER, outcome("b", expected=1.3)], False, ["leader"]),
+        ([LEADER, outcome("b", expected=1.3)], True, ["leader", "b"]),
+        ([LEADER, outcome("b", expected=1.2)], True, ["leader"]),
+        ([LEADER, outcome("mine", "--try", rounds=3)], False, ["leader", "mine"]),
+        ([LEADER, outcome("mine", "--try", rounds=4)], False, ["leader"]),
+        ([SETTLED, outcome("b", expected=1.15)], False, ["leader", "b"]),
+        ([SETTLED, outcome("b", expected=1.1)], False, []),
+    ],
 )
-def test_a_runner_up_takes_the_lead_only_if_it_is_well_ahead(rounds, second, running):
-    outcomes = [
-        SimpleNamespace(
-            candidate=Candidate(flags=(name,), origin="replay"), score=score, failure=None, advice=Advice("on", [])
-        )
-        for name, score in {"best": 1.2, "second": second}.items()
-    ]
-    done = [SimpleNamespace(races=[SimpleNamespace(arms=["best", "second"])])] * rounds
-    entrants = [own.candidate for own in outcomes]
-    assert [own.candidate.flags[0] for own in still_running(entrants, outcomes, done)] == running
+def test_time_goes_where_it_can_change_the_answer(outcomes, has_missed, timed):
+    tuning = SimpleNamespace(outcomes=outcomes, rounds=range(6), misses=lambda _: has_missed)
+    assert [wanted.name for wanted in worth_timing(tuning)] == timed
 
 
-@pytest.mark.parametrize(
-    ("projected", "is_timed"),
-    [((0.86, 0.44, 1.76), True), ((1.1, 1.05, 1.15), True), ((0.86, 0.8, 0.92), False), ((1.0, 0.99, 1.01), False)],
-)
-def test_the_best_replayed_setting_is_timed_unless_its_projection_rules_it_out(projected, is_timed):
-    best = Candidate(flags=("best",), origin="replay", projected=[Projected(1, *projected)])
-    search._mark_for_timing([best], most_replayed=1, answers=20)
-    assert (best.is_timed, search.untimed_advice(best, 20).verdict) == (is_timed, "unresolved" if is_timed else "off")
+@pytest.mark.parametrize(("seconds", "timed"), [(90, ["leader", "new"]), (89, ["leader"]), (19, [])])
+def test_a_candidate_is_begun_only_if_there_is_time_for_a_verdict_on_it(seconds, timed):
+    assert [wanted.name for wanted in affordable([LEADER, outcome("new")], 10, seconds)] == timed
 
 
 def laps_of_a_short_log(seed):
@@ -158,16 +182,16 @@ def laps_of_a_short_log(seed):
     draw, workload, blocks = random.Random(seed), Workload([[n] for n in range(24)], None, None), []
     seconds = [draw.uniform(0.6, 1.4) for _ in range(24)]
     for pair in range(30):
-        visits = [*map(workload.index_at, plans_of_a_launch("log", workload, {1: 4}, pair)[0].timed)]
+        sessions = [*map(workload.index_at, plans_of_a_launch("log", workload, {1: 4}, pair)[0].timed)]
         arms = {
             arm: Round(
                 seconds=1,
                 client_seconds=0,
-                replies=[Response(tokens=9, timed_tokens=8, seconds=pace(n)) for n in visits],
+                replies=[Response(tokens=9, timed_tokens=8, seconds=pace(n)) for n in sessions],
             )
             for arm, pace in (("on", lambda n: seconds[n] * draw.gauss(1, 0.02)), ("off", lambda n: 1))
         }
-        kinds = [RequestKind(session=own) for own in visits]
+        kinds = [RequestKind(session=session) for session in sessions]
         blocks.append(ComparisonBlock(pair=pair, set="log", temperature=None, concurrency=1, kinds=kinds, arms=arms))
     pairs = pair_up(measurements(blocks), "on", "off")
     return compare_tokens(pairs, Bootstrap(pairs["unit"], ""))
@@ -175,8 +199,8 @@ def laps_of_a_short_log(seed):
 
 def test_the_interval_holds_for_other_prompts_however_often_the_timed_ones_come_round():
     found = [laps_of_a_short_log(seed).speedup for seed in range(60)]
-    assert sum(own.includes(1) for own in found) >= 54
-    assert median(own.high - own.low for own in found) < 0.24  # 0.2 would be exact
+    assert sum(speedup.includes(1) for speedup in found) >= 54
+    assert median(speedup.high - speedup.low for speedup in found) < 0.24  # 0.2 would be exact
 
 
 def test_a_command_that_wont_start_is_an_error(pretend, capsys):
@@ -244,9 +268,11 @@ def test_each_length_follows_from_one_launch_with_long_drafts():
     answer = Streamed(Response(tokens=1 + 10 + 12, accepted=12), reports=[("vllm", Reported(histogram=[4, 3, 0, 3]))])
     line = StepCosts(step_seconds=1, extra_token_seconds=0.1)
     # The longest step costs 1.8 to verify, so the drafter takes 0.2 for each token.
-    in_steps = costs.lengths_on_a_line(plain=0.01, longest=0.034, costs=line)
-    found = [own.value for own in costs.by_length([answer], in_steps).values()]
+    seconds = step_times.lengths_on_a_line(plain=0.01, longest=0.034, costs=line)
+    found = [projected.value for projected in step_times.project_lengths([answer], seconds, 0, load=1)]
     assert found[:5] == pytest.approx([1, 1.6 / 1.3, 1.9 / 1.6, 2.2 / 1.9, 2.2 / 2.2])
+    # With as much again for each token, 16 tokens take 32 plain steps' time, or 13 and 16 with drafts of one.
+    assert step_times.project_lengths([answer], seconds, 0.01, load=1)[1].value == pytest.approx(32 / 29)
 
 
 @pytest.mark.parametrize(("longest_drafted", "expected"), [(8, {1: [1, *range(4, 12)]}), (3, {})])
@@ -263,18 +289,18 @@ def test_a_drafters_fixed_cost_is_charged_to_its_shortest_draft(longest_drafted,
         server=server, client=SimpleNamespace(ask=None), engine=SimpleNamespace(stepper=lambda *_: stepper)
     )
     workload = SimpleNamespace(at=lambda _: [SimpleNamespace(prompt=SimpleNamespace(whole_text=str))])
-    found = costs.timed_lengths(endpoint, workload, {1: StepCosts(step_seconds=1)}, context=1, seconds=0)
-    assert {load: own.round(6).tolist() for load, own in found.items()} == expected
+    found = step_times.timed_lengths(endpoint, workload, {1: StepCosts(step_seconds=1)}, context=1, seconds=0)
+    assert {load: seconds.round(6).tolist() for load, seconds in found.items()} == expected
 
 
 def test_vllm_gets_a_length_for_each_load_and_llama_server_one_for_all():
     table = {1: [1, 1.3, 1.6, 1.7], 8: [1, 1.2, 1.1, 1.0], 32: [1, 0.9, 0.8, 0.7]}
-    speedups = {load: {k: Estimate(x, x, x) for k, x in enumerate(own)} for load, own in table.items()}
+    speedups = {load: {k: Projected(load, x, x, x) for k, x in enumerate(row)} for load, row in table.items()}
     vllm, llama = (engine_named(name).launching for name in ("vllm", "llama.cpp"))
-    config = json.loads(search._at_best_lengths(vllm, vllm.draft_model("M"), "draft model", speedups).flags[1])
+    config = json.loads(drafters.at_best_lengths(vllm, vllm.draft_model("M"), "draft model", speedups).flags[1])
     assert config["num_speculative_tokens_per_batch_size"] == [[1, 1, 3], [2, 8, 1], [9, 4096, 0]]
     flags = (*llama.draft_model("M"), "--spec-draft-n-max", "9")
-    assert search._at_best_lengths(llama, flags, "draft model", speedups).flags[4:] == ("--spec-draft-n-max", "2")
+    assert drafters.at_best_lengths(llama, flags, "draft model", speedups).flags[4:] == ("--spec-draft-n-max", "2")
 
 
 @pytest.mark.skipif(not llama_server.found_program(), reason="there is no llama-server (make llama-server)")
@@ -284,23 +310,23 @@ def test_a_short_run_on_a_real_llama_server_whose_drafter_is_set_by_a_variable(t
     monkeypatch.setattr("bench.commands.tune._USUAL_MINUTES", 0.01)
     monkeypatch.setattr("bench.experiments.server.spec._WIDTHS", (1, 3))
     monkeypatch.setattr("bench.engines.serving.endpoint._WARM_TOKENS", 2)
-    monkeypatch.setattr(costs, "_LEAST_ROUNDS", 1)
+    monkeypatch.setattr(step_times, "_LEAST_REPEATS", 1)
     # Replay's ranking follows the clock, so only the user's setting is timed.
-    monkeypatch.setattr(search, "_MOST_KEPT", 0)
-    mark = search._mark_for_timing
-    monkeypatch.setattr(search, "_mark_for_timing", lambda every, *rest: mark(every[-1:], *rest))
+    monkeypatch.setattr("bench.tune.planning._next_drafter", lambda *_: [])
+    monkeypatch.setattr("bench.tune.search.sampling_parts", lambda *_: [])
     lines = [" ".join(f"{word}{n}" for word in "abcd") + " " for n in range(8)]
-    records = [{"prompt": own * 3, "temperature": 0, "max_tokens": 10, "url": "/v1/completions"} for own in lines]
-    (log := tmp_path / "log.jsonl").write_text("".join(json.dumps(own) + "\n" for own in records))
+    records = [{"prompt": line * 3, "temperature": 0, "max_tokens": 10, "url": "/v1/completions"} for line in lines]
+    (log := tmp_path / "log.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
     command = [llama_server.found_program(), "-m", str(llama_server.gguf_of(SMOL)), "-t", "1", "-np", "1", "-c", "512"]
     variable, flags = "LLAMA_ARG_SPEC_TYPE=ngram-simple", "--spec-ngram-simple-size-n 2 --spec-ngram-simple-size-m 2"
-    command = ["env", variable, *command, *flags.split()]
+    command = ["env", variable, *command, "-bs", *flags.split()]
     assert main(["tune", str(log), "--concurrency", "1", "--out", str(tmp_path), "--json", "--", *command]) == 0
     found = json.loads(capsys.readouterr().out)
-    (own,), (search_stage, *_) = found["candidates"], open_run(next(tmp_path.glob("results/*"))).blocks
+    (timed,) = [candidate for candidate in found["candidates"] if candidate["measured"]]
+    search_stage = open_run(next(tmp_path.glob("results/*"))).blocks[0]
     assert search_stage.launches[0].server.drafter == "none"
-    assert (found["cells"][0]["accepted"] > 0, found["cells"][0]["baseline"]["drafted"]) == (True, 0)
-    assert (own["flags"], len(own["measured"])) == ([variable, *flags.split()], 1)
+    assert found["cells"][0]["accepted"] > 0 == found["cells"][0]["baseline"]["drafted"]
+    assert timed["flags"] == [variable, *flags.split()]
     assert (found["verdict"], found["command"]) == ("unresolved", command)  # one round has no interval
     assert search_stage.search.settings > 10  # replayed at its own costs
 
