@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from decoder._state import Prefill, State
 from decoder.models import load_tokenizer
 from decoder.models.base import Model
 from decoder.models.chat import TODAY
-from decoder.models.step import Cache, Step
+from decoder.models.step import MAX_RIVALS, Cache, Step
 from decoder.models.text_stream import text_pieces
 from decoder.models.thinking import stops_inside_thinking
 from decoder.models.tokenizer import Tokenizer
@@ -35,6 +36,7 @@ from decoder.strategies.suffix import SuffixLookup
 
 __all__ = [
     "MAX_DRAFT",
+    "MAX_RIVALS",
     "Batch",
     "Generation",
     "History",
@@ -61,6 +63,8 @@ __all__ = [
     "llama_cpp_library",
     "load_tokenizer",
     "lookup_runs",
+    "most_guesses",
+    "no_rivals",
     "no_rollback",
     "readable",
     "require_two_cores",
@@ -157,6 +161,16 @@ def no_rollback(model: Model) -> str | None:
     return model._capabilities.no_rollback
 
 
+def no_rivals(model: Model) -> str | None:
+    """Why `Optimistic` can make only one guess at a time on this model, as a clause."""
+    return model._why_no_rivals()
+
+
+def most_guesses(model: Model) -> int:
+    """The largest `guesses` that `Optimistic` takes for this model."""
+    return 1 if no_rivals(model) else MAX_RIVALS
+
+
 def truly_batches(model: Model) -> bool:
     """Whether a batch's sequences share steps. Otherwise they run one after another."""
     return model._capabilities.batches
@@ -178,18 +192,24 @@ def with_head_sizes(model: Model, sizes: Sequence[int]) -> list[Model]:
 
 
 def force_guesses(generation: Generation, answer: Sequence[int], right: bool) -> None:
-    """A control: make every guess a hit, or a miss, given the `answer` that is coming."""
+    """A control: make every optimistic step a hit, or a miss, given the `answer` that is coming.
+
+    The honest guesses are still found, and the step has a row for each, even where one of them was an end token.
+    """
     state = generation.state
+    vocabulary = range(state.prefill.logits.vocab_size)
 
-    def guess(likeliest: int) -> int:
-        token = answer[min(state.new_tokens, len(answer) - 1)]
-        if right:
-            return token
-        while likeliest == token or likeliest in state.eos:
-            likeliest = (likeliest + 1) % state.prefill.logits.vocab_size
-        return likeliest
+    def forced(likeliest: list[int]) -> list[int]:
+        coming = answer[min(state.new_tokens, len(answer) - 1)]
+        guesses = [coming] if right else []
+        for token in chain(likeliest, vocabulary):
+            if len(guesses) >= len(likeliest):
+                break
+            if token != coming and token not in state.eos and token not in guesses:
+                guesses.append(token)
+        return guesses
 
-    state.controls.guess = guess
+    state.controls.guesses = forced
 
 
 def watch_draws(generation: Generation, seen: Callable[[Row, int], None]) -> None:
@@ -248,9 +268,11 @@ def lookup_runs(prompt: Sequence[int], answer: Sequence[int]) -> list[int]:
     return runs
 
 
-def step_seconds(model: Model, caches: Sequence[Cache], tokens: list[int], position: int) -> float:
-    """The time of one step that scores each of `tokens` in each cache, as verifying a draft does."""
-    pending = model._launch([Step(cache, tokens, position, len(tokens)) for cache in caches])
+def step_seconds(
+    model: Model, caches: Sequence[Cache], tokens: list[int], position: int, rivals: bool = False
+) -> float:
+    """The time of one step that scores each of `tokens` in each cache: as a draft, or as `rivals` for one position."""
+    pending = model._launch([Step(cache, tokens, position, len(tokens), rivals) for cache in caches])
     pending.wait()
     return pending.seconds
 

@@ -18,7 +18,8 @@ class Stats:
     """Where a generation's time went. Steps and the sampler overlap under `Optimistic`.
 
     `steps` counts the target model's steps after the prefill, wasted ones included. `step_seconds` includes
-    a draft model's. In a batch, a sequence counts the whole of each step that it shares, and its `decode_seconds`
+    a draft model's. `guesses` counts optimistic steps, however many tokens each guessed, and `hits` those where one
+    of them was drawn. In a batch, a sequence counts the whole of each step that it shares, and its `decode_seconds`
     run until it ends. `copy_seconds` is the part of `sampler_seconds` that went to fetching logits from a GPU.
     """
 
@@ -60,7 +61,7 @@ Asking = Generator[Wanted | Draw, Any, None]
 class Controls:
     """How a benchmark steers and watches a generation."""
 
-    guess: Callable[[int], int] | None = None  # given the honest guess, the one to step on
+    guesses: Callable[[list[int]], list[int]] | None = None  # given the honest guesses, those to step on
     on_draw: Callable[[Row, int], None] | None = None  # given each row of logits, and the token drawn from it
 
 

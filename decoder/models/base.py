@@ -24,6 +24,7 @@ class Capabilities:
     cancels: bool = False  # a step in flight can be stopped
     queues_steps: bool = False  # a GPU runs a launched step by itself, so overlapping the sampler takes no core
     no_rollback: str | None = None  # why its cache can't roll back, if it can't
+    no_rivals: str | None = "its backend lacks them"  # why a step can't have rows that share a position, if it can't
     same_logits_at_any_width: bool = True
     same_logits_on_any_threads: bool = True
 
@@ -58,6 +59,10 @@ class Model(ABC):
         """
         (step,) = steps
         return cast(BlockingCache, step.cache).launch(step, overlap)
+
+    def _why_no_rivals(self) -> str | None:
+        """A backend that has to try them to know does so here, so that only those who use them pay for it."""
+        return self._capabilities.no_rollback or self._capabilities.no_rivals
 
     def _with_head_sizes(self, sizes: Sequence[int]) -> "list[Model]":
         """This model's body under output heads of these sizes, for timing. Empty if the backend can't."""

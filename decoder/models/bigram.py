@@ -9,7 +9,7 @@ from decoder._checks import as_array
 from decoder._cores import usable_cores
 from decoder._errors import InputError
 from decoder._logits import Rows
-from decoder.models.base import Model
+from decoder.models.base import Capabilities, Model
 from decoder.models.step import BlockingCache, Cache
 
 
@@ -17,6 +17,7 @@ class BigramModel(Model):
     """Row i of the square `table` holds the logits of the token after i."""
 
     backend = "bigram"
+    _capabilities = Capabilities(no_rivals=None)
 
     def __init__(self, table: Any) -> None:
         array = as_array("table", table, "a square table of numbers, not ragged: every row of one length")
@@ -36,6 +37,9 @@ class _BigramCache(BlockingCache):
 
     def step(self, tokens: Sequence[int], position: int, rows: int = 1) -> Rows:
         return self._table[list(tokens[-rows:])]
+
+    def step_rivals(self, tokens: Sequence[int], position: int) -> Rows:
+        return self._table[list(tokens)]
 
     def fork(self) -> Cache:
         return _BigramCache(self._table, self.threads)

@@ -9,17 +9,18 @@ from decoder._checks import logits_row, refuse, token_ids, whole_number
 from decoder._cores import usable_cores
 from decoder._errors import InputError
 from decoder._logits import Rows
-from decoder.models.base import Model, end_tokens
-from decoder.models.step import BlockingCache, Cache
+from decoder.models.base import Capabilities, Model, end_tokens
+from decoder.models.step import BlockingCache, Cache, Step
 
 
 class FunctionModel(Model):
     """`logits_fn(tokens)` returns the logits of the token after the list `tokens`.
 
-    `Optimistic` calls it from a second thread, but a generation never has two calls under way.
+    `Optimistic` calls it from a second thread, once for each guess, but a generation never has two calls under way.
     """
 
     backend = "function"
+    _capabilities = Capabilities(no_rivals=None)
 
     def __init__(
         self, logits_fn: Callable[[list[int]], Any], *, context_length: int | None = None, eos: Any = ()
@@ -54,6 +55,12 @@ class _FunctionCache(BlockingCache):
         self._tokens[position:] = tokens
         ends = range(len(self._tokens) - rows + 1, len(self._tokens) + 1)
         return np.stack([self._model._row(self._tokens[:end]) for end in ends])
+
+    def step_rivals(self, tokens: Sequence[int], position: int) -> Rows:
+        return np.concatenate([self.step([token], position) for token in tokens])
+
+    def keep(self, step: Step, row: int) -> None:
+        self._tokens[step.position :] = [step.tokens[row]]
 
     def fork(self) -> Cache:
         return _FunctionCache(self._model, list(self._tokens))

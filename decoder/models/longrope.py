@@ -63,14 +63,26 @@ class LongropeCache(BlockingCache):
         self._held[is_long] = end
         return logits
 
+    def step_rivals(self, tokens: Sequence[int], position: int) -> Any:
+        is_long, cache = self._side_for(position, position + 1)
+        if self._held[is_long] < position:  # only a step that reaches this position gets its side's frequencies
+            self.step(tokens[:1], position)
+        return cache.step_rivals(tokens, position)
+
+    def keep(self, step: Step, row: int) -> None:
+        is_long, cache = self._side_for(step.position, step.end)
+        cache.keep(step, row)
+        self._tokens[step.position :], self._held[is_long] = [step.tokens[row]], step.end
+
     def launch(self, step: Step, overlap: Overlap | None = None) -> Pending:
         if overlap is None:
             return super().launch(step)
-        is_long, cache = self._side_for(step.position, step.position + len(step.tokens))
+        is_long, cache = self._side_for(step.position, step.end)
         if self._held[is_long] < step.position:  # this step runs the whole sequence again
             return Deferred(lambda: self.launch(step))
-        self._tokens[step.position :] = step.tokens
-        self._held[is_long] = len(self._tokens)  # after a miss, the next step starts here again
+        if not step.rivals:
+            self._tokens[step.position :] = step.tokens
+            self._held[is_long] = step.end  # after a miss, the next step starts here again
         return cache.launch(step, overlap)
 
     def fork(self) -> "LongropeCache":

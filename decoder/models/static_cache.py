@@ -15,16 +15,21 @@ import transformers
 from torch import Tensor
 from transformers.cache_utils import StaticLayer
 
-from decoder._device import Device
+from decoder._device import Device, Work
 from decoder._logits import Logits
+from decoder.models.rival_masks import keep_rival
 from decoder.models.step import Cache, Pending, Queued, Step
 
 # A step is padded to the next of these, and the widest holds the longest adaptive draft. A prompt runs with no graph.
 WIDTHS = (1, 2, 4, 8, 17)
 SHORTEST_SLOT = 512
 
-# From ids, a cache, their positions and how many rows are scored, to those rows' logits.
-Forward = Callable[[Tensor, Any, Tensor, int], Tensor]
+# From ids, a cache, their positions, how many rows are scored and whether they are rivals, to those rows' logits.
+Forward = Callable[[Tensor, Any, Tensor, int, bool], Tensor]
+
+
+def _padded_width(tokens: int) -> int | None:
+    return next((width for width in WIDTHS if width >= tokens), None)
 
 
 class _Storage:
@@ -56,18 +61,23 @@ class _Slot:
         self.staging = device.staging(1 + WIDTHS[-1], dtype=torch.int64)  # the position, and then the tokens
         self._plan = torch.zeros(len(self.staging), dtype=torch.int64, device=device.place)
         self.logits = torch.zeros(WIDTHS[-1], pool.vocab_size, dtype=torch.float32, device=device.place)
-        graphs = device.capture([partial(self._staged_step, width) for width in WIDTHS])
-        self.graphs = dict(zip(WIDTHS, graphs, strict=True))
+        self.graphs: dict[tuple[int, bool], Work] = {}  # by width, and whether the rows are rivals
+        self.capture(device, WIDTHS, rivals=False)
 
-    def step(self, plan: Tensor, rows: int) -> Tensor:
+    def capture(self, device: Device, widths: Sequence[int], rivals: bool) -> None:
+        """Capturing runs the step that is staged."""
+        graphs = device.capture([partial(self._staged_step, width, rivals) for width in widths])
+        self.graphs |= {(width, rivals): graph for width, graph in zip(widths, graphs, strict=True)}
+
+    def step(self, plan: Tensor, rows: int, rivals: bool = False) -> Tensor:
         position, tokens = plan[0], plan[1:]
         self._lengths.copy_(position)  # which is all that rolling back takes
         positions = position + torch.arange(len(tokens), device=plan.device)
-        return self._forward(tokens[None], self._cache, positions.clamp(max=self._last_position)[None], rows)
+        return self._forward(tokens[None], self._cache, positions.clamp(max=self._last_position)[None], rows, rivals)
 
-    def _staged_step(self, width: int) -> None:
+    def _staged_step(self, width: int, rivals: bool) -> None:
         self._plan.copy_(self.staging, non_blocking=True)
-        self.logits[:width].copy_(self.step(self._plan[: 1 + width], width))
+        self.logits[:width].copy_(self.step(self._plan[: 1 + width], width, rivals))
 
 
 class SlotPool:
@@ -91,17 +101,30 @@ class SlotPool:
                 self._slots[size] = _Slot(self, size)
         return self._slots[size]
 
-    def launch(self, cache: "StaticCache", step: Step) -> Pending:
-        _, tokens, position, rows = step
+    def capture_rivals(self, slot: _Slot, count: int) -> None:
+        """Only once they are wanted, since few users want them. It leaves the slot's sequence as it was."""
+        widths = [width for width in WIDTHS[1:] if width <= (_padded_width(count) or 0)]  # an end token takes no row
         with self.lock, torch.inference_mode():
-            cache.reserve(position + len(tokens))
+            if missing := [width for width in widths if (width, True) not in slot.graphs]:
+                self._last.join()
+                slot.staging[0] = slot.storage.length - WIDTHS[-1]  # places that only ever hold padding
+                with self.device.room_for(f"a step on {count} guesses", None, "use fewer guesses"):
+                    slot.capture(self.device, missing, rivals=True)
+                self.device.synchronize()
+
+    def launch(self, cache: "StaticCache", step: Step) -> Pending:
+        _, tokens, position, rows, rivals = step
+        with self.lock, torch.inference_mode():
+            cache.reserve(step.end)
             slot = cache.move_in()
+            if rivals:
+                self.capture_rivals(slot, len(tokens))
             self._last.join()  # the last step may not have read the staging buffer yet
             self._last = stopwatch = self.device.stopwatch()
             try:
-                if width := next((width for width in WIDTHS if width >= len(tokens)), None):
+                if width := _padded_width(len(tokens)):
                     slot.staging.numpy()[: 1 + len(tokens)] = [position, *tokens]
-                    slot.graphs[width]()
+                    slot.graphs[width, rivals]()
                     logits = slot.logits[len(tokens) - rows : len(tokens)].clone()
                 else:
                     with self.device.room_for(f"a prompt of {len(tokens):,} tokens", None, "use a shorter one"):
@@ -136,6 +159,16 @@ class StaticCache(Cache):
         if self._slot is None or length + WIDTHS[-1] > self._slot.storage.length:
             with self._pool.lock, torch.inference_mode():
                 self._take_place_in(self._pool.slot_for(length), self._current())
+
+    def reserve_rivals(self, count: int) -> None:
+        with self._pool.lock, torch.inference_mode():
+            self._pool.capture_rivals(self.move_in(), count)
+
+    def keep(self, step: Step, row: int) -> None:
+        with self._pool.lock:
+            storage = self._current()
+            assert storage is not None
+            keep_rival(storage.parts, step.position, row)
 
     def fork(self) -> Cache:
         twin = StaticCache(self._pool, self.threads)

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 # A step that runs while the caller samples. Once it is not wanted, it is left to finish or it is stopped.
 Overlap = Literal["wait", "cancel"]
 
+# The most rival rows in a step. Up to here a GPU's products take one tile, so that further rows are almost free.
+MAX_RIVALS = 16
+
 
 class StepCancelled(Exception):
     """Raised inside a step that has seen its cache's `cancelled` event."""
@@ -35,23 +38,42 @@ class Cache(ABC):
     def reserve(self, length: int) -> None:  # noqa: B027
         """A hint of the length to come, so that growing doesn't land on a step's clock."""
 
+    def reserve_rivals(self, count: int) -> None:  # noqa: B027
+        """A hint that steps of this many rivals will come, so that preparing for them doesn't land on one's clock."""
+
+    def keep(self, step: "Step", row: int) -> None:  # noqa: B027
+        """After waiting for a step of rivals, make this row's token the one that stands at their position."""
+
     def close(self) -> None:  # noqa: B027
         """End any thread that it has started."""
 
 
 class Step(NamedTuple):
-    """One sequence's part of a step: `tokens` stand at `position` and after, and the last `rows` get logits."""
+    """One sequence's part of a step: `tokens` stand at `position` and after, and the last `rows` get logits.
+
+    With `rivals` they all stand at `position`, and all get logits. Each sees the cache before that position, and
+    itself. The cache holds nothing valid at that position until `Cache.keep` picks one.
+    """
 
     cache: Cache
     tokens: Sequence[int]
     position: int
     rows: int = 1
+    rivals: bool = False
+
+    @property
+    def end(self) -> int:
+        """The sequence's length afterwards."""
+        return self.position + (1 if self.rivals else len(self.tokens))
 
 
-def check_bounds(position: int, end: int, rows: int, cached: int, context_length: int) -> None:
+def check_bounds(step: Step, cached: int, context_length: int) -> None:
     """Our kernels check none themselves."""
-    if not (0 <= position <= cached and end <= context_length and 1 <= rows <= end - position):
-        raise ValueError(f"no step from {position} to {end} with {rows} rows, in a cache of {cached}")
+    _, tokens, position, rows, rivals = step
+    if not (0 <= position <= cached and step.end <= context_length and 1 <= rows <= len(tokens)):
+        raise ValueError(f"no step from {position} to {step.end} with {rows} rows, in a cache of {cached}")
+    if rivals and not rows == len(tokens) <= MAX_RIVALS:
+        raise ValueError(f"no step of {len(tokens)} rivals with {rows} rows: at most {MAX_RIVALS}, each with a row")
 
 
 class Pending(ABC):
@@ -68,10 +90,23 @@ class Pending(ABC):
     def cancel(self) -> None:
         """Give up on the logits, and return once the step has ended. It does nothing after `wait`."""
 
+    def narrow(self, row: int) -> None:  # noqa: B027
+        """A hint, before `wait`, that of a step's rivals only this row is still wanted."""
+
     @property
     @abstractmethod
     def seconds(self) -> float:
         """How long the step took, to be asked after `wait` or `cancel`. Nothing is in flight afterwards."""
+
+
+def keep_row(pending: Pending, step: Step, row: int) -> Logits:
+    """Wait for a step on one guess or on rivals, and go on from this row alone. Returns its logits."""
+    if not step.rivals:
+        return pending.wait()[0]
+    pending.narrow(row)
+    (logits,) = pending.wait()
+    step.cache.keep(step, row)
+    return logits.part(row, 1)
 
 
 class Finished(Pending):
@@ -145,10 +180,15 @@ class BlockingCache(Cache):
     def step(self, tokens: Sequence[int], position: int, rows: int = 1) -> Any:
         """Logits after each of the last `rows` of `tokens`: a numpy array, or a tensor on `device`."""
 
+    def step_rivals(self, tokens: Sequence[int], position: int) -> Any:
+        """As `step`, for tokens that all stand at `position`. A backend without it sets `Capabilities.no_rivals`."""
+        raise NotImplementedError
+
     def launch(self, step: Step, overlap: Overlap | None = None) -> Pending:
         if overlap is None:
-            started = perf_counter()
-            return Finished([Logits.of(self.step(*step[1:]), self.device)], started)
+            started, (_, tokens, position, rows, rivals) = perf_counter(), step
+            logits = self.step_rivals(tokens, position) if rivals else self.step(tokens, position, rows)
+            return Finished([Logits.of(logits, self.device)], started)
         if self._second_thread is None or self._process != os.getpid():
             self._second_thread, self._process = ThreadPoolExecutor(1, "decoder-step"), os.getpid()
         return _OnSecondThread(self, self._second_thread.submit(self._on_one_thread_fewer, step), overlap)

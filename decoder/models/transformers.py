@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, cast
 
 import torch
@@ -20,11 +21,12 @@ from decoder._cores import torch_threads
 from decoder._device import Device
 from decoder._errors import InputError
 from decoder._openmp import workers_of
-from decoder.models.agreement import TOLERANCE, disagreement, probe_tokens
+from decoder.models.agreement import TOLERANCE, disagreement, logits_by_way_of_rivals, probe_tokens
 from decoder.models.base import Capabilities, Model
 from decoder.models.checkpoint import Checkpoint
 from decoder.models.config import cause, rotary_settings
 from decoder.models.longrope import RECOMPUTING_FAMILIES, LongropeCache
+from decoder.models.rival_masks import keep_rival, rival_options, why_no_mask
 from decoder.models.static_cache import SlotPool, StaticCache
 from decoder.models.step import BlockingCache, Cache, Overlap, Pending, Step, StepCancelled
 
@@ -103,6 +105,7 @@ class TransformersModel(Model):
         self._capabilities = Capabilities(
             cancels=device is None,  # torch's kernels can't be called back once a GPU has queued them
             no_rollback=None if rolls_back else "its cache holds recurrent or compressed state",
+            no_rivals=why_no_mask(network),
             same_logits_at_any_width=False,
             same_logits_on_any_threads=device is not None,
         )
@@ -145,18 +148,40 @@ class TransformersModel(Model):
         self._slots, self._capabilities = slots, replace(self._capabilities, queues_steps=True)
         return None
 
+    def _why_no_rivals(self) -> str | None:
+        return super()._why_no_rivals() or self._fault_in_rivals
+
+    @cached_property
+    def _fault_in_rivals(self) -> str | None:
+        tokens = probe_tokens(self, 4)  # few, so that one key too many in view shows
+        expected = self._launch([Step(self._new_cache(), tokens, 0, len(tokens))]).wait()[0].tensor()
+        try:
+            gap = disagreement(logits_by_way_of_rivals(self, tokens)[-2:], expected[-2:])
+        except Exception as error:  # each family that makes masks in its own way fails in its own way
+            return f"its network fails under a custom attention mask ({cause(error)[:200]})"
+        return None if gap <= TOLERANCE else f"under a custom attention mask its logits differ by {gap:.1%}"
+
     def _call(self, ids: Tensor, state: Any, rows: int, **options: Any) -> tuple[Tensor, Any]:
         options |= {self._cache_argument: state} | ({"logits_to_keep": rows} if self._keeps_some_logits else {})
         with sdpa_kernel(_ATTENTION_KERNELS) if self._device else nullcontext():
             out = self._network(input_ids=ids, use_cache=True, **options)
         return out.logits[0, -rows:], getattr(out, self._cache_argument, None)
 
-    def _static_forward(self, ids: Tensor, state: Any, positions: Tensor, rows: int) -> Tensor:
-        return self._call(ids, state, rows, position_ids=positions)[0]
+    def _static_forward(self, ids: Tensor, state: Any, positions: Tensor, rows: int, rivals: bool) -> Tensor:
+        options = {"position_ids": positions}
+        if rivals:
+            options = rival_options(self._network, positions[0, 0], rows, state.layers[0].keys.shape[2])
+        return self._call(ids, state, rows, **options)[0]
 
-    def _forward(self, tokens: Sequence[int], state: Any, rows: int) -> tuple[Tensor, Any]:
+    def _forward(
+        self, tokens: Sequence[int], state: Any, rows: int, rivals_at: int | None = None
+    ) -> tuple[Tensor, Any]:
+        """`rivals_at` is the position that the tokens share, if they are rivals."""
         with torch.inference_mode(), _LONGROPE_TURN if self._rotary_boundary else nullcontext():
-            logits, state = self._call(torch.tensor([list(tokens)], device=self._network.device), state, rows)
+            ids, options = torch.tensor([list(tokens)], device=self._network.device), {}
+            if rivals_at is not None:
+                options = rival_options(self._network, ids.new_tensor(rivals_at), rows, rivals_at + rows)
+            logits, state = self._call(ids, state, rows, **options)
             return logits.float().contiguous(), state
 
     def _launch(self, steps: Sequence[Step], overlap: Overlap | None = None) -> Pending:
@@ -185,19 +210,29 @@ class _EagerCache(BlockingCache):
         self._model, self._state, self.device = model, state, model._device
 
     def step(self, tokens: Sequence[int], position: int, rows: int = 1) -> Any:
+        return self._step(tokens, position, rows, None)
+
+    def step_rivals(self, tokens: Sequence[int], position: int) -> Any:
+        return self._step(tokens, position, len(tokens), position)
+
+    def keep(self, step: Step, row: int) -> None:
+        layers = [layer for layer in self._state.layers if not isinstance(layer, DummyLayer)]
+        keep_rival((held for layer in layers for held in (layer.keys, layer.values)), step.position, row)
+
+    def _step(self, tokens: Sequence[int], position: int, rows: int, rivals_at: int | None) -> Any:
         if not self._model._capabilities.no_rollback:
             for layer in self._state.layers:  # one by one, since a cancelled step leaves them uneven
                 layer.crop(min(0, position - layer.get_seq_length()))
         if self.device:
             with self.device.room_for(f"a sequence of {position + len(tokens):,} tokens", None, "use a shorter one"):
-                logits, self._state = self._model._forward(tokens, self._state, rows)
+                logits, self._state = self._model._forward(tokens, self._state, rows, rivals_at)
             self.device.synchronize()  # so that the step's time is all its own
             return logits
         _WORKERS.require(self.threads)
         _this_thread.cancelled = self.cancelled
         try:
             with torch_threads(self.threads):
-                logits, self._state = self._model._forward(tokens, self._state, rows)
+                logits, self._state = self._model._forward(tokens, self._state, rows, rivals_at)
         finally:
             _this_thread.cancelled = None
         return logits.numpy()

@@ -68,6 +68,14 @@ class Sampler(ABC):
         """The likeliest token. No filter or temperature changes which that is, but penalties do."""
         return int(self._penalised(row, history).argmax())
 
+    def _guesses(self, row: Row, history: History, count: int) -> list[int]:
+        """The `count` likeliest tokens, as `_guess` finds the first."""
+        if count == 1:
+            return [self._guess(row, history)]
+        from decoder.sampling.likeliest import likeliest  # here, so that `import decoder` needs no numba
+
+        return likeliest(self._penalised(row, history), count)
+
     def _spare(self) -> "Sampler | None":
         """One to warm up with: itself, unless that would move its state on."""
         return self

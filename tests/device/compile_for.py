@@ -12,7 +12,7 @@ from triton.runtime.jit import JITFunction
 
 from decoder._device import Device
 from decoder.models.native.architecture import Architecture
-from decoder.models.native.cuda.network import Network
+from decoder.models.native.cuda.network import Network, queue_keep
 from decoder.models.native.cuda.weights import Linear, Weights
 from decoder.models.native.layout import Layer
 from decoder.sampling.fused.cuda.draw import queue_draws
@@ -63,6 +63,7 @@ for dtype, sizes in NETWORKS.items():
     built, head = network(*sizes)
     for rows, cancellable in ((1, dtype == torch.bfloat16), (64, False)):
         built.queue_pass(rows, head, cancellable)
+    queue_keep(torch.empty(2, 1, 2 * sizes[2], 64, sizes[3], dtype=dtype), 65, 63)
 for size in (4, 151_936):
     for method in ("unfiltered", "rejection", "selection"):
         queue_draws(torch.empty(1, size), torch.empty(1, 7, dtype=torch.float64), method)

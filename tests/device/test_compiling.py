@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 PRODUCTS = {"project", "add_to_residual", "score", "attend"}
-KERNELS = PRODUCTS | {"embed", "rotate", "merge", "summarise", "propose", "weigh_likelier", "accept"}
+KERNELS = PRODUCTS | {"embed", "rotate", "merge", "keep", "summarise", "propose", "weigh_likelier", "accept"}
 KERNELS |= {"find_floor", "collect", "select"}
 
 

@@ -1,6 +1,7 @@
 """The Triton engine, against transformers and against itself."""
 
 import shutil
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ import decoder
 from decoder import DraftModel, Optimistic, Sampling, _harness
 from decoder.models.native.cuda import model as cuda_model
 from decoder.models.native.cuda import network, runner
-from decoder.models.step import Step
+from decoder.models.step import Step, keep_row
 from decoder.strategies.base import Strategy
 from decoder.strategies.verify import Draft, Drafter
 
@@ -78,6 +79,21 @@ def test_logits_are_bit_identical_at_any_width_and_in_any_company(tmp_path, dtyp
             assert (logits.to_host()[0] == expected[index][reached[index] - step.rows : reached[index]]).all()
 
 
+@pytest.mark.parametrize("overlap", ["wait", "cancel"])
+def test_rivals_are_bit_identical_to_single_steps(tmp_path, overlap):
+    """Their places cross the edge of a span, and of the context."""
+    length = 64 if ON_A_CARD else 16
+    settings = {"sliding_window": 5, "max_position_embeddings": length, "dtype": "bfloat16"}
+    model = decoder.load(save_tiny(tmp_path, "mistral", **SMALL | settings), device="cuda")
+    expected, cache = Stepper(model).step(TOKENS[:length], 0, length), Stepper(model)
+    cache.step(TOKENS[: length - 4], 0)
+    for position, (count, row) in enumerate([(6, 5), (2, 0), (3, 1), (5, 4)], length - 4):
+        tokens = TOKENS[100 : 100 + count]
+        tokens[row] = TOKENS[position]
+        step = Step(cache.cache, tokens, position, count, rivals=True)
+        assert (keep_row(model._launch([step], overlap), step, row).to_host()[0] == expected[position]).all()
+
+
 def test_a_fork_is_independent_and_a_cache_rolls_back(model):
     expected, cache = Stepper(model).step(TOKENS[:7], 0, 2), Stepper(model)
     cache.step([*TOKENS[:5], 9, 9], 0)
@@ -96,12 +112,13 @@ def test_a_step_is_one_replay_with_no_python_in_it(model, simulated, monkeypatch
     assert simulated.replays == before + 4
 
 
-def test_a_cancelled_step_stops_and_spoils_nothing(model, simulated):
+@pytest.mark.parametrize("guesses", [[9], [9, 8, 4]])
+def test_a_cancelled_step_stops_and_spoils_nothing(model, simulated, guesses):
     expected, cache = Stepper(model).step([5, 6, 7], 0), Stepper(model)
     cache.step([5, 6], 0)
     with simulated.running_late():
         for overlap, is_written in [("cancel", False), ("wait", True)]:
-            pending = model._launch([Step(cache.cache, [9], 2)], overlap)
+            pending = model._launch([Step(cache.cache, guesses, 2, len(guesses), len(guesses) > 1)], overlap)
             written = pending._logits[0].block.values
             simulated.is_ahead = True
             written.fill_(torch.nan)
@@ -128,6 +145,15 @@ def test_optimistic_forward_gives_plains_tokens_on_one_core(folder, on_miss):
     assert out.tokens == plain.tokens
     assert 0 < out.stats.hits < out.stats.guesses == 11
     assert 0 < plain.stats.copy_seconds < plain.stats.sampler_seconds
+
+
+def test_several_guesses_give_plains_tokens_even_when_steps_run_late(model, gpu):
+    sampling = Sampling(temperature=2, top_k=6, seed=100)
+    expected = decoder.generate(model, [3, 4], sampling, 9, (), "reference").tokens
+    with nullcontext() if ON_A_CARD else gpu.running_late():
+        out = decoder.generate(model, [3, 4], sampling, 9, (), "reference", Optimistic(2, guesses=3))
+    assert out.tokens == expected
+    assert 0 < out.stats.hits < out.stats.guesses == 8
 
 
 def test_the_gate_stays_shut_for_a_sampler_on_the_gpu(model):
@@ -205,5 +231,5 @@ def test_what_does_not_fit_is_refused_with_its_size(folder, model, gpu, tmp_path
         raise torch.OutOfMemoryError
 
     monkeypatch.setattr(cuda_model.Tensor, "new_empty", full)
-    with pytest.raises(ValueError, match=r"no room for a cache of 1,024 tokens \(0.197 MB\) on .* has 0.02 MB free"):
+    with pytest.raises(ValueError, match=r"no room for a cache of 1,024 tokens \(0.2 MB\) on .* has 0.02 MB free"):
         decoder.generate(model, [3], max_new_tokens=1023)

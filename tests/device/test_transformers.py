@@ -41,6 +41,8 @@ def test_each_family_matches_its_eager_self(tmp_path, family):
     assert np.abs(checks.stepwise_logits(model, prompt, answer) - exact).max() < 2e-3
     if not _harness.no_rollback(model):
         assert np.abs(checks.logits_after_rollbacks(model, prompt, answer) - exact).max() < 2e-3
+        assert _harness.no_rivals(model) is None
+        assert np.abs(checks.logits_among_rivals(model, prompt, answer) - exact).max() < 2e-3
 
 
 @pytest.fixture(scope="module")
@@ -63,12 +65,14 @@ def test_sequences_take_turns_in_a_slot_and_move_up_as_they_grow(gpt2, monkeypat
     assert sorted(model._slots._slots) == [32, 64, 128]
 
 
-def test_a_step_is_a_replay_even_when_it_runs_late(gpt2, simulated):
-    model, sampling = load(gpt2[0]), Sampling(temperature=0.1)
+@pytest.mark.parametrize("guesses", [1, 3])
+def test_a_step_is_a_replay_even_when_it_runs_late(gpt2, simulated, guesses):
+    model, sampling = load(gpt2[0]), Sampling(temperature=0.1 * guesses)
     expected = decoder.generate(model, [3], sampling, 12, (), "reference").tokens
+    decoder.generate(model, [3], sampling, 1, (), "reference", Optimistic(1, guesses=guesses))  # captures, and no step
     model._network, before = None, simulated.replays
     with simulated.running_late():
-        out = decoder.generate(model, [3], sampling, 12, (), "reference", Optimistic(1))
+        out = decoder.generate(model, [3], sampling, 12, (), "reference", Optimistic(1, guesses=guesses))
     assert out.tokens == expected
     assert 0 < out.stats.hits < out.stats.guesses
     assert simulated.replays - before == 1 + out.stats.steps
@@ -82,8 +86,8 @@ def test_a_step_is_a_replay_even_when_it_runs_late(gpt2, simulated):
 def test_a_network_that_graphs_would_break_runs_eagerly(gpt2, monkeypatch, read, reason):
     real = decoder.models.transformers.TransformersModel._static_forward
 
-    def forward(self, ids, state, positions, rows):
-        return real(self, ids, state, positions + read(positions) if read else positions * 0, rows)
+    def forward(self, ids, state, positions, *rest):
+        return real(self, ids, state, positions + read(positions) if read else positions * 0, *rest)
 
     monkeypatch.setattr(decoder.models.transformers.TransformersModel, "_static_forward", forward)
     with pytest.warns(UserWarning, match=f"without CUDA graphs.*{reason}"):

@@ -3,10 +3,12 @@
 import copy
 
 import numpy as np
+import pytest
 from helpers import Stepper
 
 import decoder
-from decoder import DraftModel, Optimistic, PromptLookup, Sampling, _harness
+from decoder import DraftModel, InputError, Optimistic, PromptLookup, Sampling, _harness
+from decoder.models.step import Step, keep_row
 
 GREEDY = Sampling(temperature=0)
 
@@ -26,6 +28,18 @@ def logits_after_rollbacks(model, prompt, answer):
         cache.step([9] * (len(tokens) + 1), len(prompt) + at)
         rows.append(cache.step(tokens, len(prompt) + at, len(tokens)).copy())
     return np.concatenate(rows)
+
+
+def logits_among_rivals(model, prompt, answer):
+    """Each token is stepped on as one of three rivals, and kept."""
+    cache = Stepper(model)
+    rows = [cache.step(prompt, 0)[0].copy()]
+    for position, token in enumerate(answer[:-1], len(prompt)):
+        tokens = [9, 11]
+        tokens.insert(position % 3, token)
+        step = Step(cache.cache, tokens, position, 3, rivals=True)
+        rows.append(keep_row(model._launch([step]), step, position % 3).to_host()[0][0].copy())
+    return np.stack(rows)
 
 
 def _half_right_draft(tokens, vocab_size):
@@ -63,6 +77,11 @@ def assert_strategies_give(model, prompt, answer):
     assert stats_of(Optimistic(1), likeliest).hits > 0
     stats = stats_of(Optimistic(1), likeliest, right=False)
     assert stats.guesses > stats.hits == 0
+    if model.backend == "llama.cpp":
+        with pytest.raises(InputError, match=r"2 guesses at once, since llama\.cpp"):
+            stats_of(Optimistic(1, guesses=2), likeliest)
+    else:
+        assert stats_of(Optimistic(1, guesses=2), likeliest).hits == len(answer) - 1
 
 
 def assert_streams_as_it_decodes(model, prompt, ids):

@@ -121,6 +121,9 @@ def test_every_strategy_gives_the_greedy_tokens_after_rollbacks_too(case):
         return
     logits = checks.logits_after_rollbacks(case.alone, case.prompt, case.answer)
     assert np.abs(logits - case.logits).max() < case.tolerance
+    if case.cell.backend == "transformers":  # whose windows are in a mask of ours
+        logits = checks.logits_among_rivals(case.alone, case.prompt, case.answer)
+        assert np.abs(logits - case.logits).max() < case.tolerance
     checks.assert_strategies_give(case.model, case.prompt, case.answer)
 
 

@@ -48,6 +48,7 @@ class LlamaCppModel(Model):
         self._capabilities = Capabilities(
             cancels=device == "cpu",  # the abort callback is polled only there
             no_rollback="its cache holds recurrent state" if recurrent else None,
+            no_rivals="llama.cpp would need a sequence for each guess, and its contexts here hold one",
             same_logits_at_any_width=False,
             same_logits_on_any_threads=False,
         )

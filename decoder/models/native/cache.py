@@ -8,6 +8,7 @@ import numpy as np
 
 from decoder._jit.memory import aligned_zeros
 from decoder._logits import Logits, Rows
+from decoder.models.native import phases, scheduler
 from decoder.models.native.attention import SPAN
 from decoder.models.native.passes import Piece
 from decoder.models.native.pool import POOL
@@ -21,6 +22,7 @@ class NativeCache(Cache):
         self._workspace = workspace
         self._length = self._capacity = self._spans_address = 0
         self._spans = np.zeros(0, np.float32)
+        self._rivals = np.zeros(0, np.float32)  # their keys and values, until one is kept
         # Two buffers take turns, so that a step never writes the row that is being sampled.
         self._logits = [self._new_logits(1), self._new_logits(1)]
 
@@ -39,25 +41,41 @@ class NativeCache(Cache):
             spans[:used] = self._spans[:used]
             self._spans, self._spans_address, self._capacity = spans, spans.ctypes.data, count * SPAN
 
+    def reserve_rivals(self, count: int) -> None:
+        if len(self._rivals) >= count * self._workspace.token_floats:
+            return
+        self._rivals = aligned_zeros(count * self._workspace.token_floats, np.float32)
+        self._rivals.fill(0)
+        self._logits = [self._new_logits(count), self._new_logits(count)]
+        phases.keep_rival.compile("(int64, int64, int64, int64, int64)")  # type: ignore[attr-defined]
+        scheduler.replace_job.compile("(int64[::1], int64)")  # type: ignore[attr-defined]
+
+    def keep(self, step: Step, row: int) -> None:
+        rivals = self._rivals.ctypes.data
+        phases.keep_rival(self._workspace.job_address, self._spans_address, step.position, rivals, row)
+
     def fork(self) -> Cache:
         twin = NativeCache(self._workspace, self._workspace.threads)
         twin._spans, twin._length = self._spans, self._length
         twin.reserve(max(1, self._capacity))  # copies
         return twin
 
-    def _make_room(self, tokens: Sequence[int], position: int, rows: int) -> tuple[Rows, Piece]:
-        workspace, end = self._workspace, position + len(tokens)
-        check_bounds(position, end, rows, self._length, workspace.context_length)
+    def _make_room(self, step: Step) -> tuple[Rows, Piece]:
+        workspace, end, rows = self._workspace, step.end, step.rows
+        check_bounds(step, self._length, workspace.context_length)
         if not 1 <= self.threads <= workspace.threads:
             raise ValueError(f"threads must be from 1 to the {workspace.threads} loaded with, not {self.threads}")
         if end > self._capacity:
             self.reserve(min(max(end, 2 * self._capacity), workspace.context_length))
+        if step.rivals:
+            self.reserve_rivals(rows)
         self._length = end
         self._logits.reverse()
         if len(self._logits[0][0]) < rows:
             self._logits[0] = self._new_logits(max(rows, 16))
         logits, address = self._logits[0]
-        return logits[:rows], Piece(tokens, position, rows, self._spans_address, address)
+        rivals = self._rivals.ctypes.data if step.rivals else 0
+        return logits[:rows], Piece(step.tokens, step.position, rows, self._spans_address, address, rivals)
 
 
 def _start(workspace: Workspace, pieces: Sequence[Piece], caches: Sequence[NativeCache], shares: int) -> None:
@@ -67,11 +85,12 @@ def _start(workspace: Workspace, pieces: Sequence[Piece], caches: Sequence[Nativ
 
 
 class _OnWorkers(Pending):
-    """One pass, begun by the workers alone. Under "cancel" the caller joins them when it comes to wait."""
+    """One pass, begun by the workers alone. Only under "cancel" can the caller narrow it, and join in to wait."""
 
     def __init__(
         self, workspace: Workspace, pieces: list[Piece], caches: list[NativeCache], logits: list[Logits], joins: bool
     ) -> None:
+        self._workspace, self._pieces = workspace, pieces
         self._caches, self._logits, self._joins = caches, logits, joins
         self._started, self._seconds = perf_counter(), 0.0
         with POOL.lock:
@@ -87,6 +106,12 @@ class _OnWorkers(Pending):
                 finally:
                     POOL.cancel()
         self._seconds = self._seconds or perf_counter() - self._started
+
+    def narrow(self, row: int) -> None:
+        with POOL.lock:
+            if self._joins and POOL.running is self._caches:
+                (piece,) = self._pieces
+                POOL.replace_job(self._workspace.describe_one_rival(piece, row))
 
     def wait(self) -> list[Logits]:
         self._end(finishes=True)
@@ -105,7 +130,7 @@ def launch(workspace: Workspace, steps: Sequence[Step], overlap: Overlap | None)
     started, caches = perf_counter(), [cast(NativeCache, step.cache) for step in steps]
     if len(set(caches)) < len(caches) or any(cache._workspace is not workspace for cache in caches):
         raise ValueError("each sequence of a step must have its own cache, from the same model")
-    rooms = [cache._make_room(*step[1:]) for cache, step in zip(caches, steps, strict=True)]
+    rooms = [cache._make_room(step) for cache, step in zip(caches, steps, strict=True)]
     logits = [Logits.of(rows) for rows, _ in rooms]
     passes = workspace.passes([piece for _, piece in rooms])
     if overlap:

@@ -19,7 +19,7 @@ class NativeModel(Model):
     backend = "native"
     vocab_size: int
     context_length: int
-    _capabilities = Capabilities(batches=True, cancels=True)
+    _capabilities = Capabilities(batches=True, cancels=True, no_rivals=None)
 
     def __init__(self, shape: Architecture, threads: int) -> None:
         self._shape, self.threads = shape, threads

@@ -10,13 +10,14 @@ MAX_PASS_TOKENS = 96
 
 
 class Piece(NamedTuple):
-    """Neighbouring tokens of one sequence, of which the last `rows` get logits. The last two are addresses."""
+    """Neighbouring or rival tokens of one sequence, as `records.PIECE` has them. The last three are addresses."""
 
     tokens: Sequence[int]
     position: int
     rows: int
     cache: int
     logits: int
+    rivals: int = 0
 
 
 def _spans(piece: Piece) -> int:
@@ -35,13 +36,16 @@ def _cut(whole: Piece, token_spans: int, row_bytes: int) -> Iterator[Piece]:
 
 
 def passes(sequences: Sequence[Piece], token_spans: int, row_bytes: int) -> Iterator[list[Piece]]:
-    """Attention leaves a part for each token and span, and there is room for `token_spans` of them."""
+    """Attention leaves a part for each token and span, and a pass should have at most `token_spans` of them.
+
+    Rivals are never cut, since they run beside the sampler as one pass. The workspace has room for that.
+    """
     filling: list[Piece] = []
     tokens = parts = 0
     for whole in sequences:
-        for piece in _cut(whole, token_spans, row_bytes):
+        for piece in [whole] if whole.rivals else _cut(whole, token_spans, row_bytes):
             count = len(piece.tokens)
-            if tokens + count > MAX_PASS_TOKENS or parts + count * _spans(piece) > token_spans:
+            if filling and (tokens + count > MAX_PASS_TOKENS or parts + count * _spans(piece) > token_spans):
                 yield filling
                 filling, tokens, parts = [], 0, 0
             filling.append(piece)

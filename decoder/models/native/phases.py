@@ -11,7 +11,7 @@ from decoder.models.native import attention, quantised, rowwise
 from decoder.models.native.attention import PART_EXTRA, SPAN
 from decoder.models.native.matmul import Packed, multiply
 from decoder.models.native.panels import CHUNK, PANEL, Q8, read_row
-from decoder.models.native.records import ATTEND, CONTRACT, EXPAND, HEAD, PROJECT_OUT, PROJECT_QKV, pieces_at
+from decoder.models.native.records import ATTEND, CONTRACT, EXPAND, HEAD, PROJECT_OUT, PROJECT_QKV, jobs_at, pieces_at
 
 # Records, as `records.py` lays them out.
 Job: TypeAlias = Any
@@ -61,12 +61,17 @@ def _angles(job: Job, token: int, which: int) -> Any:
 
 
 @view
-def _cached(job: Job, piece: Piece, layer: int, span: int, kv_head: int, which: int) -> Any:
+def _cached(job: Job, cache: int, layer: int, span: int, kv_head: int, which: int) -> Any:
     """A span's keys (0) or values (1). Spans are outermost, so the cache grows at its end."""
     size = SPAN * job.head_width
-    return floats_at(
-        piece.cache + 4 * size * (2 * ((span * job.layers + layer) * job.kv_heads + kv_head) + which), size
-    )
+    return floats_at(cache + 4 * size * (2 * ((span * job.layers + layer) * job.kv_heads + kv_head) + which), size)
+
+
+@view
+def _set_aside(job: Job, rivals: int, row: int, layer: int, kv_head: int, which: int) -> Any:
+    """A rival's key (0) or value (1)."""
+    size = job.head_width
+    return floats_at(rivals + 4 * size * (2 * ((row * job.layers + layer) * job.kv_heads + kv_head) + which), size)
 
 
 @view
@@ -85,9 +90,14 @@ def _parts(job: Job, first: int, rows: int) -> Any:
 
 
 @inline
+def _position(piece: Piece, token: int) -> int:
+    return int64(piece.position if piece.rivals else piece.position + token)
+
+
+@inline
 def _spans_in_view(piece: Piece, phase: Phase) -> tuple[int, int]:
     first = max(0, piece.position + 1 - phase.window) // SPAN
-    return first, (piece.position + piece.tokens - 1) // SPAN + 1 - first
+    return first, _position(piece, piece.tokens - 1) // SPAN + 1 - first
 
 
 @inline
@@ -114,7 +124,7 @@ def embed(job: Job) -> None:
             else:
                 read_row(job.embedding, job.embedding_kind, job.embedding_chunks, row, embedding)
             cosines, sines = _angles(job, token, 0), _angles(job, token, 1)
-            position = float32(piece.position + token - piece.first)
+            position = float32(_position(piece, token - piece.first))
             for index in range(job.frequency_count):
                 angle = float64(position * frequencies[index])  # rounded as transformers does
                 cosines[index], sines[index] = math.cos(angle) * job.rotary_scale, math.sin(angle) * job.rotary_scale
@@ -172,21 +182,43 @@ def _project(job: Job, phase: Phase, thread: int, first_row: int, out: Any) -> N
 @inline
 def _place_head(job: Job, phase: Phase, piece: Piece, token: int, head: int, row: Any) -> None:
     """Take one token's query, key or value as far as its place in the queries or the cache."""
-    span, offset = divmod(piece.position + token, SPAN)
-    if head >= job.heads + job.kv_heads:
-        attention.store_value(_cached(job, piece, phase.layer, span, head - job.heads - job.kv_heads, 1), offset, row)
-        return
-    gain = phase.query_gain if head < job.heads else phase.key_gain
-    if gain:
-        rowwise.rms_norm(row, floats_at(gain, job.head_size), job.epsilon, row)
-    rowwise.rotate(row, _angles(job, piece.first + token, 0), _angles(job, piece.first + token, 1))
-    if head >= job.heads:
-        attention.store_key(_cached(job, piece, phase.layer, span, head - job.heads, 0), offset, row)
-    else:
+    if head < job.heads + job.kv_heads:
+        gain = phase.query_gain if head < job.heads else phase.key_gain
+        if gain:
+            rowwise.rms_norm(row, floats_at(gain, job.head_size), job.epsilon, row)
+        rowwise.rotate(row, _angles(job, piece.first + token, 0), _angles(job, piece.first + token, 1))
+    if head < job.heads:
         group, scale = job.heads // job.kv_heads, simd.LOG2_E / math.sqrt(job.head_size)
         query = _queries(job, piece, head // group)[token * group + head % group]
         for index in range(0, job.head_width, LANES):
             simd.store(query, index, simd.load(row, index) * scale)
+        return
+    which, kv_head = divmod(head - job.heads, job.kv_heads)
+    span, offset = divmod(_position(piece, token), SPAN)
+    if piece.rivals:
+        aside = _set_aside(job, piece.rivals, token, phase.layer, kv_head, which)
+        for index in range(0, job.head_width, LANES):
+            simd.store(aside, index, simd.load(row, index))
+    elif which == 0:
+        attention.store_key(_cached(job, piece.cache, phase.layer, span, kv_head, 0), offset, row)
+    else:
+        attention.store_value(_cached(job, piece.cache, phase.layer, span, kv_head, 1), offset, row)
+
+
+@inline
+def _place_rival(job: Job, cache: int, position: int, rivals: int, row: int, layer: int, kv_head: int) -> None:
+    span, offset = divmod(position, SPAN)
+    key, value = _set_aside(job, rivals, row, layer, kv_head, 0), _set_aside(job, rivals, row, layer, kv_head, 1)
+    attention.store_key(_cached(job, cache, layer, span, kv_head, 0), offset, key)
+    attention.store_value(_cached(job, cache, layer, span, kv_head, 1), offset, value)
+
+
+@kernel
+def keep_rival(job_address: int, cache: int, position: int, rivals: int, row: int) -> None:
+    job = jobs_at(job_address, 1)[0]
+    for layer in range(job.layers):
+        for kv_head in range(job.kv_heads):
+            _place_rival(job, cache, position, rivals, row, layer, kv_head)
 
 
 @kernel
@@ -199,6 +231,23 @@ def _project_head(job: Job, phase: Phase, head: int, thread: int) -> None:
             _place_head(job, phase, piece, token, head, out[piece.first + token])
 
 
+@inline
+def _attend_span(job: Job, phase: Phase, piece: Piece, span: int, kv_head: int, parts: Any, thread: int) -> None:
+    queries, group = _queries(job, piece, kv_head), job.heads // job.kv_heads
+    keys = _cached(job, piece.cache, phase.layer, span, kv_head, 0)
+    values = _cached(job, piece.cache, phase.layer, span, kv_head, 1)
+    offset, scores = piece.position - span * SPAN, _outputs(job, thread, len(queries), SPAN)
+    if not piece.rivals or offset >= SPAN:
+        rows_a_position = len(queries) if piece.rivals else group
+        attention.attend_span(queries, rows_a_position, offset, phase.window, keys, values, scores, parts)
+        return
+    # Each rival takes the position in turn, so that its sums are those of a step on it alone, bit for bit.
+    for row in range(piece.tokens):
+        _place_rival(job, piece.cache, piece.position, piece.rivals, row, phase.layer, kv_head)
+        first, end = row * group, (row + 1) * group
+        attention.attend_span(queries[first:end], group, offset, phase.window, keys, values, scores, parts[first:end])
+
+
 @kernel
 def _attend(job: Job, phase: Phase, item: int, thread: int) -> None:
     """An item is one key-value head of one span of one piece."""
@@ -206,17 +255,9 @@ def _attend(job: Job, phase: Phase, item: int, thread: int) -> None:
     for piece in _pieces(job):
         first_span, spans = _spans_in_view(piece, phase)
         if skipped < spans:
-            span, queries = first_span + skipped, _queries(job, piece, kv_head)
-            attention.attend_span(
-                queries,
-                job.heads // job.kv_heads,
-                piece.position - span * SPAN,
-                phase.window,
-                _cached(job, piece, phase.layer, span, kv_head, 0),
-                _cached(job, piece, phase.layer, span, kv_head, 1),
-                _outputs(job, thread, len(queries), SPAN),
-                _parts(job, first_part + (skipped * job.kv_heads + kv_head) * len(queries), len(queries)),
-            )
+            rows = piece.tokens * (job.heads // job.kv_heads)
+            parts = _parts(job, first_part + (skipped * job.kv_heads + kv_head) * rows, rows)
+            _attend_span(job, phase, piece, first_span + skipped, kv_head, parts, thread)
             return
         skipped -= spans
         first_part += spans * job.heads * piece.tokens

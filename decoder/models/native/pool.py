@@ -48,6 +48,10 @@ class Pool:
         scheduler.start(self._board, job_address, workers)
         self.running = buffers
 
+    def replace_job(self, job_address: int) -> None:
+        """For the layers that the pass in flight has not begun."""
+        scheduler.replace_job(self._board, job_address)
+
     def finish(self, works: bool) -> None:
         scheduler.take_part(self._board, 0, works)
         self._in_use = self.running = None

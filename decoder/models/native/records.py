@@ -21,8 +21,9 @@ PHASE = np.dtype(
 )
 
 # One sequence's part of a pass: `tokens` of the pass's tokens from `first` on, which stand at `position` and after.
-# The last `rows` of them get logits. `cache` and `logits` are addresses.
-PIECE = np.dtype(_int_fields("first tokens position rows cache logits"))
+# The last `rows` of them get logits. `cache` and `logits` are addresses. If `rivals` is not 0, the tokens all stand at
+# `position`, and it is the address where their keys and values wait for one of them to be kept.
+PIECE = np.dtype(_int_fields("first tokens position rows cache logits rivals"))
 
 # `tokens` and `rows` are totals over the pieces.
 PASS_FIELDS = _int_fields("piece_count tokens rows shares")

@@ -3,7 +3,7 @@
 A phase's items are split into one contiguous share a thread, so that each reads memory in one stream.
 A thread takes items from its own share's atomic counter, and then from the others'. No thread is ever
 waited for unless it holds an item. So a thread may join late or not at all, and a cancelled pass stops
-within one item.
+within one item. A pass can also be handed a narrower job, which takes over at the start of a layer.
 """
 
 from typing import Any
@@ -16,7 +16,7 @@ from decoder._jit.compile import inline, kernel, view
 from decoder._jit.memory import CACHE_LINE, ints_at
 from decoder._jit.threads import atomic_add, atomic_load, atomic_replace, atomic_swap
 from decoder.models.native import phases
-from decoder.models.native.records import jobs_at, phases_at
+from decoder.models.native.records import HEAD, PROJECT_QKV, jobs_at, phases_at
 
 Board = NDArray[np.int64]
 
@@ -24,6 +24,7 @@ Board = NDArray[np.int64]
 LINE = CACHE_LINE // 8
 JOB_ADDRESS, CANCELLED, INVITED_COUNT = 0, 1, 2
 STATE, LOCK = 0, 1
+AGREED_JOB = 1  # in a phase's first line of counters, after the items finished
 IDLE, PARKED, INVITED, WORKING = range(4)
 
 _SPINS_PER_YIELD = 64
@@ -66,11 +67,15 @@ def _run_phase(board: Board, job: Any, index: int, items: int, thread: int) -> i
 
 @kernel
 def _follow_pass(board: Board, thread: int, works: bool) -> None:
-    job = jobs_at(board[JOB_ADDRESS], 1)[0]
+    job = jobs_at(atomic_load(board, JOB_ADDRESS), 1)[0]
     counters = _counters(job)
     for index in range(job.phase_count):
-        items = phases.item_count(job, phases_at(job.phases, job.phase_count)[index])
-        finished = index * (job.shares + 1) * LINE
+        phase, finished = phases_at(job.phases, job.phase_count)[index], index * (job.shares + 1) * LINE
+        if phase.operation in (PROJECT_QKV, HEAD):
+            # Between layers only the residual stream is live. The first thread here picks the job for all.
+            atomic_replace(counters, finished + AGREED_JOB, 0, atomic_load(board, JOB_ADDRESS))
+            job = jobs_at(atomic_load(counters, finished + AGREED_JOB), 1)[0]
+        items = phases.item_count(job, phase)
         if works and atomic_load(counters, finished) < items:
             atomic_add(counters, finished, _run_phase(board, job, index, items, thread))
         spins = 0
@@ -98,12 +103,17 @@ def cancel(board: Board) -> None:
 
 
 @kernel
+def replace_job(board: Board, job_address: int) -> None:
+    atomic_swap(board, JOB_ADDRESS, job_address)
+
+
+@kernel
 def start(board: Board, job_address: int, workers: int) -> None:
     """Begin a pass on workers 1 to `workers`."""
     job = jobs_at(job_address, 1)[0]
     counters = _counters(job)
     for index in range(0, len(counters), LINE):
-        counters[index] = 0
+        counters[index] = counters[index + AGREED_JOB] = 0
     phases.embed(job)
     board[JOB_ADDRESS], board[CANCELLED], board[INVITED_COUNT] = job_address, 0, workers
     for worker in range(1, workers + 1):

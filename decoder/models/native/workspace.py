@@ -14,6 +14,7 @@ from decoder.models.native.passes import MAX_PASS_TOKENS, Piece, passes
 from decoder.models.native.quantised import LEVELS_AT
 from decoder.models.native.scheduler import LINE
 from decoder.models.native.weights import Weights
+from decoder.models.step import MAX_RIVALS
 
 # Attention leaves a part for each token and span. At long contexts, passes shrink to stay within this.
 _TOKEN_SPANS = 4096
@@ -34,8 +35,11 @@ class Workspace:
         self.logit_stride = round_up(vocab_size, CHUNK)
         self._weights = weights  # kept alive for as long as the job holds their addresses
         width, tokens = round_up(shape.head_size, CHUNK), MAX_PASS_TOKENS
-        self._token_spans = max(_TOKEN_SPANS, context_length // SPAN + 2)
-        self.span_floats = len(shape.windows) * shape.kv_heads * 2 * SPAN * width
+        most_spans = context_length // SPAN + 2
+        self._token_spans = max(_TOKEN_SPANS, most_spans)
+        most_parts = max(_TOKEN_SPANS, MAX_RIVALS * most_spans) * shape.heads
+        self.token_floats = len(shape.windows) * shape.kv_heads * 2 * width  # its keys and values
+        self.span_floats = SPAN * self.token_floats
         self._token_ids = np.zeros(tokens, np.int64)
         self._pieces = np.zeros(tokens, records.PIECE).view(np.int64).reshape(tokens, -1)
         residual_stride, expanded_stride = _stride(shape.hidden), _stride(shape.intermediate)
@@ -52,7 +56,7 @@ class Workspace:
             "angles": aligned_zeros(tokens * 2 * len(shape.frequencies), np.float32),
             "residual": aligned_zeros(tokens * residual_stride, np.float32),
             "queries": aligned_zeros(tokens * shape.heads * width, np.float32),
-            "parts": aligned_zeros(self._token_spans * shape.heads * (width + PART_EXTRA), np.float32),
+            "parts": aligned_zeros(most_parts * (width + PART_EXTRA), np.float32),
             "expanded": aligned_zeros(tokens * expanded_stride, np.float32),
             "counters": aligned_zeros(len(weights.phases) * (threads + 1) * LINE, np.int64),
             "inputs": aligned_zeros(threads * scratch_floats, np.float32),
@@ -86,6 +90,7 @@ class Workspace:
         self.job_address = self._job.ctypes.data
         # The job's last fields as one array, since setting them by name would cost a microsecond each.
         self._this_pass = self._job.view(np.int64)[-len(records.PASS_FIELDS) :]
+        self._narrow_job, self._narrow_piece = np.zeros(1, records.JOB), np.zeros(1, records.PIECE)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
@@ -103,6 +108,16 @@ class Workspace:
         for index, piece in enumerate(pieces):
             count = len(piece.tokens)
             self._token_ids[tokens : tokens + count] = piece.tokens
-            self._pieces[index] = tokens, count, piece.position, piece.rows, piece.cache, piece.logits
+            self._pieces[index] = tokens, count, *piece[1:]
             tokens, rows = tokens + count, rows + piece.rows
         self._this_pass[:] = len(pieces), tokens, rows, shares
+
+    def describe_one_rival(self, piece: Piece, row: int) -> int:
+        """The address of a job like the one in flight, whose only piece is `piece`, but for this row alone."""
+        logits, rivals = piece.logits + 4 * row * self.logit_stride, piece.rivals + 4 * row * self.token_floats
+        self._narrow_piece[0] = 0, 1, piece.position, 1, piece.cache, logits, rivals
+        job = self._narrow_job
+        job[:] = self._job
+        job["pieces"], job["tokens"], job["rows"] = self._narrow_piece.ctypes.data, 1, 1
+        job["residual"] += 4 * row * job["residual_stride"]
+        return int(job.ctypes.data)

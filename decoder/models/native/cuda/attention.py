@@ -7,7 +7,7 @@ The spans of a row's past are dealt to several programs, whose results `merge` j
 import triton
 import triton.language as tl
 
-from decoder.models.native.cuda.plan import CACHE, POSITION, field, is_stopped, notice_cancelling
+from decoder.models.native.cuda.plan import CACHE, PLACE, POSITION, field, is_stopped, notice_cancelling
 
 SPAN, SPLITS = tl.constexpr(64), tl.constexpr(16)
 
@@ -68,8 +68,9 @@ def rotate(
     if head < HEADS:
         tl.store(queries + (row * HEADS + head) * SIZE + d, values, inside)
     elif cache != 0:
-        span = _span_at(cache, queries, position // SPAN, layers, layer, head - HEADS, KV_HEADS, SIZE)
-        tl.store(span + position % SPAN * SIZE + d, values, inside)
+        place = tl.load(field(plan, row, PLACE))
+        span = _span_at(cache, queries, place // SPAN, layers, layer, head - HEADS, KV_HEADS, SIZE)
+        tl.store(span + place % SPAN * SIZE + d, values, inside)
 
 
 @triton.jit(do_not_specialize=["layers", "layer", "window"])
@@ -139,17 +140,26 @@ def merge(
     cache, position = tl.load(field(plan, row, CACHE)), tl.load(field(plan, row, POSITION)).to(tl.int32)
     if cache == 0:
         return
-    at, inside = row * HEADS + head, d < SIZE
-    span = _span_at(cache, queries, position // SPAN, layers, layer, head // (HEADS // KV_HEADS), KV_HEADS, SIZE)
-    key_at = span + position % SPAN * SIZE + d
+    at, inside, place = row * HEADS + head, d < SIZE, tl.load(field(plan, row, PLACE)).to(tl.int32)
+    span = _span_at(cache, queries, place // SPAN, layers, layer, head // (HEADS // KV_HEADS), KV_HEADS, SIZE)
+    key_at = span + place % SPAN * SIZE + d
     key = tl.load(key_at, inside, 0.0).to(tl.float32)
     value = tl.load(key_at + KV_HEADS * SPAN * SIZE, inside, 0.0).to(tl.float32)
-    own_score = tl.sum(tl.load(queries + at * SIZE + d, inside, 0.0).to(tl.float32) * key) * SIZE**-0.5
+    self_score = tl.sum(tl.load(queries + at * SIZE + d, inside, 0.0).to(tl.float32) * key) * SIZE**-0.5
     earliest = tl.maximum(position - window + 1, 0)
     is_used, parts = tl.maximum((earliest // SPAN + splits) * SPAN, earliest) < position, at * SPLITS + splits
     levels = tl.load(log_masses + parts, is_used, -float("inf"))
     means = tl.load(partial_means + parts[:, None] * SIZE + d[None, :], is_used[:, None] & inside[None, :], 0.0)
-    peak = tl.maximum(own_score, tl.max(levels))
-    shares, own_share = tl.exp(levels - peak), tl.exp(own_score - peak)
-    total = tl.sum(shares[:, None] * means, 0) + own_share * value
-    tl.store(out + at * SIZE + d, total / (tl.sum(shares) + own_share), inside)
+    peak = tl.maximum(self_score, tl.max(levels))
+    shares, self_share = tl.exp(levels - peak), tl.exp(self_score - peak)
+    total = tl.sum(shares[:, None] * means, 0) + self_share * value
+    tl.store(out + at * SIZE + d, total / (tl.sum(shares) + self_share), inside)
+
+
+@triton.jit(do_not_specialize=["place", "position"])
+def keep(cache: tl.tensor, place: tl.tensor, position: tl.tensor, SIZE: tl.constexpr, PADDED: tl.constexpr) -> None:
+    """Moves one head's key or value, in one layer, from a rival's place to the position that the rivals shared."""
+    lane, lanes, d = tl.program_id(0).to(tl.int64), tl.num_programs(0).to(tl.int64), tl.arange(0, PADDED)
+    source = cache + ((place // SPAN * lanes + lane) * SPAN + place % SPAN) * SIZE
+    target = cache + ((position // SPAN * lanes + lane) * SPAN + position % SPAN) * SIZE
+    tl.store(target + d, tl.load(source + d, d < SIZE), d < SIZE)

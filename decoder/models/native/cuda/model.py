@@ -11,19 +11,22 @@ from torch import Tensor
 
 from decoder._device import Device
 from decoder._logits import Logits
-from decoder.models.agreement import TOLERANCE, disagreement, probe_tokens
+from decoder.models.agreement import TOLERANCE, disagreement, logits_by_way_of_rivals, probe_tokens
 from decoder.models.base import Capabilities, Model
 from decoder.models.checkpoint import Checkpoint
 from decoder.models.config import cause
 from decoder.models.native.architecture import Architecture, UnsupportedError
 from decoder.models.native.cuda.attention import SPAN
 from decoder.models.native.cuda.check import plain_logits
+from decoder.models.native.cuda.network import queue_keep
 from decoder.models.native.cuda.runner import Runner
 from decoder.models.native.cuda.tiles import NARROW_ROWS
 from decoder.models.native.cuda.weights import Linear, Weights, load_weights, widened_head
 from decoder.models.native.layout import read_layout
 from decoder.models.native.tensors import list_tensors, stored_dtypes
-from decoder.models.step import Cache, Overlap, Pending, Queued, Step, check_bounds
+from decoder.models.step import MAX_RIVALS, Cache, Overlap, Pending, Queued, Step, check_bounds
+
+_RIVAL_PLACES = MAX_RIVALS - 1  # past a cache's last position
 
 
 class CudaCache(Cache):
@@ -37,14 +40,20 @@ class CudaCache(Cache):
         if length <= self.capacity:
             return
         model, shape, like = self.model, self.model._shape, self.model._weights.embedding
-        sizes = -(-length // SPAN.value), len(shape.windows), 2 * shape.kv_heads, SPAN.value, shape.head_size
+        count = -(-(length + _RIVAL_PLACES) // SPAN.value)
+        sizes = count, len(shape.windows), 2 * shape.kv_heads, SPAN.value, shape.head_size
         size_bytes = torch.Size(sizes).numel() * like.element_size()
         with model._device.room_for(f"a cache of {length:,} tokens", size_bytes, "use fewer or shorter sequences"):
             spans = like.new_empty(sizes)
         if self._spans is not None:
             used = -(-self.length // SPAN.value)
             spans[:used] = self._spans[:used]
-        self._spans, self.address, self.capacity = spans, spans.data_ptr(), len(spans) * SPAN.value
+        self._spans, self.address, self.capacity = spans, spans.data_ptr(), count * SPAN.value - _RIVAL_PLACES
+
+    def keep(self, step: Step, row: int) -> None:
+        if row:  # the first rival's place is the position itself
+            with self.model._device.current():
+                queue_keep(cast(Tensor, self._spans), step.position + row, step.position)
 
     def fork(self) -> Cache:
         twin = CudaCache(self.model)
@@ -58,7 +67,7 @@ class CudaModel(Model):
     vocab_size: int
     context_length: int
     _device: Device
-    _capabilities = Capabilities(batches=True, cancels=True, queues_steps=True)
+    _capabilities = Capabilities(batches=True, cancels=True, queues_steps=True, no_rivals=None)
 
     def __init__(self, shape: Architecture, weights: Weights, device: Device, threads: int) -> None:
         self._shape, self._weights, self._device, self.threads = shape, weights, device, threads
@@ -76,15 +85,16 @@ class CudaModel(Model):
             raise self._device.no_room(f"{count:,} rows of logits", count * row_bytes, "use fewer sequences") from error
         fields: list[int] = []
         next_logits = values.data_ptr()
-        for cache, tokens, position, rows in cast(Sequence[tuple[CudaCache, Sequence[int], int, int]], steps):
-            end = position + len(tokens)
-            check_bounds(position, end, rows, cache.length, self.context_length)
+        for step in steps:
+            cache, end = cast(CudaCache, step.cache), step.end
+            check_bounds(step, cache.length, self.context_length)
             if end > cache.capacity:
                 cache.reserve(min(max(end, 2 * cache.capacity), self.context_length))
             cache.length = end
-            for place, token in enumerate(tokens, position):
-                is_scored = place >= end - rows
-                fields += token, place, cache.address, next_logits if is_scored else 0
+            for place, token in enumerate(step.tokens, step.position):
+                position = step.position if step.rivals else place
+                is_scored = place >= step.position + len(step.tokens) - step.rows
+                fields += token, position, place, cache.address, next_logits if is_scored else 0
                 next_logits += row_bytes * is_scored
         stopwatch, number = self._runner.launch(self._graphs, fields, overlap == "cancel")
         logits = Logits.of(values, self._device).split([step.rows for step in steps])
@@ -110,10 +120,9 @@ class CudaModel(Model):
 
 
 def _check_against_torch(model: CudaModel) -> None:
-    """A wide step and then a single one, which between them run every kernel."""
-    tokens, cache = probe_tokens(model, NARROW_ROWS + 2), model._new_cache()
-    steps = Step(cache, tokens[:-1], 0, len(tokens) - 1), Step(cache, tokens[-1:], len(tokens) - 1)
-    ours = torch.cat([model._launch([step]).wait()[0].tensor() for step in steps])
+    """A wide step, two rivals and then a single token, which between them run every kernel."""
+    tokens = probe_tokens(model, NARROW_ROWS + 3)
+    ours = logits_by_way_of_rivals(model, tokens)
     gap = disagreement(ours, plain_logits(model._shape, model._weights, tokens))
     if not gap <= TOLERANCE:
         raise UnsupportedError(f"on {model._device.label} its logits differ from plain torch's by {gap:.1%}")

@@ -21,6 +21,12 @@ def _padded(size: int) -> int:
     return max(16, int(triton.next_power_of_2(size)))
 
 
+def queue_keep(spans: Tensor, place: int, position: int) -> None:
+    """Behind a step of rivals in the cache `spans`, so that the one at `place` stands at `position`."""
+    _, layers, heads, _, size = spans.shape
+    launch(attention.keep, (layers * heads,), spans, place, position, size, _padded(size), num_warps=1)
+
+
 class Network:
     def __init__(self, shape: Architecture, weights: Weights, device: Device) -> None:
         self._shape, self._weights, self._shared_memory_bytes = shape, weights, device.shared_memory_bytes()

@@ -9,7 +9,8 @@ import triton.language as tl
 # The header: this pass's number, and whether it has been found to be cancelled.
 NUMBER, STOPPED, HEADER = map(tl.constexpr, range(3))
 # Then, for each row. A row that only pads the pass has no cache, and one that is not scored has no logits.
-TOKEN, POSITION, CACHE, LOGITS, FIELDS = map(tl.constexpr, range(5))
+# `PLACE` is where in the cache its key and value go. That is its position, but rivals take the places from there on.
+TOKEN, POSITION, PLACE, CACHE, LOGITS, FIELDS = map(tl.constexpr, range(6))
 
 
 @triton.jit

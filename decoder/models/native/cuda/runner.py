@@ -11,10 +11,11 @@ from decoder.models.native.architecture import Architecture
 from decoder.models.native.cuda import plan
 from decoder.models.native.cuda.network import MAX_ROWS, Network
 from decoder.models.native.cuda.weights import Linear, Weights
+from decoder.models.step import MAX_RIVALS
 
-# A pass is padded to the next of these. Only a guess is ever cancelled, and the check costs a little.
+# A pass is padded to the next of these. Only guesses are ever cancelled, and the check costs a little.
 WIDTHS = (1, 2, 4, 8, 16, 32, 64, 128, 192, MAX_ROWS)
-_CANCELLABLE_WIDTHS = (1,)
+_CANCELLABLE_WIDTHS = tuple(width for width in WIDTHS if width <= MAX_RIVALS)
 _HEADER, _FIELDS = plan.HEADER.value, plan.FIELDS.value
 
 Graphs = Mapping[tuple[int, bool], Work]  # by width, and whether it can be cancelled
