@@ -37,10 +37,10 @@ class Width(Record):
 
 def widths_of(rounds: Mapping[Unit, Mapping[int, float]], key: str) -> tuple[Width, ...]:
     """From seconds by width. Each is paired with width 1, so that one that a slow round lacks doesn't look cheap."""
-    draws, found = Bootstrap(rounds, key), []
-    for width in sorted({width for own in rounds.values() for width in own}):
-        units = [unit for unit, own in rounds.items() if width in own]
-        times = draws.ratio(units, [rounds[unit][width] for unit in units], [rounds[unit][1] for unit in units])
+    bootstrap, found = Bootstrap(rounds, key), []
+    for width in sorted({width for seconds in rounds.values() for width in seconds}):
+        units = [unit for unit, seconds in rounds.items() if width in seconds]
+        times = bootstrap.ratio(units, [rounds[unit][width] for unit in units], [rounds[unit][1] for unit in units])
         found.append(Width.of(width, Estimate.of(times), len(units)))
     return tuple(found)
 
@@ -97,8 +97,8 @@ class StepCosts(Record, kw_only=True):
     def by_draft(self, end: Literal["value", "low", "high"] = "value") -> NDArray[np.float64]:
         """A step's seconds for each draft length from 0. Nothing is assumed past the widest that was measured."""
         if self.widths:
-            tokens = [own.tokens for own in self.widths]
-            times = [getattr(own.estimate, end if own.estimate.is_bounded else "value") for own in self.widths]
+            tokens = [width.tokens for width in self.widths]
+            times = [getattr(w.estimate, end if w.estimate.is_bounded else "value") for w in self.widths]
             return np.asarray(self.step_seconds * np.interp(np.arange(1, tokens[-1] + 1), tokens, times), np.float64)
         lengths = np.arange(0 if self.extra_token_seconds is None else LONGEST_DRAFT + 1)
         return self.step_seconds + (self.extra_token_seconds or 0.0) * lengths
@@ -115,8 +115,9 @@ class StepCosts(Record, kw_only=True):
         waited = max(0.0, self.step_seconds - self.sampler_seconds) + excess * self.token_seconds
         return waited if self.miss_seconds is None else self.miss_seconds
 
-    def guesses(self, excess: Any = MISS_EXCESS.value) -> GuessCosts:
-        hidden, guessing = min(self.step_seconds, self.sampler_seconds), self.token_seconds + self.guess_seconds
-        return GuessCosts(
-            (guessing - hidden) / self.token_seconds, (guessing + self.miss_penalty(excess)) / self.token_seconds
-        )
+    def guesses(self, excess: Any = MISS_EXCESS.value, count: int = 1) -> GuessCosts:
+        """Each guess after the first adds a row to the step, which the sampler hides as far as it is the slower."""
+        overlapped = max(self.step_seconds + (count - 1) * (self.extra_token_seconds or 0.0), self.sampler_seconds)
+        for_the_rows = overlapped - max(self.step_seconds, self.sampler_seconds)
+        miss = self.token_seconds + for_the_rows + self.miss_penalty(excess)
+        return GuessCosts(*((seconds + self.guess_seconds) / self.token_seconds for seconds in (overlapped, miss)))

@@ -1,4 +1,4 @@
-"""Each kind of study, with the folder that holds its `measure` and its `section`."""
+"""Each kind of study, with the folder that holds its `measure`, `analyse` and `section`."""
 
 from importlib import import_module
 from importlib.util import find_spec
@@ -12,8 +12,7 @@ from bench.experiments.peers.spec import Peers
 from bench.experiments.replay.spec import Replay
 from bench.experiments.server.spec import Filters, Race, Settings, Widths
 from bench.experiments.share.spec import InPlace, Isolated
-from bench.experiments.speculation.counted.spec import Curves
-from bench.experiments.speculation.spec import StepTimes, Timed
+from bench.experiments.speculation.spec import Counted, StepTimes, Timed
 from bench.lab.threads import Threads
 from bench.runs.read import read_run
 from bench.runs.records import Study
@@ -28,7 +27,7 @@ STUDIES: dict[type[Study[Any]], str] = {
     Isolated: "bench.experiments.share",
     Timed: "bench.experiments.speculation",
     StepTimes: "bench.experiments.speculation",
-    Curves: "bench.experiments.speculation.counted",
+    Counted: "bench.experiments.speculation",
     Race: "bench.experiments.server",
     Filters: "bench.experiments.server",
     Settings: "bench.experiments.server",
@@ -43,18 +42,20 @@ def open_run(folder: Path) -> Run:
     return read_run(folder, STUDIES)
 
 
-def sections() -> list[ModuleType]:
-    return [import_module(f"{package}.section") for package in dict.fromkeys(STUDIES.values())]
+def _packages(run: Run) -> list[str]:
+    measured = dict.fromkeys(package for kind, package in STUDIES.items() if run.planned(kind))
+    return ["bench.predict", *measured, "bench.conclusions"]  # those two measure nothing themselves
+
+
+def sections(run: Run) -> list[ModuleType]:
+    return [import_module(f"{package}.section") for package in _packages(run)]
 
 
 @once
 def estimates(run: Run) -> pd.DataFrame:
     """Every experiment's, in one table."""
-    packages = dict.fromkeys(package for kind, package in STUDIES.items() if run.planned(kind))
-    analyses = [import_module(f"{package}.analyse") for package in packages if find_spec(f"{package}.analyse")]
-    return table_of(
-        row for module in analyses if hasattr(module, "estimates") for row in rows_of(module.estimates(run))
-    )
+    analyses = [import_module(f"{package}.analyse") for package in _packages(run) if find_spec(f"{package}.analyse")]
+    return table_of(row for module in analyses if hasattr(module, "estimates") for row in rows_of(module.estimates(run)))
 
 
 def measurer(study: Study[Any]) -> ModuleType:

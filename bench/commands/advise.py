@@ -15,6 +15,7 @@ import decoder
 from bench.commands import loading, measuring
 from bench.commands.options import (
     Batching,
+    Guessing,
     InProcess,
     Quantising,
     Serving,
@@ -32,7 +33,7 @@ from decoder import _harness
 
 
 @dataclass(frozen=True, kw_only=True)
-class AdviseOptions(InProcess, Serving, Quantising, WithDraftModel, WithSampler, Batching):
+class AdviseOptions(InProcess, Serving, Quantising, WithDraftModel, WithSampler, Batching, Guessing):
     first = "prompts", "temperature", "model", "sampler", "minutes"
 
 
@@ -55,15 +56,17 @@ def advise(options: AdviseOptions) -> Run:
     logged, coverage = _logged_settings(sources) if options.temperature is None else ({}, "")
     if coverage:
         note(coverage)
-        for own, source in sources.items():
+        for set_name, source in sources.items():
             if source.file and any(source.file.mix.settings):
-                sources[own] = replace(source, file=replace(source.file, notes=(*source.file.notes, coverage)))
+                sources[set_name] = replace(source, file=replace(source.file, notes=(*source.file.notes, coverage)))
     try:
         decoder.Sampling(**logged | options.settings())
     except decoder.InputError as error:
         raise InputError(f"the log's settings can't be used ({error}): give your own, with --temperature") from error
     model = loading.load_model(options, name)
     settings = loading.served_settings(options, model, logged)
+    if settings["temperature"] == 0 or choices.batches not in ((), (1,)):
+        options.refuse("guesses", since="optimistic forward doesn't guess when greedy, or in a batch")
     overlaps = options.on_gpu or min(model.threads, _harness.usable_cores()) > 1
     if not overlaps:
         note("warning: optimistic forward needs two cores, so it is left out")

@@ -37,7 +37,7 @@ def read_sources(options: Measuring, names: Sequence[str]) -> dict[str, Source]:
 
 def _refuse_early(options: InProcess, studies: Sequence[Study[Any]], samplers: Sequence[str]) -> None:
     for sampler in map(resolve, samplers[:1]):
-        for study in (own for own in studies if own.temperatures or own.sampling):
+        for study in (study for study in studies if study.temperatures or study.sampling):
             for temperature in study.temperatures or [1.0]:
                 decoder.make_sampler(sampler, sampling_of(study, temperature))
     backend = "llama.cpp" if any(name.lower().endswith(".gguf") for name in options.model) else options.backend
@@ -75,22 +75,21 @@ def measure(
 ) -> Run:
     folder, locations, models = options.folder, locations_of(options), dict(loaded or {})
     studies = [*searches_for(planned), *options.choices().fit(planned)]
-    samplers = [value for own, value in options.given() if own.metadata["names"] == "sampler"]
+    samplers = [value for option, value in options.given() if option.metadata["names"] == "sampler"]
     sources = sources or read_sources(options, [name for study in studies for name in study.sets])
     _refuse_early(options, studies, samplers)
     with open_store(folder, options.overwrite, STUDIES) as store:
         wanted = [*(model for study in studies for model in study.models), *(study.draft_model for study in studies)]
-        lab = Lab(
-            store, {own: models.get(own) or load_model(options, own) for own in dict.fromkeys(wanted) if own}, locations
-        )
-        lab.prepare(studies := lab.possible(studies), sources)
+        models = {name: models.get(name) or load_model(options, name) for name in dict.fromkeys(wanted) if name}
+        lab = Lab(store, models, locations)
+        lab.prepare(studies := lab.possible(studies, may_guess_less=not options.choices().guesses), sources)
         conditions = lab.conditions()
         for point in unused_gpu(conditions):
             note(str(point))
-        conditions.files = {own: model_digest(locations[own]) for own in lab.models if own in locations}
-        for typed in (own for own in samplers if own not in BUILT_IN):
-            conditions.samplers[own := name_of(options, typed)] = str(sha256(typed))
-            conditions.files[own] = imports_digest(typed)
+        conditions.files = {name: model_digest(locations[name]) for name in lab.models if name in locations}
+        for typed in (sampler for sampler in samplers if sampler not in BUILT_IN):
+            conditions.samplers[name := name_of(options, typed)] = str(sha256(typed))
+            conditions.files[name] = imports_digest(typed)
         with _harness.torch_threads(1):  # set once, so that no sampler call pays for it
             run = complete(
                 store,

@@ -16,6 +16,7 @@ from bench.engines.filters import ENGINE_DEFAULTS
 from bench.engines.local import samplers
 from bench.engines.settings import ORDERS, SETTINGS
 from bench.errors import InputError
+from bench.lab.records import MOST_GUESSES
 from bench.prompts.catalogue import set_names
 from bench.runs.plan import PRESETS, SMALL, Choices
 
@@ -115,6 +116,15 @@ class Batching(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Guessing(Options):
+    """The strategy"""
+
+    guesses: tuple[int, ...] = flag(
+        (), "tokens that optimistic forward steps on at once, such as 1,2,4,8", "N", type=numbers(int, 1, MOST_GUESSES)
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class Filtering(Options):
     """Sampling"""
 
@@ -176,6 +186,7 @@ class Measuring(Saving, Length, Filtering, PromptReading):
             sets=tuple(set_names(self.prompts)),
             max_new_tokens=self.max_new_tokens,
             batches=tuple(sorted(set(self.batch))) if isinstance(self, Batching) else (),
+            guesses=tuple(sorted(set(self.guesses))) if isinstance(self, Guessing) else (),
             minutes=self.minutes,
             pairs=self.pairs,
             on_gpu=isinstance(self, Loading) and self.on_gpu,

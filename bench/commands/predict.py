@@ -1,10 +1,11 @@
 """Project speculation's gain for an engine that was timed elsewhere.
 
   decoder-bench predict --step-ms 4.535 --sampler-ms 1.009
+  decoder-bench predict --step-ms 5.6 --sampler-ms 5.4 --extra-token-ms 0.02 --guesses 1,4,16
   decoder-bench predict --step-ms 20 --sampler-ms 0.1 --extra-token-ms 1 --draft-step-ms 3
 
-The curves are the reference run's, unless --curves names a run. --temperatures picks among theirs.
-Any other temperature, a model, prompts or a sampling setting asks for new curves: a model is then loaded, and answers
+The answers are the reference run's, unless --curves names a run. --temperatures picks among theirs.
+Any other temperature, a model, prompts or a sampling setting asks for new ones: a model is then loaded, and answers
 for some minutes.
 Where a --prompts file is a log with answers, lookup is replayed on those.
 """
@@ -18,6 +19,7 @@ from bench.commands.flags import flag, number, required
 from bench.commands.options import (
     LONGEST_MS,
     Filtering,
+    Guessing,
     InProcess,
     Length,
     Loading,
@@ -27,13 +29,16 @@ from bench.commands.options import (
 )
 from bench.commands.reading import PromptReading
 from bench.costs import StepCosts
+from bench.engines.local.strategies import STRATEGIES
 from bench.errors import InputError
 from bench.experiments.speculation.plans import counted_only
 from bench.printable import note
 from bench.prompts.catalogue import is_named, set_names
-from bench.render import as_json, terminal
-from bench.report import projection
-from bench.report.predict import LENGTHS
+from bench.render import as_json, terminal, words
+from bench.predict import analyse, section
+from bench.render.tables import whole
+from bench.runs.run import Run
+from bench.lab.records import AnswerBlock
 from bench.runs.records import Block, Study
 from bench.studies import open_run
 
@@ -41,7 +46,7 @@ _POSITIVE, _COST = number(float, 0, True, LONGEST_MS), number(float, 0, most=LON
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictOptions(InProcess, Quantising, WithDraftModel, Temperatures):
+class PredictOptions(InProcess, Quantising, WithDraftModel, Temperatures, Guessing):
     """Your engine"""
 
     first = "step_ms", "sampler_ms", "extra_token_ms", "prompts", "model"
@@ -49,7 +54,7 @@ class PredictOptions(InProcess, Quantising, WithDraftModel, Temperatures):
     step_ms: float = required("one forward step", "F", type=_POSITIVE)
     sampler_ms: float = required("one sampler call", "S", type=_POSITIVE)
     extra_token_ms: float | None = flag(
-        None, "each further token verified in a step; projects lookup", "MS", type=_COST
+        None, "each further token in a step, for drafts and for --guesses", "MS", type=_COST
     )
     miss_ms: float | None = flag(None, "a miss, beyond a plain token (default: as measured on ours)", "C", type=_COST)
     overhead_ms: float = flag(0.0, "what every guess adds, hit or miss", "MS", type=_COST)
@@ -70,17 +75,37 @@ def _replay_logs(options: PredictOptions, model: str) -> tuple[list[Study[Any]],
     from bench.experiments.replay.measure import plan_replay, replayed
 
     files = {name: source for name, source in set_names(options.prompts).items() if not is_named(source)}
-    if options.extra_token_ms is None or not (logs := [own for own in open_logs(options, files, model) if own.answers]):
+    if options.extra_token_ms is None or not (logs := [log for log in open_logs(options, files, model) if log.answers]):
         return [], []
-    rules = [Lookup(length) for length in LENGTHS]
+    rules = [Lookup(length) for length in analyse.LENGTHS]
     blocks: list[Block] = [*replayed(logs, rules, {})]
     return [plan_replay(rules, {}, logs, for_predict=True)], blocks
+
+
+def _at_temperatures(run: Run, costs: StepCosts, wanted: set[float]) -> Run | None:
+    """The run's answers at those alone. None unless each strategy has answers at all of them."""
+    part = Run(run.header, [b for b in run.blocks if isinstance(b, AnswerBlock) and b.temperature in wanted])
+    found = [analyse.answers_for(part, strategy) for strategy in analyse.strategies(costs)]
+    return part if all({answers.about["temperature"] for answers in cells} == wanted for cells in found) else None
+
+
+def _require_answers(run: Run, costs: StepCosts, guesses: int) -> None:
+    optimistic, *drafters = analyse.strategies(costs)
+    for strategy in drafters:
+        if not analyse.answers_for(run, strategy):
+            remedy = "--model and --draft-model" if STRATEGIES[strategy].needs_draft_model else "--prompts"
+            raise InputError(f"run {run.name!r} has no answers for {STRATEGIES[strategy].label}: write some with {remedy}")
+    if (guesses > 1 or not drafters) and not analyse.answers_for(run, optimistic, guesses):
+        raise InputError(f"run {run.name!r} has no hit rates for {words.counted(guesses, 'guess')}: count some with --prompts")
 
 
 def predict(options: PredictOptions) -> None:
     choices, model = options.choices(), options.one_model()
     if options.draft_step_ms is not None and options.extra_token_ms is None:
         raise InputError("--draft-step-ms needs --extra-token-ms: what each drafted token adds to the target's step")
+    guesses = choices.guesses or (1,)
+    if max(guesses) > 1 and options.extra_token_ms is None:
+        raise InputError("--guesses needs --extra-token-ms: what each further guess adds to a step, or 0 if nothing")
     costs = StepCosts(
         step_seconds=options.step_ms / 1e3,
         sampler_seconds=options.sampler_ms / 1e3,
@@ -97,7 +122,7 @@ def predict(options: PredictOptions) -> None:
     asks_for_new |= bool(choices.temperatures and (says_how_to_measure or options.weights))
     run = None if asks_for_new else open_run(options.curves or _reference_run())
     if run and choices.temperatures:
-        run = projection.at_temperatures(run, costs, {*choices.temperatures})
+        run = _at_temperatures(run, costs, {*choices.temperatures})
     if not run:
         options.refuse("curves", since="a model, prompts, sampling settings or other temperatures ask for new curves")
         if options.draft_step_ms is not None and not choices.draft_model:
@@ -107,7 +132,9 @@ def predict(options: PredictOptions) -> None:
         measuring.measure(options, [counted_only("predict", choices, model, costs=costs), *replays], ready=blocks)
         return
     options.refuse(*unused, since="the curves are stored ones, unless --model or --prompts asks for new")
+    _require_answers(run, costs, max(guesses))
+    found = section.findings_of(run, estimates := analyse.projected(run, costs, guesses))
     if options.json:
-        as_json.print_json(projection.as_data(run, costs))
+        as_json.print_json(found.data | {"estimates": as_json.records(whole(estimates))})
     else:
-        terminal.show(projection.elements(run, costs))
+        terminal.show(found.verdict)

@@ -3,15 +3,9 @@
 from dataclasses import dataclass
 
 from bench.commands import measuring
-from bench.commands.options import (
-    InProcess,
-    Quantising,
-    Temperatures,
-    WithSampler,
-)
-from bench.experiments.speculation.analyse import all_curves
-from bench.experiments.speculation.selfcheck import spec
-from bench.experiments.speculation.selfcheck.analyse import self_checks
+from bench.commands.options import InProcess, Quantising, Temperatures, WithSampler
+from bench.experiments.speculation.analyse import estimates
+from bench.experiments.speculation.selfcheck import checks, studies
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +15,5 @@ class SelfcheckOptions(InProcess, Quantising, WithSampler, Temperatures):
 
 def selfcheck(options: SelfcheckOptions) -> int:
     options.one_model()
-    statuses = [
-        check.status for check in self_checks(all_curves(measuring.measure(options, spec.checks(options.one_cell()))))
-    ]
+    statuses = [check.status for check in checks(estimates(measuring.measure(options, studies(options.one_cell()))))]
     return 1 if "failed" in statuses else 0 if statuses == ["passed"] * 3 else 3

@@ -1,5 +1,6 @@
 """What the experiments of one run share: its models, its encoded prompts, and what is stored so far."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
@@ -63,12 +64,12 @@ def _with_what_they_serve(studies: Sequence[Study[Any] | None]) -> list[Study[An
 
 
 def refuse_batches(studies: Sequence[Study[Any]], backend: str) -> None:
-    if any(max(getattr(study, "batches", [getattr(study, "batch", 1)])) > 1 for study in studies):
+    if any(study.largest_batch > 1 for study in studies):
         raise InputError(f"--batch needs the native backend: {backend} decodes one sequence after another")
 
 
 def any_guesses(studies: Sequence[Study[Any]]) -> bool:
-    return any(arm.traits.is_optimistic for study in studies for arm in getattr(study, "arms", ()))
+    return any(arm.traits.is_optimistic for study in studies for arm in study.decodes_with)
 
 
 @dataclass
@@ -97,13 +98,20 @@ class Lab:
         kept = _with_what_they_serve(moved)
         if any_guesses(studies) and not any_guesses(kept):
             reason = "optimistic forward hides a sampler on the host, and this one runs on the GPU"
-            if not any(hasattr(study, "arms") or hasattr(study, "samplers") for study in kept):
+            if not any(study.uses_the_clock and study.sets for study in kept):
                 raise InputError(f"{reason}: give another --sampler, such as reference or fused-host")
             note(f"warning: {reason}, so it is left out")
-            kept = [study for study in kept if not getattr(study, "narrows", None)]
+            kept = [study for study in kept if study.uses_the_clock or not study.builds_on]  # answers to place its pairs
         return kept
 
-    def possible(self, studies: Sequence[Study[Any]]) -> list[Study[Any]]:
+    def _with_one_guess(self, study: Study[Any]) -> Study[Any] | None:
+        """Where its model allows no more."""
+        if any(arm.guesses > 1 for arm in study.decodes_with) and (why := _harness.no_rivals(self.models[study.model])):
+            warnings.warn(f"optimistic forward on {study.model} makes one guess at a time, since {why}", stacklevel=1)
+            return study.with_one_guess()
+        return study
+
+    def possible(self, studies: Sequence[Study[Any]], may_guess_less: bool = True) -> list[Study[Any]]:
         """With only the arms that its models can run, where they run."""
         limited = {name for name, model in self.models.items() if _harness.no_rollback(model)}
         kept = _with_what_they_serve(
@@ -112,6 +120,8 @@ class Lab:
         if not any(study.sets for study in kept):
             name = min(limited)
             raise InputError(f"{name} allows only plain decoding, since {_harness.no_rollback(self.models[name])}")
+        if may_guess_less:
+            kept = _with_what_they_serve([*map(self._with_one_guess, kept)])
         return self._for_the_gpu(kept) if any(map(_harness.is_on_gpu, self.models.values())) else kept
 
     def watched(self, study: Study[Any], tasks: Iterable[Task]) -> Iterator[Task]:
@@ -147,7 +157,7 @@ class Lab:
                     refuse_batches([study], model.backend)
             drafting = [Arm("", "draft", "fused", "all")] if study.draft_model else []
             for temperature in study.temperatures:
-                for arm in (*getattr(study, "arms", ()), *drafting):
+                for arm in (*study.decodes_with, *drafting):
                     self.generation(study, arm, [0], sampling := sampling_of(study, temperature))
                     samplers.require_repeatable(
                         self.located(arm.sampler), sampling, self.models[study.model].vocab_size or 2
@@ -170,9 +180,9 @@ class Lab:
 
     def prefills(self, model: decoder.Model, prompts: list[list[int]], new_tokens: int) -> list[_harness.Prefill]:
         """The last are kept, since a pair's cells follow one another. So is that of a set with a single prompt."""
-        lone = {tuple(own.prompts[0]) for own in self.sets.values() if len(own.prompts) == 1}
+        lone = {tuple(encoded.prompts[0]) for encoded in self.sets.values() if len(encoded.prompts) == 1}
         wanted = [(tuple(prompt), new_tokens) for prompt in prompts]
-        known = {key: own for key, own in self._prefills.get(model, {}).items() if key in wanted or key[0] in lone}
+        known = {key: kept for key, kept in self._prefills.get(model, {}).items() if key in wanted or key[0] in lone}
         self._prefills[model] = known
         for key in wanted:
             known[key] = known.get(key) or _harness.shared_prefill(model, list(key[0]), new_tokens)
@@ -203,6 +213,6 @@ class Lab:
     ) -> _harness.Generation:
         """With any gate forced open. `model` stands in for the study's own, such as with a resized head."""
         model = model or self.models[study.model]
-        strategy = strategy or arm.traits.build(draft_model=self.models.get(study.draft_model or ""))
+        strategy = strategy or arm.build(self.models.get(study.draft_model or ""))
         sampler = samplers.resolve(self.located(arm.sampler))
         return _harness.Generation(model, prompt, sampling, study.max_new_tokens, None, sampler, strategy)

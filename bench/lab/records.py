@@ -1,7 +1,7 @@
 """Parts of a block that several experiments store."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from bench.fields import Amount, Count, Record, Seconds, Share, Size
@@ -9,6 +9,7 @@ from bench.runs.records import Block
 from bench.runs.run import grouped
 
 _LOOPING_SHARE = 0.25  # of a cell's answers
+MOST_GUESSES = 16  # whose hit rate is kept
 LOOPS_ABOVE = 0.5  # an answer loops when more than this share of it is repetition
 
 
@@ -46,6 +47,7 @@ class Text(Record, kw_only=True, omit_defaults=True):
     copied: Share
     hit_rate: Share = math.nan
     hit_rate_so_far: list[tuple[Size, Share]] = []  # over the first so many tokens, which may pass `tokens`
+    hit_rate_by_guesses: list[Share] = []  # for 2, 3, ... guesses: the mass of that many of the likeliest tokens
     entropy_bits: float = math.nan
     cut_off: bool | None = None
     cut_off_thinking: bool = False
@@ -61,8 +63,15 @@ class Text(Record, kw_only=True, omit_defaults=True):
     def loops(self) -> bool:
         return self.repetition > LOOPS_ABOVE
 
-    def hit_rate_within(self, length: int) -> tuple[int, float]:
+    def hit_rate_of(self, guesses: int) -> float:
+        """Not a number where it wasn't counted."""
+        rates = [self.hit_rate, *self.hit_rate_by_guesses]
+        return rates[guesses - 1] if guesses <= len(rates) else math.nan
+
+    def hit_rate_within(self, length: int, guesses: int = 1) -> tuple[int, float]:
         """The tokens that count toward an answer of about this length, and their hit rate."""
+        if guesses > 1:
+            return self.tokens, self.hit_rate_of(guesses)
         marks = self.hit_rate_so_far or [(self.tokens, self.hit_rate)]
         return next((mark for mark in marks if mark[0] >= length), marks[-1])
 
@@ -83,5 +92,6 @@ def by_category(blocks: Sequence[A]) -> dict[str, list[A]]:
     return dict(sorted(grouped((block for block in blocks if block.category), lambda block: block.category).items()))
 
 
-def often_loops(blocks: Sequence[AnswerBlock]) -> bool:
-    return sum(block.text.loops for block in blocks) >= _LOOPING_SHARE * len(blocks)
+def often_loops(texts: Iterable[Text]) -> bool:
+    loops = [text.loops for text in texts]
+    return sum(loops) >= _LOOPING_SHARE * len(loops)

@@ -11,6 +11,17 @@ FILLERS = SYNTHETIC[:2]  # as raw text, and as a user turn
 # Model-written, each with whether it goes through the chat template.
 SHIPPED_AS_CHAT = {"prose": False, "chat": True, "code": False, "edit": True, "document": True}
 REALISTIC = tuple(SHIPPED_AS_CHAT)
+DESCRIPTIONS = {
+    "prose": "natural text to continue",
+    "chat": "short questions and requests",
+    "code": "code to continue",
+    "edit": "text or code to correct, which the answer mostly copies",
+    "document": "a passage to summarise or answer from",
+    "filler": 'the padding of many benchmarks ("the the the …")',
+    "filler-chat": "that padding as a chat message",
+    "loop": "one phrase repeated",
+    "random": "random tokens",
+}
 
 
 def shipped_file(name: str) -> Path:

@@ -2,7 +2,6 @@
 
 import json
 import math
-from dataclasses import asdict
 from typing import Any
 
 from bench.render.document import Table
@@ -15,7 +14,7 @@ def records(table: Table) -> list[dict[str, Any]]:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Estimate):
-        value = asdict(value)
+        value = {"value": value.value, "low": value.low, "high": value.high}
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

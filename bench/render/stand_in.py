@@ -19,7 +19,7 @@ _JUDGED = {
 }
 
 
-def _finding(rows: list[Row], figure: Callable[[Row], str]) -> str:
+def finding(rows: list[Row], figure: Callable[[Row], str]) -> str:
     """One stand-in's verdict, with its largest clear bias."""
     text = f"{rows[0].prompt_set} {_JUDGED[overall(row.verdict for row in rows)]}."
     if clear := [row for row in rows if row.verdict in ("overstates", "understates")]:
@@ -46,5 +46,5 @@ def headline(estimates: pd.DataFrame, figure: Callable[[Row], str], shown: Seque
     else:
         answer = Point("This run can't tell.", f"No set is clearly biased against {real}.", "unresolved")
         action = "To settle it, give it more --minutes, or more prompts."
-    findings = [_finding(rows, figure) for rows in by_set.values()]
+    findings = [finding(rows, figure) for rows in by_set.values()]
     return [Headline(words.PROMPTS_QUESTION, answer, [action], [*findings, *shown])]

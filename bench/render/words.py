@@ -1,6 +1,5 @@
 """One way to say each thing."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,10 +17,10 @@ SAMPLER = Column("sampler", "Sampler")
 FILTER = Column("filter", "Filter")
 VERDICT = Column("verdict", "Verdict")
 MODEL = Column("model", "Model", read=lambda row: row.model and short(row.model))
-SAMPLER_QUESTION, PROMPTS_QUESTION, SPECULATION_QUESTION = QUESTIONS = (
+SAMPLER_QUESTION, SPECULATION_QUESTION, PROMPTS_QUESTION = QUESTIONS = (
     "What does my sampler cost?",
-    "Do my benchmark prompts mislead me?",
     "Does speculative decoding pay at my temperature?",
+    "Do my benchmark prompts mislead me?",
 )
 USUAL_TEMPERATURE = 0.7  # at which a first answer is given, where the user named none
 _ON_GPU = " on the GPU"
@@ -53,7 +52,7 @@ def listed(items: Sequence[str]) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" + ("" if count == 1 else "s")
+    return f"{count} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
 
 
 def temperatures(values: Sequence[float]) -> str:
@@ -63,20 +62,3 @@ def temperatures(values: Sequence[float]) -> str:
 def filters(sampling: Mapping[Any, Any]) -> str:
     names = [f"{name.replace('_', '-')} {value:g}" if value is not True else name for name, value in sampling.items()]
     return ", ".join(names) or "temperature only"
-
-
-def crossing(temperature: Estimate, sweep: Sequence[float]) -> str:
-    """With whichever bounds the data set. No number is invented for what lies off the sweep."""
-    value, low, high = temperature.value, temperature.low, temperature.high
-    if low == math.inf:
-        return f"above {sweep[-1]:g}" if len(sweep) > 1 else f"pays at T = {sweep[0]:g}"
-    if high == -math.inf:
-        return f"below {sweep[0]:g}" if len(sweep) > 1 else f"doesn't pay at T = {sweep[0]:g}"
-    if high == 0:
-        return "never pays"
-    if math.isnan(value) or (low, high) == (-math.inf, math.inf):
-        return "unresolved"
-    if temperature.is_bounded:
-        return f"{value:.2f} ({low:.2f} to {high:.2f})"
-    bound = f"above {low:.2f}" if math.isfinite(low) else f"below {high:.2f}"
-    return f"about {value:.2f}, and {bound}" if math.isfinite(value) else bound

@@ -5,6 +5,7 @@ import shlex
 import msgspec
 
 from bench.lab.records import AnswerBlock, often_loops
+from bench.prompts.catalogue import DESCRIPTIONS
 from bench.render import words
 from bench.render.document import Code, Column, Element, Point, Table
 from bench.runs.records import Conditions, ModelFacts
@@ -17,23 +18,30 @@ def _ran_on(run: Run, facts: ModelFacts) -> str:
     return (facts.gpu or facts.device) + "".join(f", driver {gpu.driver}" for gpu in run.conditions.machine.gpus[:1])
 
 
+def legend(run: Run) -> str:
+    """What a new reader needs before the first figure."""
+    shipped = [f"{name} is {DESCRIPTIONS[name]}" for name, facts in run.sets.items() if facts.origin != "file"]
+    sets = f" Of the prompt sets, {words.listed(shipped)}." if shipped else ""
+    return f"Ranges in brackets are 95% intervals, and T is the sampling temperature.{sets}"
+
+
 def holds_for(run: Run) -> Point:
     facts, machine = next(iter(run.conditions.models.values())), run.conditions.machine
     engine = "decoder-bench's own engine" if facts.backend == "native" else f"decoder-bench's loop on {facts.backend}"
     setup = f"{facts.dtype}, {_ran_on(run, facts)}, {'beside ' * bool(run.gpu)}{machine.cpu}"
     models = words.listed([words.short(name) for name in run.conditions.models])
-    is_batched = any(getattr(own, "batch", 1) > 1 for own in (*run.studies, *run.blocks))
+    is_batched = any(study.largest_batch > 1 for study in run.studies)
     load = "one request at a time" + (" unless a batch size is named" if is_batched else "")
-    files = [name for name, own in run.sets.items() if own.origin == "file"]
+    files = [name for name, facts in run.sets.items() if facts.origin == "file"]
     prompts = words.listed(files) if files else "built-in prompts"
     each = " Each figure is for the model that it names." if len(run.conditions.models) > 1 else ""
-    text = f"{models} on {engine} ({setup}), with {prompts}, {load}.{each} Ranges are 95% intervals."
+    text = f"{models} on {engine} ({setup}), with {prompts}, {load}.{each}"
     return Point("This holds for", text)
 
 
 def partial_run(run: Run) -> list[Point]:
     text = f"It stopped after {len(run.blocks)} blocks. Repeat its command with the same --name to resume."
-    return [] if run.header.finished else [Point("This run is partial.", text)]
+    return [] if run.header.finished else [Point("This run is partial.", text, "partial")]
 
 
 def _load(run: Run) -> list[Point]:
@@ -44,7 +52,7 @@ def _load(run: Run) -> list[Point]:
         f"{timed} timed blocks, which are kept and flagged. That slows optimistic forward most, and the "
         "noise floor can't show it. Stop them and measure again."
     )
-    return [Point("Other load.", text)] if loads else []
+    return [Point("Other load.", text, "other_load")] if loads else []
 
 
 def _others_on_the_gpu(run: Run) -> list[int]:
@@ -58,7 +66,7 @@ def _gpu_load(run: Run) -> list[Point]:
         f"Up to {max(others, default=0)} were using it during {sum(map(bool, others))} of {len(others)} timed blocks. "
         "Their work slows the step and not a sampler on the host. Stop them and measure again."
     )
-    return [Point("Other processes shared the GPU.", text)] if any(others) else []
+    return [Point("Other processes shared the GPU.", text, "shared_gpu")] if any(others) else []
 
 
 def unused_gpu(conditions: Conditions) -> list[Point]:
@@ -69,7 +77,7 @@ def unused_gpu(conditions: Conditions) -> list[Point]:
     if (conditions.software.torch or "").endswith("+cpu"):
         text += ", after installing a build of torch for CUDA"
     return [
-        Point(f"This run is on the CPU, though the machine has a GPU, {conditions.machine.gpus[0].name}.", f"{text}.")
+        Point(f"This run is on the CPU, though the machine has a GPU, {conditions.machine.gpus[0].name}.", f"{text}.", "unused_gpu")
     ]
 
 
@@ -78,14 +86,14 @@ def _loops(run: Run) -> list[Point]:
     models = {study.name: study.models[:1] for study in run.studies}
     cells = grouped(answers, lambda block: (models[block.study], block.set, block.temperature))
     looping = grouped(
-        sorted({cell[1:] for cell, own in cells.items() if len(own) > 1 and often_loops(own)}), lambda cell: cell[0]
+        sorted({cell[1:] for cell, blocks in cells.items() if len(blocks) > 1 and often_loops(b.text for b in blocks)}), lambda cell: cell[0]
     )
-    where = "; ".join(f"{name} at {words.temperatures([rung for _, rung in own])}" for name, own in looping.items())
+    where = "; ".join(f"{name} at {words.temperatures([at for _, at in places])}" for name, places in looping.items())
     text = (
         f"On {where}, a quarter or more of a model's answers mostly repeat themselves. Any speculation wins on a "
         "loop, so the speed-ups there leave the looping answers out. A repetition penalty may stop the loops."
     )
-    return [Point("Output loops.", text)] if looping else []
+    return [Point("Some answers loop.", text, "loops")] if looping else []
 
 
 def _thinking(run: Run) -> list[Point]:
@@ -95,7 +103,7 @@ def _thinking(run: Run) -> list[Point]:
         f"{count} of {len(answers)} reached the token limit while the model was still thinking, so the figures are for "
         "its thinking. Raise --max-new-tokens, or switch it off with --template-option enable_thinking=false."
     )
-    return [Point("Answers were cut off inside their thinking.", text)] if count else []
+    return [Point("Answers were cut off inside their thinking.", text, "thinking")] if count else []
 
 
 def cautions(run: Run) -> list[Point]:
@@ -104,21 +112,21 @@ def cautions(run: Run) -> list[Point]:
     if run.header.out_of_time:
         stages = dict.fromkeys(study.stage for study in run.studies if study.name in run.header.out_of_time)
         text = f"Some figures are missing, or rest on too few pairs: {words.listed([*stages])}. Give it more --minutes."
-        points.insert(0, Point("The time ran out.", text))
+        points.insert(0, Point("The time ran out.", text, "out_of_time"))
     for name, model in run.conditions.models.items():
         if model.eager:
             text = f"That is since {model.eager}. Its step is mostly Python's time, so a sampler's share looks small."
-            points.append(Point(f"{words.short(name)} ran without CUDA graphs.", text))
+            points.append(Point(f"{words.short(name)} ran without CUDA graphs.", text, "eager"))
         if model.no_rollback:
             text = f"It can't take a wrong guess back, since {model.no_rollback}. The rest was measured."
-            points.append(Point(f"Speculation was left out on {words.short(name)}.", text))
+            points.append(Point(f"Speculation was left out on {words.short(name)}.", text, "no_rollback"))
     for name, facts in run.sets.items():
         if skipped := [f"{count} ({reason})" for reason, count in facts.skipped.items()]:
-            points.append(Point(f"Skipped in {name}:", f"{words.listed(skipped)}."))
-        points += [Point(f"Note on {name}:", f"{note.rstrip('.')}.") for note in facts.notes]
+            points.append(Point(f"Skipped in {name}:", f"{words.listed(skipped)}.", "skipped"))
+        points += [Point(f"Note on {name}:", f"{note.rstrip('.')}.", "note") for note in facts.notes]
         if facts.origin == "file" and facts.looks_synthetic:
             advice = "No advice is drawn from it, and figures on it may mislead. Use prompts from real traffic."
-            points.append(Point(f"{name} looks synthetic.", advice))
+            points.append(Point(f"{name} looks synthetic.", advice, "synthetic"))
     return points
 
 

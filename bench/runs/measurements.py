@@ -26,6 +26,6 @@ def _rows(study: Study[Any], block: Block) -> Iterator[dict[str, Any]]:
 
 
 def measurements(run: Run, studies: Iterable[Study[Any]]) -> pd.DataFrame:
-    """In the order of measuring. A study's `describe` adds columns, such as the `work` that an arm's seconds bought."""
+    """Study by study, in the order of measuring. A study's `describe` adds columns, such as each arm's `work`."""
     rows = [row for study in studies for block in run.blocks_of(study) for row in _rows(study, block)]
     return pd.DataFrame(rows, columns=None if rows else [*LEADING, "id", "unit", "seconds", "work"])

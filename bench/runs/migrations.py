@@ -51,6 +51,11 @@ class _Price(Record):
     widest: int | None
 
 
+class _Guesses(msgspec.Struct):
+    guesses: int
+    hits: int
+
+
 class _Header(msgspec.Struct):
     command: list[str]
     conditions: dict[str, dict[str, Any]]
@@ -85,7 +90,7 @@ def _from_1(stored: dict[str, Any]) -> dict[str, Any]:
     software = {"decoder-bench": None, "llama-cpp-python": None} | old.conditions.get("software", {})
     studies = [_study(study, "".join(old.command[:1])) for study in old.studies]
     models = msgspec.convert(old.conditions.get("models"), dict[str, dict[str, Any]])
-    conditions = {"software": software, "models": {name: {"no_rollback": None} | own for name, own in models.items()}}
+    conditions = {"software": software, "models": {name: {"no_rollback": None} | facts for name, facts in models.items()}}
     conditions["samplers"] = {}
     return {"blocks": None} | stored | {"conditions": old.conditions | conditions, "studies": studies}
 
@@ -132,10 +137,10 @@ def _study_from_2(study: _Object) -> _Object:
         msgspec.convert(study.get(planning), list[Any])
         study = {key: value for key, value in study.items() if key != planning}
     if "servers" in study:
-        added["servers"] = [_ADDED_TO_SERVERS | own for own in msgspec.convert(study["servers"], list[_Object])]
+        added["servers"] = [_ADDED_TO_SERVERS | server for server in msgspec.convert(study["servers"], list[_Object])]
     if "prices" in study:
         prices = msgspec.convert(study["prices"], dict[str, _Price])
-        added["prices"] = {engine: _replayed_costs(engine, own) for engine, own in prices.items()}
+        added["prices"] = {engine: _replayed_costs(engine, price) for engine, price in prices.items()}
     if study.get("costs") is not None:
         added["costs"] = _predicted_costs(study["costs"])
     return study | dict(json.loads(msgspec.json.encode(added)))
@@ -151,7 +156,22 @@ def _study_from_3(study: _Object) -> _Object:
     if "servers" in study:
         servers = msgspec.convert(study["servers"], list[_Object])
         return study | {"servers": [{"drafts": None} | server for server in servers]}
+    if study.get("kind") == "timed":
+        arms = msgspec.convert(study.get("arms"), list[_Object])
+        study = {key: value for key, value in study.items() if key != "focuses"}
+        return study | {"arms": [arm | {"guesses": 1, "forced": arm.get("guesses")} for arm in arms]}
+    if study.get("kind") == "curves":
+        return {"guesses": [1]} | study
     return {"identity": ""} | study if study.get("kind") == "tune" else study
+
+
+def _without_additions(studies: list[_Object]) -> list[_Object]:
+    """Formats 1 and 2 timed more pairs near a crossover as a study apart. `study_name` gives them to its parent."""
+    return [study for study in studies if study.get("focuses") is None]
+
+
+def study_name(stored: str, version: int) -> str:
+    return stored.partition(" near the crossover on ")[0] if version < 3 else stored
 
 
 def _from_3(stored: dict[str, Any]) -> dict[str, Any]:
@@ -162,7 +182,7 @@ def _from_3(stored: dict[str, Any]) -> dict[str, Any]:
         "machine": {"gpus": []} | machine,
         "models": {name: {"gpu": None, "eager": None} | facts for name, facts in models.items()},
     }
-    return stored | {"conditions": conditions, "studies": [*map(_study_from_3, old.studies)]}
+    return stored | {"conditions": conditions, "studies": [*map(_study_from_3, _without_additions(old.studies))]}
 
 
 def header(stored: dict[str, Any], version: int) -> dict[str, Any]:
@@ -185,13 +205,22 @@ class _Reply(msgspec.Struct):
 def _with_writing(turn: _Object) -> _Object:
     """A turn's requests were all sent at once, so their own times show how far they overlapped."""
     replies = msgspec.convert(turn.get("replies"), list[_Reply])
-    spans, covered, reached = sorted((own.first_seconds, own.first_seconds + own.seconds) for own in replies), 0.0, 0.0
+    spans, covered, reached = sorted((r.first_seconds, r.first_seconds + r.seconds) for r in replies), 0.0, 0.0
     for start, end in spans:
         covered, reached = covered + max(0.0, end - max(start, reached)), max(reached, end)
-    return turn | {"writing": sum(own.seconds for own in replies) / covered if covered else len(spans)}
+    return turn | {"writing": sum(reply.seconds for reply in replies) / covered if covered else len(spans)}
+
+
+def _with_hit_rate(block: _Object) -> _Object:
+    """Where the text wasn't scored, the timed guesses give its hit rate."""
+    text = msgspec.convert(block.get("text"), _Object)
+    arms = [arm for arm in msgspec.convert(block.get("arms"), dict[str, _Guesses]).values() if arm.guesses]
+    return block | {"text": {"hit_rate": arms[0].hits / arms[0].guesses} | text} if arms else block
 
 
 def block(stored: dict[str, Any], kind: str, version: int) -> dict[str, Any]:
+    if version < 3 and kind == "timed":
+        return _with_hit_rate(stored | {"study": study_name(stored["study"], version)})
     if version < 3 and kind == "server":
         turns = msgspec.convert(stored.get("arms"), dict[str, _Object])
         return stored | {"arms": {name: _with_writing(turn) for name, turn in turns.items()}}

@@ -30,6 +30,7 @@ class Choices:
     sets: tuple[str, ...] = ()
     max_new_tokens: int | None = None
     batches: tuple[int, ...] = ()
+    guesses: tuple[int, ...] = ()
     minutes: float | None = None
     pairs: int | None = None
     on_gpu: bool = False
@@ -72,16 +73,24 @@ class Preset:
     filters: tuple[str, ...] = ()
     vocabularies: tuple[int, ...] = ()
 
-    def cells(self, request: Choices) -> dict[str, Any]:
+    def cells(self, choices: Choices) -> dict[str, Any]:
         """Fields for a `Study`."""
-        own = {"filters": self.filters, "vocabularies": self.vocabularies}
-        return {name: value for name, value in own.items() if value} | {
+        swept = {"filters": self.filters, "vocabularies": self.vocabularies}
+        return {name: value for name, value in swept.items() if value} | {
             "seconds": float(self.seconds),
-            "max_new_tokens": request.max_new_tokens or self.tokens,
-            "sets": request.sets or self.sets,
-            "temperatures": request.temperatures or self.temperatures,
-            "sampling": request.sampling,
+            "max_new_tokens": choices.max_new_tokens or self.tokens,
+            "sets": choices.sets or self.sets,
+            "temperatures": choices.temperatures or self.temperatures,
+            "sampling": choices.sampling,
         }
+
+
+def by_preset(
+    seconds: tuple[float, float, float], tokens: int, *cells: Any, quick_tokens: int = 16
+) -> dict[str, Preset]:
+    """For a study whose presets differ only in their time, and in the length of the quick one's answers."""
+    lengths = quick_tokens, tokens, tokens
+    return {name: Preset(seconds[place], lengths[place], *cells) for place, name in enumerate(PRESETS)}
 
 
 Presets = Mapping[str, Mapping[str, Preset]]  # by study, then by --preset. A study with no entry is left out of it

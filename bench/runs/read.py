@@ -78,7 +78,7 @@ def _read_header(path: Path, kinds: Kinds) -> Header[Study[Any]]:
 
 def _read_block(line: bytes, studies: dict[str, Study[Any]], version: int) -> Block:
     stored = json.loads(line)
-    study = studies.get(msgspec.convert(stored, _Stamp).study)
+    study = studies.get(migrations.study_name(msgspec.convert(stored, _Stamp).study, version))
     if stored.pop("crc32") != checksum(stored):
         raise ValueError("its checksum is wrong")
     block = study and msgspec.convert(migrations.block(stored, study.kind, version), study.block_type)

@@ -78,6 +78,15 @@ class Study(Record, Generic[B], kw_only=True, tag_field="kind"):
         """The name of another study that this one only serves."""
         return None
 
+    @property
+    def decodes_with(self) -> tuple[Any, ...]:
+        """The strategies and samplers that it times in this process, as arms."""
+        return ()
+
+    @property
+    def largest_batch(self) -> int:
+        return 1
+
     def pairs_a_round(self) -> int:
         return 1
 
@@ -88,6 +97,10 @@ class Study(Record, Generic[B], kw_only=True, tag_field="kind"):
     def without_rollback(self) -> Self | None:
         """What is left of it for a model that can't take a token back, as a recurrent one can't."""
         return replace(self, draft_model=None)
+
+    def with_one_guess(self) -> Self | None:
+        """What is left of it for a model that can't step on several guesses at once."""
+        return self
 
     def on_gpu(self, samples_there: Callable[[str], bool]) -> Self | None:
         """What it becomes for a model on a GPU. `samples_there` tells whether a named sampler runs there too."""

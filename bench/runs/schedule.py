@@ -149,6 +149,6 @@ def run_studies(
                 break
             while not tally.wants_more and tally.stretches < tally.study.most_stretches() and is_open(store.run):
                 tally.stretches += 1
-        out_of_time += [own.study.name for own in stage if own.study.sets and own.rounds < own.least_rounds]
+        out_of_time += [done.study.name for done in stage if done.study.sets and done.rounds < done.least_rounds]
     gc.unfreeze()
     store.finish(out_of_time)

@@ -70,7 +70,7 @@ class Store:
             self.run = Run(header)
             self._write_header()
             return
-        plans = [json.loads(_text(own)) | {"name": "", "command": ""} for own in (self._earlier.header, header)]
+        plans = [json.loads(_text(plan)) | {"name": "", "command": ""} for plan in (self._earlier.header, header)]
         # A set's notes are only words, and its hash says whether the prompts are the same.
         if changed := [change for change in differences(*plans) if not change[0].endswith(".notes")]:
             what, before, now = changed[0]

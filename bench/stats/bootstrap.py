@@ -59,14 +59,17 @@ class Estimate:
         """With bounds that can occur."""
         return Estimate(self.value, max(self.low, least), min(self.high, most)) if self.is_bounded else self
 
+    def show(self, pattern: str) -> str:
+        if math.isnan(self.value):
+            return "–"
+        if not self.is_bounded:
+            return f"{pattern.format(self.value)} (no interval)"
+        bare = pattern.removesuffix("×")
+        return f"{pattern.format(self.value)} ({bare.format(self.low)} to {bare.format(self.high)})"
+
 
 def show_estimate(estimate: Estimate, pattern: str) -> str:
-    if math.isnan(estimate.value):
-        return "–"
-    if not estimate.is_bounded:
-        return f"{pattern.format(estimate.value)} (no interval)"
-    bare = pattern.removesuffix("×")
-    return f"{pattern.format(estimate.value)} ({bare.format(estimate.low)} to {bare.format(estimate.high)})"
+    return estimate.show(pattern)
 
 
 @cache

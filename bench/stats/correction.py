@@ -3,8 +3,10 @@
     speed-up = projected on all the prompts × (timed ÷ projected, on the prompts that were also timed)
 
 A pair's log of timed over projected is a level, plus trends, plus its group's own offset, plus the drift of its stretch
-of time, plus noise. How large the last three are is not known, so the answer is averaged over every size that the pairs
-allow. Groups then share their pairs as far as they agree, and no further.
+of time, plus noise. How large the last three are is not known, so the answer is averaged over a grid of their sizes.
+
+This is a Bayesian linear mixed model with Gaussian priors, and each point of the grid is weighted by its marginal
+likelihood. The result is partial pooling: groups share their pairs as far as they agree, and no further.
 """
 
 import zlib
@@ -19,7 +21,7 @@ from bench.stats.bootstrap import Samples
 
 _NOISES = np.geomspace(0.002, 0.8, 28)  # a pair's standard deviation
 _DRIFTS = (1e-3, 0.5, 1.0)  # a stretch's, as a share of the noise
-_DISAGREEMENTS = {1: 0.8, 4: 0.15, 16: 0.05}  # multiples of the groups' expected spread, each with its chance
+_DISAGREEMENTS = {1: 0.8, 4: 0.15, 16: 0.05}  # multiples of the groups' expected spread, each with its prior probability
 
 
 class Correction:
@@ -43,12 +45,12 @@ class Correction:
         errors, count = np.log(np.divide(timed, projected)), len(groups)
         weights = np.asarray(projected) / np.asarray(projected).mean()  # as a ratio of totals weighs them
         stretches = np.arange(count) * round(count**0.5) // count
-        offsets = [[own == group for group in self._groups] for own in groups]
+        offsets = [[member == group for group in self._groups] for member in groups]
         design = np.column_stack([np.ones(count), features, offsets, np.eye(stretches[-1] + 1)[stretches]])
 
         sizes = np.array(list(product(_NOISES, _DRIFTS, _DISAGREEMENTS)))
         noise, drift, disagreement = (column[:, None] for column in sizes.T)
-        expected = np.hstack(
+        prior_deviations = np.hstack(
             [
                 np.tile([10.0, *trends], (len(sizes), 1)),
                 np.tile(spread * disagreement, len(self._groups)),
@@ -56,25 +58,25 @@ class Correction:
             ]
         )
         precisions = (design.T * weights) @ design / noise[..., None] ** 2
-        precisions += np.eye(design.shape[1]) / expected[:, None] ** 2
-        evidence = (design.T * weights) @ errors / noise**2
-        means = np.linalg.solve(precisions, evidence[..., None])[..., 0]
-        misfit = weights @ errors**2 / noise[:, 0] ** 2 - (means * evidence).sum(axis=1)
-        volume = np.linalg.slogdet(precisions)[1] / 2 + np.log(expected).sum(axis=1) + count * np.log(noise[:, 0])
-        scores = np.log([_DISAGREEMENTS[own] for own in sizes[:, 2].astype(int)]) - misfit / 2 - volume
-        chances = np.exp(scores - scores.max())
-        chances /= chances.sum()
+        precisions += np.eye(design.shape[1]) / prior_deviations[:, None] ** 2
+        moments = (design.T * weights) @ errors / noise**2
+        means = np.linalg.solve(precisions, moments[..., None])[..., 0]
+        residual = weights @ errors**2 / noise[:, 0] ** 2 - (means * moments).sum(axis=1)
+        log_normaliser = np.linalg.slogdet(precisions)[1] / 2 + np.log(prior_deviations).sum(axis=1) + count * np.log(noise[:, 0])
+        log_posterior = np.log([_DISAGREEMENTS[multiple] for multiple in sizes[:, 2].astype(int)]) - residual / 2 - log_normaliser
+        posterior = np.exp(log_posterior - log_posterior.max())
+        posterior /= posterior.sum()
 
-        drawn = random.choice(len(sizes), bootstrap.RESAMPLES, p=chances)
+        drawn = random.choice(len(sizes), bootstrap.RESAMPLES, p=posterior)
         roots = np.linalg.cholesky(np.linalg.inv(precisions))[drawn]
         scatter = np.einsum("rij,rj->ri", roots, random.normal(size=roots.shape[:2]))
-        self._terms = np.vstack([chances @ means, means[drawn] + scatter])[:, : 1 + len(trends) + len(self._groups)]
+        self._terms = np.vstack([posterior @ means, means[drawn] + scatter])[:, : 1 + len(trends) + len(self._groups)]
         # A mean of logarithms falls short of a ratio of totals.
-        self._terms[:, 0] += np.log(np.average(np.exp(errors - design @ (chances @ means)), weights=weights))
+        self._terms[:, 0] += np.log(np.average(np.exp(errors - design @ (posterior @ means)), weights=weights))
         if count < 2:
             self._terms[1:] = np.nan
         self._untimed = np.append(0, spread * sizes[drawn, 2] * random.normal(size=len(drawn)))
-        self.groups_disagree = bool(chances[sizes[:, 2] == 1].sum() < 0.05)
+        self.groups_disagree = bool(posterior[sizes[:, 2] == 1].sum() < 0.05)
 
     def at(self, features: Sequence[float], group: Hashable) -> Samples:
         first = 1 + len(features)

@@ -1,7 +1,8 @@
 """Where a speed-up curve passes 1."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -17,16 +18,35 @@ _BEND_PER_DEGREE, _MOST_BEND = 3.0, 0.7
 Outcome = Literal["crosses", "bounded", "never pays", "pays throughout", "unresolved"]
 
 
-@dataclass(frozen=True)
-class Crossover:
-    """`temperature` is -inf where the curve starts below 1, and +inf where it never falls to it.
+@dataclass(frozen=True, eq=False)
+class Crossover(Estimate):
+    """It is -inf where the curve starts below 1, and +inf where it never falls to it.
 
     "crosses" has both bounds, and "bounded" has one.
     """
 
     outcome: Outcome
-    temperature: Estimate
     samples: Samples
+    swept: tuple[float, float]  # the lowest and the highest temperature that it rests on
+
+    @property
+    def temperature(self) -> Estimate:
+        return Estimate(self.value, self.low, self.high)
+
+    def show(self, pattern: str = "{:.2f}") -> str:
+        """With whichever bounds the data set. No number is invented for what lies off the sweep."""
+        if self.outcome in ("never pays", "pays throughout"):
+            return self.outcome
+        if self.low == math.inf or self.high == -math.inf:
+            return f"above {self.swept[1]:g}" if self.low == math.inf else f"below {self.swept[0]:g}"
+        if self.high == 0:
+            return "never pays"
+        if math.isnan(self.value) or (self.low, self.high) == (-math.inf, math.inf):
+            return "unresolved"
+        if self.is_bounded:
+            return super().show(pattern)
+        bound = f"above {self.low:.2f}" if math.isfinite(self.low) else f"below {self.high:.2f}"
+        return f"about {self.value:.2f}, and {bound}" if math.isfinite(self.value) else bound
 
 
 def first_crossing(temperatures: Sequence[float], values: Sequence[float] | Samples, level: float) -> float:
@@ -41,9 +61,9 @@ def first_crossing(temperatures: Sequence[float], values: Sequence[float] | Samp
     return np.inf
 
 
-def speedup_crossing(temperatures: Sequence[float], speedups: Samples) -> float:
-    """Interpolated in time and not in speed-up, since it is time that is linear in the hit rate."""
-    return first_crossing(temperatures, -1 / speedups, -1.0)
+def _crossings(temperatures: Sequence[float], curves: Samples) -> Samples:
+    """One for each resample. Interpolated in time and not in speed-up, since time is linear in the hit rate."""
+    return np.array([first_crossing(temperatures, -1 / speedups, -1.0) for speedups in curves])
 
 
 def _with_unknown_bends(temperatures: Sequence[float], crossings: Samples) -> Samples:
@@ -87,12 +107,32 @@ def find_crossover(
         for curve in curves:
             if (curve[1:] > curve[:-1]).any():
                 curve[:] = isotonic_regression(curve, weights=precisions, increasing=False).x
-    samples = _with_unknown_bends(temperatures, np.array([speedup_crossing(temperatures, c) for c in curves]))
+    samples = _with_unknown_bends(temperatures, _crossings(temperatures, curves))
     found, pays, loses = Estimate.of(samples), "pays" in verdicts or pays_at_first, "loses" in verdicts
     if loses and "pays" in verdicts[verdicts.index("loses") :]:  # it recovers, so there is no one crossover
         pays = loses = False
     temperature = Estimate(found.value, found.low if pays else -np.inf, found.high if loses else np.inf)
-    return Crossover(_outcome(temperature, verdicts, falls), temperature, samples)
+    outcome = _outcome(temperature, verdicts, falls)
+    return Crossover(*astuple(temperature), outcome, samples, (temperatures[0], temperatures[-1]))
+
+
+def crossover_from_zero(sweep: Mapping[float, Comparison], at_zero: Samples, level: float = 1.0) -> Crossover:
+    """For a falling curve whose limit at T = 0 is known. A crossover that may not exist then has 0 as its lower bound."""
+    weight = 100 * max(point.pairs for point in sweep.values())  # so that smoothing leaves that limit alone
+    # The limit holds the curve's start, so a point near it needn't clear the noise floor too.
+    points = {0.0: Comparison.of(at_zero, weight)} | {at: replace(point, noise_floor=0) for at, point in sweep.items()}
+    found = replace(find_crossover(points, level, falls=True, pays_at_first=True), swept=(min(sweep), max(sweep)))
+    if found.outcome == "never pays" or not math.isfinite(found.high):
+        return found
+    samples = np.maximum(found.samples, 0)
+    return Crossover(*astuple(Estimate.of(samples)), "crosses", samples, found.swept)
+
+
+def projected_crossover(sweep: Mapping[float, Comparison]) -> Crossover:
+    """Of a curve that has no timing noise, and so needs no smoothing and no verdicts."""
+    samples = _crossings([*sweep], np.stack([point.samples for point in sweep.values()], axis=1))
+    found = Estimate.of(samples)
+    return Crossover(*astuple(found), "crosses" if found.is_bounded else "bounded", samples, (min(sweep), max(sweep)))
 
 
 def difference(first: Crossover, second: Crossover) -> Estimate:
@@ -102,6 +142,6 @@ def difference(first: Crossover, second: Crossover) -> Estimate:
     """
     with np.errstate(invalid="ignore"):
         found = Estimate.of(first.samples - second.samples)
-    has_low = first.temperature.low > -np.inf and second.temperature.high < np.inf
-    has_high = first.temperature.high < np.inf and second.temperature.low > -np.inf
+    has_low = first.low > -np.inf and second.high < np.inf
+    has_high = first.high < np.inf and second.low > -np.inf
     return Estimate(found.value, found.low if has_low else -np.inf, found.high if has_high else np.inf)

@@ -35,7 +35,7 @@ def _results(found: Found) -> dict[str, Any]:
         judged = {"verdict": found.verdict, "reason": found.reason, "noise_floor": found.noise_floor}
         return _results(found.speedup) | judged | {"pairs": found.pairs, "samples": found.samples}
     if isinstance(found, Crossover):
-        return _results(found.temperature) | {"verdict": found.outcome, "samples": found.samples}
+        return _results(found.temperature) | {"estimate": found, "verdict": found.outcome, "samples": found.samples}
     if isinstance(found, Advice):
         return {"verdict": found.verdict, "reason": found.code}
     if isinstance(found, np.ndarray):

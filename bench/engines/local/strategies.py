@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import Any, Literal
 
-from bench.fields import Record, Share
+from bench.fields import Record, Share, Size
 
 
 @dataclass(frozen=True)
@@ -19,16 +19,17 @@ class Strategy:
     explained: str = ""  # the label, for a reader who hasn't met it
     scored_as: str = ""  # the field of a stored text from which drafts of any fixed length follow
 
-    def _settings(self, gate: float) -> dict[str, Any]:
-        return ({"max_temperature": gate} if self.is_optimistic else {}) | self.settings
+    def _settings(self, gate: float, guesses: int) -> dict[str, Any]:
+        gated = {"max_temperature": gate} if self.is_optimistic else {}
+        return gated | self.settings | ({"guesses": guesses} if guesses > 1 else {})
 
-    def build(self, gate: float = float("inf"), draft_model: Any = None) -> Any:
+    def build(self, gate: float = float("inf"), draft_model: Any = None, guesses: int = 1) -> Any:
         models = [draft_model] if self.needs_draft_model else []
-        return resolve_name(self.target)(*models, **self._settings(gate))
+        return resolve_name(self.target)(*models, **self._settings(gate, guesses))
 
-    def as_python(self, gate: float, draft_model: str | None = None) -> str:
+    def as_python(self, gate: float, draft_model: str | None = None, guesses: int = 1) -> str:
         arguments = [f"decoder.load({draft_model!r})"] if self.needs_draft_model else []
-        arguments += [f"{name}={value!r}" for name, value in self._settings(gate).items()]
+        arguments += [f"{name}={value!r}" for name, value in self._settings(gate, guesses).items()]
         return f"{self.target.replace(':', '.')}({', '.join(arguments)})"
 
 
@@ -56,11 +57,11 @@ STRATEGIES = {
         explained="suffix lookup (n-gram speculation that also drafts from earlier answers)",
     ),
     "draft": Strategy(
-        "the draft model",
+        "a draft model",
         "decoder:DraftModel",
         drafts=True,
         needs_draft_model=True,
-        explained="a draft model",
+        explained="a draft model (a small model that drafts tokens for the large one to check)",
         scored_as="draft_acceptance",
     ),
 }
@@ -88,8 +89,9 @@ class Arm(Record):
     strategy: str
     sampler: str
     threads: Literal["best", "reserved", "all"]
+    guesses: Size = 1  # the tokens that optimistic forward steps on at once
     # Controls: guesses that are all "right" or all "wrong", and time added as a share of the arm's own.
-    guesses: Literal["right", "wrong"] | None = None
+    forced: Literal["right", "wrong"] | None = None
     delay: Share = 0.0
 
     def __post_init__(self) -> None:
@@ -97,9 +99,9 @@ class Arm(Record):
             raise ValueError(f"unknown strategy {self.strategy!r}")
 
     @property
-    def is_gpu_baseline(self) -> bool:
-        return self.strategy == "plain" and self.threads == "all"
-
-    @property
     def traits(self) -> Strategy:
         return STRATEGIES[self.strategy]
+
+    def build(self, draft_model: Any = None) -> Any:
+        """With optimistic forward's gate forced open."""
+        return self.traits.build(draft_model=draft_model, guesses=self.guesses)

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 import decoder
 from bench.engines.local.samplers import BUILT_IN, resolve
 from bench.engines.local.strategies import Arm
-from bench.experiments.speculation.drafting import added_up, drafts_of
+from bench.experiments.speculation import count
+from bench.experiments.speculation.drafting import added_up, drafter_after, drafts_of
 from bench.experiments.speculation.placement import places_to_time
-from bench.experiments.speculation.remembering import drafter_after
-from bench.experiments.speculation.spec import CONTROL, StepsBlock, StepTime, StepTimes, Timed, TimedBlock
+from bench.experiments.speculation.spec import CONTROL, PAIRS_APART, Counted, StepsBlock, StepTime, StepTimes, Timed, TimedBlock
 from bench.lab.lab import Lab, sampling_of, timings
 from bench.lab.pairing import alternate, steps_on_one_core
 from bench.lab.records import Text
@@ -23,8 +23,6 @@ from bench.runs.records import ModelFacts
 from bench.runs.schedule import Task
 from decoder import _harness
 
-# Timed pairs take other seeds than counted answers, and a calibration others again.
-_PAIRS_FROM, _CALIBRATION_PAIRS_FROM = 1_000, 2_000
 _WIDTHS, _BATCH_WIDTHS = (1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 17), (1, 2, 3, 5, 9, 17)
 _WORTH_RESIZING = 1.5  # times the model's own vocabulary
 
@@ -39,11 +37,14 @@ def _model_of(lab: Lab, study: Timed) -> decoder.Model | None:
     return lab.heads(study.model, [study.vocabulary]).get(study.vocabulary)
 
 
-def tasks(lab: Lab, study: Timed | StepTimes, round_: int) -> Iterator[Task]:
+def tasks(lab: Lab, study: Timed | StepTimes | Counted, round_: int) -> Iterator[Task]:
+    if isinstance(study, Counted):
+        yield from count.tasks(lab, study, round_)
+        return
     if isinstance(study, StepTimes):
         yield Task((round_,), partial(_time_steps, lab, study, round_))
         return
-    pair = round_ + (_CALIBRATION_PAIRS_FROM if study.calibrates else _PAIRS_FROM)
+    pair = round_ + PAIRS_APART * (2 if study.calibrates else 1)
     places = list(places_to_time(lab.store.run, study, pair)) if _model_of(lab, study) else []
     # The control falls on other cells each round.
     for number, (name, temperature) in enumerate(places, round_ * len(places) if study.is_sparse else round_):
@@ -64,12 +65,12 @@ def _time_steps(lab: Lab, study: StepTimes, pair: int) -> StepsBlock:
         cache.threads = lab.threads(study.model, "best")
     steps[str(widths[-1])]()  # buffers grow now, off the clock
     seconds: dict[str, list[float]] = {name: [] for name in steps}
-    turns = [*steps, "1", "1"]  # every width is divided by the narrowest
-    for name in random.Random(pair).sample(turns, len(turns)):
+    order = [*steps, "1", "1"]  # every width is divided by the narrowest
+    for name in random.Random(pair).sample(order, len(order)):
         seconds[name].append(steps[name]())
     for cache in caches:
         cache.close()
-    return StepsBlock(pair=pair, arms={name: StepTime(median(own)) for name, own in seconds.items()})
+    return StepsBlock(pair=pair, arms={name: StepTime(median(taken)) for name, taken in seconds.items()})
 
 
 def _answers(batch: _harness.Batch) -> list[list[int]]:
@@ -184,10 +185,10 @@ def _measure(lab: Lab, study: Timed, arms: Sequence[Arm], name: str, temperature
 
     runs = {arm.name: started(arm) for arm in arms}
     try:
-        if forced := [arm for arm in arms if arm.guesses]:
+        if forced := [arm for arm in arms if arm.forced]:
             coming = started(arms[0]).finish()[0].tokens[len(prompts[0]) :]
             for arm in forced:
-                _harness.force_guesses(runs[arm.name].generations[0], coming, right=arm.guesses == "right")
+                _harness.force_guesses(runs[arm.name].generations[0], coming, right=arm.forced == "right")
         order = random.Random(f"{study.name} {name} {temperature} {pair}")
         placing = steps_on_one_core(
             {arm.name for arm in arms if arm.strategy == "wait" and not _harness.is_on_gpu(model)}
@@ -200,6 +201,6 @@ def _measure(lab: Lab, study: Timed, arms: Sequence[Arm], name: str, temperature
     if any(arm.traits.remembers for arm in arms):
         cell.known_answers[pair] = _answers(runs[_remembered_arm(study).name])
     category = lab.prompt(study.model, name, pair)[1] if study.batch == 1 else None
-    texts = [_text(lab, study, *own) for own in zip(prefills, runs[arms[0].name].states, strict=True)]
-    text, timed = replace(texts[0], drafts=added_up([own.drafts for own in texts])), timings(runs, seconds)
+    texts = [_text(lab, study, *member) for member in zip(prefills, runs[arms[0].name].states, strict=True)]
+    text, timed = replace(texts[0], drafts=added_up([text.drafts for text in texts])), timings(runs, seconds)
     return TimedBlock(pair=pair, set=name, temperature=temperature, category=category, text=text, arms=timed)

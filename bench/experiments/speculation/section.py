@@ -1,169 +1,160 @@
-"""Every estimate, the timed pairs that check it, and what could make it mislead."""
+"""Speculation's part of a report: its answers, every estimate with its check against the clock, and its warnings."""
 
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
+import pandas as pd
 
-from bench.experiments.speculation import advice, batches, drafts, optimistic, wording
-from bench.experiments.speculation.analyse import Curve, all_curves, drafting
-from bench.experiments.speculation.pairs import all_blocks, having, speedup_samples, study_floor
-from bench.experiments.speculation.spec import CONTROL, Timed
+from bench.engines.local.strategies import drafters
+from bench.experiments.speculation import advise, analyse, misleads, pays, selfcheck, wording
+from bench.experiments.speculation.spec import Counted, Timed
 from bench.render import words
-from bench.render.document import Column, Findings, Point, Table
-from bench.runs.resampler import Resampler
-from bench.runs.run import Run, grouped
-from bench.stats.bootstrap import Estimate, geometric_mean
+from bench.render.document import Column, Element, Findings, Heading, Point, Table
+from bench.render.tables import tabulate
+from bench.runs.run import Run
+from bench.stats.estimates import Row, find, groups, select
+
+_CONTEST = [wording.MODEL, wording.STRATEGY, wording.BASELINE, wording.COMPARISON]
+_CELL = [*_CONTEST, wording.BATCH, words.PROMPT_SET, words.TEMPERATURE]
+_DRAFTED = [wording.STRATEGY, wording.MODEL, words.PROMPT_SET, words.TEMPERATURE]
+_COUNTED = Column("answers", "Answers counted")
+_HOW = (
+    'A "corrected" speed-up is projected from many answers that were counted with no clock, and then corrected by '
+    "pairs that were both projected and timed. A pair is one prompt and seed, decoded by each strategy in turn."
+)
 
 
-def _one_for_each_estimator(run: Run) -> list[Curve]:
-    return [own[0] for own in grouped(all_curves(run), lambda curve: curve.estimator).values()]
+def _warnings(run: Run, estimates: pd.DataFrame) -> Iterator[Point]:
+    def named(row: Row) -> str:
+        return f"{wording.strategy(row)} on {wording.model(row)}"
 
-
-def _contradictions(run: Run) -> list[Point]:
-    places = [
-        f"{wording.strategy(curve)} on {wording.model(curve)} with {curve.prompt_set} at T = {rung.temperature:g}"
-        for curve in all_curves(run)
-        for rung in curve.rungs
-        if rung.contradicts
-    ]
-    text = f"for {'; '.join(places)}. Those figures are the clock's alone, and so are less precise."
-    points = [Point("The timed pairs contradict the projection", text)] if places else []
-    for curve in _one_for_each_estimator(run):
-        if curve.estimator and curve.estimator.correction.groups_disagree:
-            text = f"for {wording.strategy(curve)} on {wording.model(curve)}, so each rests on its own timed pairs."
-            points.append(Point("The projection errs differently by prompt set or temperature", text))
-    return points
-
-
-def _cautions(run: Run) -> list[Point]:
-    points, curves = _contradictions(run), all_curves(run)
-    if curves and not any(run.is_realistic(curve.prompt_set) for curve in curves):
-        text = "Advice would rest on them alone. Add real prompts with --prompts."
-        points.append(Point("Every timed set looks synthetic.", text))
-    for model in dict.fromkeys(curve.study.model for curve in curves if curve.arm.strategy == "cancel"):
+    if rows := find(estimates, "speedup", warning="contradicted"):
+        places = "; ".join(f"{named(row)} with {row.prompt_set} at T = {row.temperature:g}" for row in rows)
+        text = f"for {places}. Those figures are the clock's alone, and so are less precise."
+        yield Point("The timed pairs contradict the projection", text, "contradicted")
+    for row in find(estimates, warning="groups_disagree"):
+        text = f"for {named(row)}, so each rests on its own timed pairs."
+        yield Point("The projection errs differently by prompt set or temperature", text, "groups_disagree")
+    for model in groups(select(estimates, on_miss="cancel"), "model"):
         if not run.conditions.models[model].cancels:
-            text = f'{words.short(model)} can\'t stop a step on this device, so the mode in effect was "wait".'
-            points.append(Point('"cancel" waited.', text))
-    cut_off = [block.arms[curve.candidate].cut_off for curve in drafting(run) for block in curve.blocks]
-    if 2 * sum(cut_off) > len(cut_off):
-        text = f"{sum(cut_off)} of {len(cut_off)} drafted answers reached the token limit. Acceptance changes along"
-        points.append(Point("Answers were cut off.", f"{text} an answer: raise --max-new-tokens."))
-    return points
+            text = f"{words.short(model)} can't stop a step on this device, so a wrong one was let finish."
+            yield Point("Wrong guesses were not cancelled.", text, "not_cancelled")
+    answers = find(estimates, "cut_off")
+    cut_off, total = sum(row.value for row in answers), sum(row.pairs for row in answers)
+    if 2 * cut_off > total:
+        text = "Acceptance changes along an answer, so raise --max-new-tokens to the length that you serve."
+        yield Point(f"{cut_off} of {total} drafted answers reached the token limit.", text, "cut_off")
 
 
-def _noise_table(run: Run) -> Table:
-    rows = []
-    for study in run.measured(Timed):
-        baseline = study.comparisons[0][1]
-        if blocks := having(all_blocks(run, study), CONTROL, baseline):
-            samples = speedup_samples(Resampler(blocks, f"{study.name} {CONTROL}"), blocks, CONTROL, baseline)
-            rows.append([study.name, baseline, len(blocks), Estimate.of(samples), study_floor(run, study, 1)])
-    figures = (
-        Column("plain_against_plain", "Plain against plain", "{:.3f}×"),
-        Column("floor_for_one_pair", "Floor for one pair", "±{:.1%}"),
+def _sampler(estimates: pd.DataFrame) -> Iterator[Point]:
+    quantities = "baseline_sampler_microseconds", "baseline_sampler_share"
+    for time, share in [*zip(*(find(estimates, quantity) for quantity in quantities), strict=True)][:1]:
+        text = f"takes {time.estimate.show('{:,.0f}')} µs a token, which is {share.estimate.show('{:.1%}')} of its time."
+        yield Point("The sampler.", f"On {wording.model(time)}, {words.sampler(time.baseline_sampler)} {text}", "sampler")
+
+
+def _optimistic_details(estimates: pd.DataFrame) -> Iterator[Element]:
+    if (rows := select(estimates, strategy="optimistic")).empty:
+        return
+    costs = [Column("hit", "A right guess", words.RATE, "hit_cost"), Column("miss", "A wrong guess", words.RATE, "miss_cost")]
+    over_one = [*_CELL, words.PAIRS, Column("speedup_over_one_guess", "Over one guess", words.TIMES)]
+    yield Heading("Optimistic forward")
+    yield tabulate("crossovers", "Every crossover", rows, [*_CONTEST, words.PROMPT_SET, wording.CROSSOVER])
+    yield tabulate("guess-costs", "What a token costs when its guess is forced, in plain tokens", rows, [*_CONTEST[:3], *costs])
+    yield tabulate("over-one-guess", "Several guesses against one, timed", rows, over_one, False)
+
+
+def _draft_details(drafts: pd.DataFrame) -> Iterator[Element]:
+    if drafts.empty:
+        return
+    yield Heading("Drafts")
+    yield (
+        "A drafter guesses several tokens, and the model checks them all in one step. Each is compared with plain "
+        "decoding on the same sampler and threads. Acceptance is tokens accepted over tokens drafted."
     )
-    return Table(
-        "noise",
-        "The noise floor",
-        [Column("study", "Study"), Column("baseline", "Baseline"), Column("blocks", "Blocks"), *figures],
-        rows,
+    ends = [wording.CROSSOVER, Column("fades", "Gain is under 3% from T =", words.RATE, "gain_ends")]
+    yield tabulate("draft-crossovers", "Where the gain ends", drafts, [*_DRAFTED[:3], *ends])
+    counts = [Column("acceptance", "Acceptance", words.RATE), Column("tokens_per_step", "Tokens per step", words.RATE)]
+    counts.append(Column("cut_off", "Cut off"))
+    yield tabulate("draft-counts", "What was drafted in the timed pairs", drafts, [*_DRAFTED, words.PAIRS, *counts], False)
+    for within in ("draft", "answer"):
+        columns = [*_DRAFTED, Column("position", f"Position in the {within}", read=lambda row: row.position)]
+        columns += [Column("accepted", "Accepted", shows="accepted_tokens"), Column("tried", "Tried", shows="tried_tokens")]
+        columns.append(Column("acceptance", "Acceptance", words.RATE, "acceptance_by_position"))
+        title = f"Acceptance by position in the {within}"
+        yield tabulate(f"acceptance-in-{within}", title, select(drafts, within=within), columns, False)
+    columns = [*_DRAFTED, Column("category", "Category", read=lambda row: row.category), wording.ANSWERS]
+    columns.append(Column("speedup", "Speed-up", words.TIMES, "category_speedup"))
+    yield tabulate("drafts-by-category", "Speed-up by category", drafts, columns, False)
+
+
+def _batch_details(estimates: pd.DataFrame) -> Iterator[Element]:
+    if select(estimates, "batch_sampler_share").empty:
+        return
+    columns = [words.MODEL, words.PROMPT_SET, words.TEMPERATURE, wording.BATCH]
+    columns += [
+        Column("sampler", "Sampler", shows="baseline_sampler"),
+        Column("its_share", "Its share", words.PERCENT, "batch_sampler_share"),
+        Column("hit_rate", "Hit rate", words.RATE, "batch_hit_rate"),
+        Column("all_hit", "All hit", words.RATE, "all_hit_rate"),
+        Column("projected_at_best", "Projected, at best", words.TIMES, "best_optimistic_speedup"),
+    ]
+    yield Heading("Optimistic forward in a batch")
+    yield (
+        "One wrong guess would waste the step for the whole batch, so this library doesn't guess in one. This is the "
+        "most that it could give, from the hit rates and the sampler's measured share of the time."
     )
+    yield tabulate("batch-guesses", "Optimistic forward in a batch, projected", estimates, columns)
 
 
-def _estimates_table(run: Run) -> Table:
-    names = [
-        *wording.CURVE,
-        words.TEMPERATURE,
-        Column("answers", "Answers counted"),
-        words.PAIRS,
-        words.SPEEDUP,
-        words.VERDICT,
+def _checks(estimates: pd.DataFrame) -> Iterator[Element]:
+    errors = [Column("error", "Timed over projected", "{:.3f}", "timed_over_projected")]
+    errors.append(Column("spread", "Spread of a pair", words.PERCENT, "pair_spread"))
+    yield _HOW
+    yield tabulate("projection-check", "The timed pairs against their projections", estimates, [*_CONTEST[:3], wording.BATCH, _COUNTED, words.PAIRS, *errors])
+    every = [*_CELL, _COUNTED, words.PAIRS, words.SPEEDUP, Column("basis", "Basis"), words.VERDICT]
+    yield tabulate("speedups", "Every speed-up", estimates, every, False)
+    timed = [Column("timed", "Timed alone", words.TIMES, "timed_speedup"), Column("noise_floor", "Noise floor", "±{:.1%}")]
+    timed.append(Column("estimate", "The estimate", words.TIMES, "speedup"))
+    yield tabulate("timed-pairs", "What the timed pairs give alone", estimates, [*_CELL, words.PAIRS, *timed], False)
+    noise = [Column("blocks", "Blocks", shows="pairs"), Column("plain_against_plain", "Plain against plain", "{:.3f}×", "control_speedup")]
+    noise.append(Column("floor_for_one_pair", "Floor for one pair", "±{:.1%}", "noise_floor"))
+    yield tabulate("noise", "The noise floor", estimates, [*_CONTEST[:3], wording.BATCH, *noise])
+
+
+def _self_check(estimates: pd.DataFrame) -> Table:
+    columns = [Column(name.lower(), name) for name in ("Check", "Expected", "Measured", "Outcome")]
+    lines = [
+        [check.name, check.expected, "; ".join(row.estimate.show("{:.3f}×") for row in check.measured), check.status]
+        for check in selfcheck.checks(estimates)
     ]
-    rows = [
-        [*wording.named(curve), rung.temperature, len(rung.answers), len(rung.blocks), rung.speedup, rung.verdict]
-        for curve in all_curves(run)
-        for rung in curve.rungs
-    ]
-    return Table("speedups", "Every estimate", names, rows, False)
+    return Table("selfcheck", "Self-check", columns, lines)
 
 
-def _pairs_table(run: Run) -> Table:
-    names = [*wording.CURVE, words.TEMPERATURE, words.PAIRS, Column("timed", "Timed alone", words.TIMES)]
-    names += [Column("noise_floor", "Noise floor", "±{:.1%}"), Column("estimate", "The estimate", words.TIMES)]
-    rows = [
-        [*wording.named(curve), own.temperature, own.count, own.speedup, own.floor, rung and rung.speedup]
-        for curve in all_curves(run)
-        for own in curve.checks
-        for rung in [curve.at(own.temperature)]
-    ]
-    return Table("timed-pairs", "What each cell's timed pairs give alone, beside the estimate", names, rows, False)
-
-
-def _projection_table(run: Run) -> Table:
-    rows = []
-    for curve in _one_for_each_estimator(run):
-        if own := curve.estimator:
-            errors = own.timed / own.projected
-            rows.append(
-                [*wording.named(curve)[:2], len(own.answers), own.pairs, geometric_mean(errors), np.log(errors).std()]
-            )
-    names = [*wording.CURVE[:2], Column("answers", "Answers counted"), words.PAIRS]
-    names += [Column("error", "Timed over projected", "{:.3f}"), Column("spread", "Spread of a pair", words.PERCENT)]
-    return Table("projection-check", "The timed pairs against their own projections", names, rows)
-
-
-def _comparable(run: Run) -> list[Table]:
-    keyed = {
-        (
-            run.role_of(c.study.model) + (f", vocabulary {c.study.vocabulary:,}" if c.study.vocabulary else ""),
-            f"{c.against.sampler}, {words.filters(c.study.sampling)}",
-            wording.contest(c) + (f", in batches of {c.study.batch}" if c.study.batch > 1 else ""),
-            c.prompt_set,
-        ): c
-        for c in all_curves(run)
-    }
-    names = words.MODEL, words.SAMPLER, *wording.CURVE[1:]
-    crossovers = [[*key, _crossover(curve)] for key, curve in keyed.items() if len(curve.rungs) > 1]
-    speedups = [[*key, rung.temperature, rung.speedup] for key, curve in keyed.items() for rung in curve.ladder]
-    return [
-        Table(
-            "crossovers",
-            "The temperature at which it stops paying",
-            [*names, Column("crossover", "Crossover", words.RATE)],
-            crossovers,
-        ),
-        Table("speedups", "Speed-up", [*names, words.TEMPERATURE, words.SPEEDUP], speedups),
-    ]
-
-
-def _crossover(curve: Curve) -> Estimate | str:
-    return curve.crossover.temperature if curve.crossover.outcome == "crosses" else wording.crossover(curve)
-
-
-def _crossover_data(run: Run, curve: Curve) -> dict[str, Any]:
-    return {
-        "model": curve.study.model,
-        "vocabulary": curve.study.vocabulary or run.conditions.models[curve.study.model].vocab_size,
-        "prompt_set": curve.prompt_set,
-        "strategy": "optimistic" if curve.arm.traits.is_optimistic else curve.arm.strategy,
-        "comparison": wording.contest(curve),
-        "batch": curve.study.batch,
-        "outcome": curve.crossover.outcome,
-        "temperature": curve.crossover.temperature,
-    }
+def _crossover_data(row: Row) -> dict[str, Any]:
+    data = {key: getattr(row, key) for key in ("model", "vocabulary", "prompt_set", "strategy", "guesses")}
+    return data | {"comparison": wording.comparison(row), "batch": row.concurrency, "outcome": row.verdict, "temperature": row.estimate}
 
 
 def findings(run: Run) -> Findings:
-    if not run.measured(Timed):
-        return Findings()
-    is_served = any(study.purpose == "advice" for study in run.measured(Timed))
-    crossovers = [_crossover_data(run, c) for c in all_curves(run) if len(c.rungs) > 1 and not c.swaps_sampler]
-    return Findings(
-        verdict=[] if is_served else [*optimistic.verdict(run), *drafts.verdict(run), *batches.verdict(run)],
-        advice=advice.served_advice(run) if is_served else [],
-        details=[*optimistic.section(run), *drafts.section(run), *batches.section(run)],
-        cautions=_cautions(run),
-        checks=[_projection_table(run), _estimates_table(run), _pairs_table(run), _noise_table(run)],
-        comparable=_comparable(run),
-        data=advice.served_data(run) if is_served else {"crossovers": crossovers},
+    estimates, purposes = analyse.estimates(run), {study.purpose for study in run.measured(Timed)}
+    if not purposes:
+        return misleads.findings(run, estimates)
+    drafts = select(estimates, strategy=[] if "batch" in purposes else drafters())
+    compares, has_a_share = any(s.compares for s in run.planned(Counted)), any(s.kind == "share" for s in run.studies)
+    found = Findings(data={"crossovers": [*map(_crossover_data, find(estimates, "crossover"))]})
+    if "advice" in purposes:
+        found = advise.findings(run, estimates)
+    elif "batch" in purposes:
+        found += Findings(pays.by_batch(run, estimates))
+    elif "curve" not in purposes:
+        found += Findings(verdict=[_self_check(estimates)])
+    elif not compares:
+        found += Findings(pays.by_temperature(run, estimates, drafts))
+    found += Findings(
+        verdict=[*_sampler(estimates)] if found.headlines and not has_a_share else [],
+        details=[*_optimistic_details(estimates), *_draft_details(drafts), *_batch_details(estimates)],
+        cautions=[*_warnings(run, estimates)],
+        checks=[*_checks(estimates)],
     )
+    return found + misleads.findings(run, estimates)

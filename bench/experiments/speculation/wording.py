@@ -1,79 +1,87 @@
-"""One way to say each thing about a curve."""
+"""Names for the rows of speculation's estimates, and the columns that show them."""
 
-from bench.experiments.speculation.analyse import Curve
+import pandas as pd
+
+from bench.engines.local.strategies import STRATEGIES, Strategy
+from bench.experiments.speculation.spec import GPU_BASELINE
 from bench.render import words
+from bench.render.charts import Panel
 from bench.render.document import Column
-from bench.stats.crossover import Crossover
-
-CURVE = Column("configuration", "Configuration"), Column("comparison", "Comparison"), words.PROMPT_SET
+from bench.stats.estimates import Row, groups, rows_of, select
 
 
-def model(curve: Curve) -> str:
-    resized = f" with its vocabulary widened to {curve.study.vocabulary:,}" if curve.study.vocabulary else ""
-    return words.short(curve.study.model) + resized
+def traits(row: Row) -> Strategy:
+    return STRATEGIES["wait" if row.strategy == "optimistic" else row.strategy]
 
 
-def configuration(curve: Curve) -> str:
-    return f"{model(curve)}, {curve.against.sampler}, {words.filters(curve.study.sampling)}"
+def model(row: Row) -> str:
+    return words.short(row.model) + (f" with its vocabulary widened to {row.vocabulary:,}" if row.resized else "")
 
 
-def contest(curve: Curve) -> str:
-    """An arm that only changes the sampler is named for it, and would read as a strategy."""
-    names = (f"plain {arm.name}" if arm.name == arm.sampler else arm.name for arm in (curve.arm, curve.against))
-    return " against ".join(names)
+def strategy(row: Row) -> str:
+    if row.strategy == "plain":
+        return words.sampler(row.sampler)
+    if draft_model := getattr(row, "draft_model", None):
+        return f"drafting with {words.short(draft_model)}"
+    return traits(row).label + (f" with {row.guesses} guesses" if (row.guesses or 1) > 1 else "")
 
 
-def _temperature(curve: Curve, found: Crossover) -> str:
-    text = words.crossing(found.temperature, [curve.ladder[0].temperature, curve.ladder[-1].temperature])
-    return f"T = {text}" if found.outcome == "crosses" else text
+def comparison(row: Row) -> str:
+    """By the arms' stored names. One that only changes the sampler is named for it, and would read as a strategy."""
+    return " against ".join("plain fused" if name == "fused" else name for name in (row.candidate, row.baseline))
 
 
-def crossover(curve: Curve) -> str:
-    if len(curve.rungs) == 1 and curve.rungs[0].verdict != "unresolved":
-        return f"{curve.rungs[0].verdict} at {words.temperatures(curve.temperatures)}"
-    found = curve.crossover
-    return found.outcome if found.outcome in ("never pays", "pays throughout") else _temperature(curve, found)
+def baseline(row: Row) -> str:
+    cores = ", a core left free" if row.baseline == "reserved" else ""
+    return f"plain, {row.baseline_sampler}{cores}"
 
 
-def fades(curve: Curve) -> str:
-    """Where the gain falls under 3%."""
-    first, last = curve.temperatures[0], curve.temperatures[-1]
-    known = {"never pays": f"already at T = {first:g}", "pays throughout": f"not by T = {last:g}"}
-    return known.get(curve.fades.outcome) or _temperature(curve, curve.fades)
+def setting(row: Row) -> str:
+    """How optimistic forward was measured."""
+    on_miss = "let finish" if row.on_miss == "wait" else "cancelled"
+    where = {
+        GPU_BASELINE: "The model ran on the GPU and the sampler on the host",
+        "reserved": "The sampler had a core to itself, as it does beside a GPU",
+    }.get(row.baseline, "Plain decoding had the same cores")
+    return (
+        f"This is for {words.sampler(row.sampler)} ({row.filters}), over an answer's first {row.max_new_tokens} "
+        f"tokens. {where}, and a step on a wrong guess was {on_miss}."
+    )
 
 
-def outcome_sentence(curve: Curve) -> str:
-    """Follows "On prose it "."""
-    if len(curve.rungs) == 1 and curve.rungs[0].verdict != "unresolved":
-        return crossover(curve)
-    span = f"T = {curve.ladder[0].temperature:g} to {curve.ladder[-1].temperature:g}"
+def outcome(crossover: Row) -> str:
+    """Follows "it"."""
+    found = crossover.found
+    span = f"from T = {found.swept[0]:g} to {found.swept[1]:g}"
     return {
-        "crosses": f"stops paying at {crossover(curve)}"
-        + ", if it pays at all" * (curve.crossover.temperature.low <= 0),
-        "bounded": f"stops paying at a temperature {crossover(curve).replace('about', 'of about')}",
-        "never pays": f"never pays over {span}",
-        "pays throughout": f"pays throughout {span}",
+        "crosses": f"stops paying at T = {found.show()}" + (", if it pays at all" if found.low <= 0 else ""),
+        "bounded": f"stops paying at a temperature {found.show().replace('about', 'of about')}",
+        "never pays": f"never pays {span}",
+        "pays throughout": f"pays at every temperature {span}",
         "unresolved": "shows no clear crossover",
-    }[curve.crossover.outcome]
+    }[found.outcome]
 
 
-def design(curve: Curve) -> str:
-    """The arms, for a reader who hasn't met their names."""
-    on_miss = "letting a wrong guess's step finish" if curve.arm.strategy == "wait" else "cancelling wrong guesses"
-    if curve.against.is_gpu_baseline:
-        return f"{on_miss}, with the model on the GPU and the sampler on the host"
-    against = "with a spare core for the sampler" if curve.against.threads == "reserved" else "on the same cores"
-    return f"{on_miss}, {against}"
+MODEL = Column("model", "Model", read=model)
+STRATEGY = Column("strategy", "Strategy", read=strategy)
+BASELINE = Column("against", "Against", read=baseline)
+COMPARISON = Column("comparison", "Arms", read=comparison)
+BATCH = Column("batch", "Batch", shows="concurrency")
+GUESSES = Column("guesses", "Guesses")
+ANSWERS = Column("answers", "Answers")
+CROSSOVER = Column("crossover", "Stops paying at T =", words.RATE)
+SPEEDUP_AXIS = Column("speedup", "Speed-up over plain decoding", words.TIMES)
+TEMPERATURE_AXIS = Column("temperature", "Temperature", "{:g}")
 
 
-def strategy(curve: Curve) -> str:
-    if curve.swaps_sampler:
-        return words.sampler(curve.arm.sampler)
-    drafter = curve.study.draft_model if curve.arm.traits.needs_draft_model else None
-    return f"drafting with {words.short(drafter)}" if drafter else curve.arm.traits.label
-
-
-def named(curve: Curve) -> list[str]:
-    """For the columns of `CURVE`."""
-    load = f", in batches of {curve.study.batch}" if curve.study.batch > 1 else ""
-    return [configuration(curve) + load, contest(curve), curve.prompt_set]
+def speedup_panels(estimates: pd.DataFrame) -> list[Panel]:
+    """Speed-up by temperature, with a panel for each model and strategy, and a line for each prompt set."""
+    panels = []
+    for rows in groups(select(estimates, "speedup", "crossover"), "model", "vocabulary", "strategy").values():
+        first, points = rows_of(rows)[0], select(rows, "speedup")
+        title = f"{traits(first).label.capitalize()} on {model(first)}"
+        lines = [words.PROMPT_SET]
+        if len(groups(points, "guesses")) > 1:
+            lines.append(Column("guesses", "Guesses", read=lambda row: words.counted(row.guesses, "guess")))
+        panels.append(Panel(title, points, TEMPERATURE_AXIS, SPEEDUP_AXIS, lines, 1, select(rows, "crossover")))
+    return panels

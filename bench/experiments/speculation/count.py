@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import cache, partial
 
 from bench.engines.local.strategies import Arm
-from bench.experiments.speculation.counted.spec import Curves
+from bench.experiments.speculation.spec import Counted
 from bench.experiments.speculation.drafting import drafts_of
 from bench.experiments.speculation.placement import places_to_count
 from bench.lab.lab import Lab, sampling_of
@@ -21,7 +21,7 @@ _NARROWING_PAIRS_FROM = 4_800  # other seeds than the first look's
 Wanted = tuple[str, float, int]  # a prompt set, a temperature and a pair
 
 
-def _batches(lab: Lab, study: Curves, wanted: list[Wanted]) -> list[list[Wanted]]:
+def _batches(lab: Lab, study: Counted, wanted: list[Wanted]) -> list[list[Wanted]]:
     """As few as memory allows, of even sizes."""
     most = _MOST_TOGETHER if _harness.truly_batches(lab.models[study.model]) else 1
     tokens = sum(len(lab.prompt(study.model, name, pair)[0]) + study.max_new_tokens for name, _, pair in wanted)
@@ -34,30 +34,30 @@ def _pick(answers: Callable[[], list[AnswerBlock]], place: int) -> AnswerBlock:
     return answers()[place]
 
 
-def tasks(lab: Lab, study: Curves, round_: int) -> Iterator[Task]:
+def tasks(lab: Lab, study: Counted, round_: int) -> Iterator[Task]:
     first = _NARROWING_PAIRS_FROM if study.narrows else 0
-    pairs = [first + own for own in range(study.most_pairs)[round_ * study.together :][: study.together]]
+    pairs = [first + number for number in range(study.most_pairs)[round_ * study.together :][: study.together]]
     places = places_to_count(lab.store.run, study, pairs[0])
     for batch in _batches(lab, study, [(*place, pair) for pair in pairs for place in places]):
         answers = cache(partial(_measure, lab, study, batch))  # the first that is wanted decodes them all
-        yield from (Task(own, partial(_pick, answers, place)) for place, own in enumerate(batch))
+        yield from (Task(cell, partial(_pick, answers, place)) for place, cell in enumerate(batch))
 
 
-def _measure(lab: Lab, study: Curves, wanted: list[Wanted]) -> list[AnswerBlock]:
+def _measure(lab: Lab, study: Counted, wanted: list[Wanted]) -> list[AnswerBlock]:
     prompts = [lab.prompt(study.model, name, pair)[0] for name, _, pair in wanted]
     samplings = [sampling_of(study, temperature, pair) for _, temperature, pair in wanted]
     prefills = lab.prefills(lab.models[study.model], prompts, study.max_new_tokens)
-    batch = _harness.Batch([lab.generation(study, _PLAIN, *own) for own in zip(prompts, samplings, strict=True)])
+    batch = _harness.Batch([lab.generation(study, _PLAIN, *member) for member in zip(prompts, samplings, strict=True)])
     batch.start(prefills)
     scorers = [*map(Scorer, prompts, samplings)]
     for generation, scorer in zip(batch.generations, scorers, strict=True):
         _harness.watch_draws(generation, scorer.add)
     stop_reasons = [output.stop_reason for output in batch.finish()]
-    return [_answer(lab, study, *own) for own in zip(wanted, prefills, scorers, stop_reasons, strict=True)]
+    return [_answer(lab, study, *member) for member in zip(wanted, prefills, scorers, stop_reasons, strict=True)]
 
 
 def _answer(
-    lab: Lab, study: Curves, wanted: Wanted, prefill: _harness.Prefill, scorer: Scorer, stop_reason: str
+    lab: Lab, study: Counted, wanted: Wanted, prefill: _harness.Prefill, scorer: Scorer, stop_reason: str
 ) -> AnswerBlock:
     (name, temperature, pair), prompt, answer = wanted, prefill.prompt, scorer.answer
     text = scorer.text(

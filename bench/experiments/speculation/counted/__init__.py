@@ -1,1 +1,0 @@
-"""How predictable the answers are, which needs no clock and so holds on any hardware."""

@@ -1,1 +1,0 @@
-"""Three timings whose right answers are known."""
