@@ -32,14 +32,14 @@ from bench.costs import StepCosts
 from bench.engines.local.strategies import STRATEGIES
 from bench.errors import InputError
 from bench.experiments.speculation.plans import counted_only
+from bench.lab.records import AnswerBlock
+from bench.predict import analyse, section
 from bench.printable import note
 from bench.prompts.catalogue import is_named, set_names
 from bench.render import as_json, terminal, words
-from bench.predict import analyse, section
 from bench.render.tables import whole
-from bench.runs.run import Run
-from bench.lab.records import AnswerBlock
 from bench.runs.records import Block, Study
+from bench.runs.run import Run
 from bench.studies import open_run
 
 _POSITIVE, _COST = number(float, 0, True, LONGEST_MS), number(float, 0, most=LONGEST_MS)
@@ -94,9 +94,13 @@ def _require_answers(run: Run, costs: StepCosts, guesses: int) -> None:
     for strategy in drafters:
         if not analyse.answers_for(run, strategy):
             remedy = "--model and --draft-model" if STRATEGIES[strategy].needs_draft_model else "--prompts"
-            raise InputError(f"run {run.name!r} has no answers for {STRATEGIES[strategy].label}: write some with {remedy}")
+            raise InputError(
+                f"run {run.name!r} has no answers for {STRATEGIES[strategy].label}: write some with {remedy}"
+            )
     if (guesses > 1 or not drafters) and not analyse.answers_for(run, optimistic, guesses):
-        raise InputError(f"run {run.name!r} has no hit rates for {words.counted(guesses, 'guess')}: count some with --prompts")
+        raise InputError(
+            f"run {run.name!r} has no hit rates for {words.counted(guesses, 'guess')}: count some with --prompts"
+        )
 
 
 def predict(options: PredictOptions) -> None:

@@ -55,7 +55,9 @@ def _vocabulary_sets_the_cost(run: Run, costs: pd.DataFrame) -> Iterator[Row]:
         sizes = [row.vocabulary for row in sorted(find(costs, model=small), key=lambda row: row.resized)]
         shared = [size for size in sizes if small != large and find(costs, model=large, vocabulary=size)]
         if shared:
-            (time, share_), (other_time, other_share) = (find(costs, model=name, vocabulary=shared[0]) for name in (small, large))
+            (time, share_), (other_time, other_share) = (
+                find(costs, model=name, vocabulary=shared[0]) for name in (small, large)
+            )
             ratio = other_time.samples / time.samples
             parts += [_is_above(ratio, 1 / _SAME_COST), _is_above(1 / ratio, 1 / _SAME_COST)]
             parts.append(_is_above(share_.samples - other_share.samples, 0))
@@ -97,7 +99,9 @@ def _payoff_is_lopsided(prose: dict[float, Row]) -> Iterator[Row]:
 def _filler_overstates(original: pd.DataFrame) -> Iterator[Row]:
     for row in find(original, "crossover_difference", prompt_set=[*FILLERS], real_set="prose"):
         evidence = find(original, "crossover", prompt_set=[row.prompt_set, "prose"])
-        yield _conclusion(4, [{"higher": True, "lower": False}.get(row.verdict)], evidence, row, prompt_set=row.prompt_set)
+        yield _conclusion(
+            4, [{"higher": True, "lower": False}.get(row.verdict)], evidence, row, prompt_set=row.prompt_set
+        )
 
 
 def _one_gate_suits(prose: dict[float, Row]) -> Iterator[Row]:

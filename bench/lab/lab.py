@@ -101,7 +101,9 @@ class Lab:
             if not any(study.uses_the_clock and study.sets for study in kept):
                 raise InputError(f"{reason}: give another --sampler, such as reference or fused-host")
             note(f"warning: {reason}, so it is left out")
-            kept = [study for study in kept if study.uses_the_clock or not study.builds_on]  # answers to place its pairs
+            kept = [
+                study for study in kept if study.uses_the_clock or not study.builds_on
+            ]  # answers to place its pairs
         return kept
 
     def _with_one_guess(self, study: Study[Any]) -> Study[Any] | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 import decoder
+from bench.engines.local.lookup import lookup_runs
 from bench.lab.records import MOST_GUESSES, Text
 from bench.prompts import texture
 from decoder import _harness
@@ -66,7 +67,7 @@ class Scorer:
         marks = [*range(_MARK_EVERY, len(tops), _MARK_EVERY), len(tops)]
         text.hit_rate_so_far = [(count, round(float(np.mean(tops[:count])), 4)) for count in marks]
         text.hit_rate_by_guesses = likeliest.mean(axis=0).cumsum()[1:].round(4).tolist()
-        text.lookup_runs = _harness.lookup_runs(self._prompt, self.answer)
+        text.lookup_runs = lookup_runs(self._prompt, self.answer)
         text.draft_acceptance = list(self._acceptance(draft_rows or ()))
         return text
 

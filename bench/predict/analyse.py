@@ -88,7 +88,7 @@ def _logged(log: Replayed, costs: StepCosts, strategy: str) -> Iterator[Row]:
     for temperature in sorted(set(labels)) if by_temperature else [None]:
         part = log.sound.where(np.array(labels) == temperature) if by_temperature else log.sound
         about = {"prompt_set": log.name, "strategy": strategy, "temperature": temperature, "is_logged": True}
-        yield _speedup(Comparison.of(part.best_speedup(settings, costs), part.draws), part.requests, about)
+        yield _speedup(Comparison.of(part.best_speedup(settings, costs), part.requests), part.requests, about)
         yield estimate("draft_length", part.fastest(settings, costs).settings["k"], "projected", **about)
 
 

@@ -77,7 +77,11 @@ def unused_gpu(conditions: Conditions) -> list[Point]:
     if (conditions.software.torch or "").endswith("+cpu"):
         text += ", after installing a build of torch for CUDA"
     return [
-        Point(f"This run is on the CPU, though the machine has a GPU, {conditions.machine.gpus[0].name}.", f"{text}.", "unused_gpu")
+        Point(
+            f"This run is on the CPU, though the machine has a GPU, {conditions.machine.gpus[0].name}.",
+            f"{text}.",
+            "unused_gpu",
+        )
     ]
 
 
@@ -86,7 +90,8 @@ def _loops(run: Run) -> list[Point]:
     models = {study.name: study.models[:1] for study in run.studies}
     cells = grouped(answers, lambda block: (models[block.study], block.set, block.temperature))
     looping = grouped(
-        sorted({cell[1:] for cell, blocks in cells.items() if len(blocks) > 1 and often_loops(b.text for b in blocks)}), lambda cell: cell[0]
+        sorted({cell[1:] for cell, blocks in cells.items() if len(blocks) > 1 and often_loops(b.text for b in blocks)}),
+        lambda cell: cell[0],
     )
     where = "; ".join(f"{name} at {words.temperatures([at for _, at in places])}" for name, places in looping.items())
     text = (

@@ -58,7 +58,7 @@ def first_page(run: Run) -> list[Element]:
         *_answers(run),
         Heading("Before you rely on it"),
         _holds_for(run),
-        *(findings(run).cautions or ["There are no warnings."]),
+        *(list[Element](findings(run).cautions) or ["There are no warnings."]),
         Link("The appendix has every figure, its checks, and the run's conditions.", APPENDIX),
     ]
 

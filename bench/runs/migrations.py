@@ -90,7 +90,10 @@ def _from_1(stored: dict[str, Any]) -> dict[str, Any]:
     software = {"decoder-bench": None, "llama-cpp-python": None} | old.conditions.get("software", {})
     studies = [_study(study, "".join(old.command[:1])) for study in old.studies]
     models = msgspec.convert(old.conditions.get("models"), dict[str, dict[str, Any]])
-    conditions = {"software": software, "models": {name: {"no_rollback": None} | facts for name, facts in models.items()}}
+    conditions = {
+        "software": software,
+        "models": {name: {"no_rollback": None} | facts for name, facts in models.items()},
+    }
     conditions["samplers"] = {}
     return {"blocks": None} | stored | {"conditions": old.conditions | conditions, "studies": studies}
 
@@ -221,6 +224,8 @@ def _with_hit_rate(block: _Object) -> _Object:
 def block(stored: dict[str, Any], kind: str, version: int) -> dict[str, Any]:
     if version < 3 and kind == "timed":
         return _with_hit_rate(stored | {"study": study_name(stored["study"], version)})
+    if version < 4 and kind == "share":  # a backend that can't decode a batch is now refused before it is measured
+        return {field: value for field, value in stored.items() if field != "batches_left_out"}
     if version < 3 and kind == "server":
         turns = msgspec.convert(stored.get("arms"), dict[str, _Object])
         return stored | {"arms": {name: _with_writing(turn) for name, turn in turns.items()}}

@@ -21,7 +21,11 @@ from bench.stats.bootstrap import Samples
 
 _NOISES = np.geomspace(0.002, 0.8, 28)  # a pair's standard deviation
 _DRIFTS = (1e-3, 0.5, 1.0)  # a stretch's, as a share of the noise
-_DISAGREEMENTS = {1: 0.8, 4: 0.15, 16: 0.05}  # multiples of the groups' expected spread, each with its prior probability
+_DISAGREEMENTS = {
+    1: 0.8,
+    4: 0.15,
+    16: 0.05,
+}  # multiples of the groups' expected spread, each with its prior probability
 
 
 class Correction:
@@ -62,8 +66,12 @@ class Correction:
         moments = (design.T * weights) @ errors / noise**2
         means = np.linalg.solve(precisions, moments[..., None])[..., 0]
         residual = weights @ errors**2 / noise[:, 0] ** 2 - (means * moments).sum(axis=1)
-        log_normaliser = np.linalg.slogdet(precisions)[1] / 2 + np.log(prior_deviations).sum(axis=1) + count * np.log(noise[:, 0])
-        log_posterior = np.log([_DISAGREEMENTS[multiple] for multiple in sizes[:, 2].astype(int)]) - residual / 2 - log_normaliser
+        log_normaliser = (
+            np.linalg.slogdet(precisions)[1] / 2 + np.log(prior_deviations).sum(axis=1) + count * np.log(noise[:, 0])
+        )
+        log_posterior = (
+            np.log([_DISAGREEMENTS[multiple] for multiple in sizes[:, 2].astype(int)]) - residual / 2 - log_normaliser
+        )
         posterior = np.exp(log_posterior - log_posterior.max())
         posterior /= posterior.sum()
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -113,11 +113,13 @@ def find_crossover(
         pays = loses = False
     temperature = Estimate(found.value, found.low if pays else -np.inf, found.high if loses else np.inf)
     outcome = _outcome(temperature, verdicts, falls)
-    return Crossover(*astuple(temperature), outcome, samples, (temperatures[0], temperatures[-1]))
+    return Crossover(
+        temperature.value, temperature.low, temperature.high, outcome, samples, (temperatures[0], temperatures[-1])
+    )
 
 
 def crossover_from_zero(sweep: Mapping[float, Comparison], at_zero: Samples, level: float = 1.0) -> Crossover:
-    """For a falling curve whose limit at T = 0 is known. A crossover that may not exist then has 0 as its lower bound."""
+    """For a falling curve whose limit at T = 0 is known. If it may never pay, the lower bound is 0."""
     weight = 100 * max(point.pairs for point in sweep.values())  # so that smoothing leaves that limit alone
     # The limit holds the curve's start, so a point near it needn't clear the noise floor too.
     points = {0.0: Comparison.of(at_zero, weight)} | {at: replace(point, noise_floor=0) for at, point in sweep.items()}
@@ -125,14 +127,15 @@ def crossover_from_zero(sweep: Mapping[float, Comparison], at_zero: Samples, lev
     if found.outcome == "never pays" or not math.isfinite(found.high):
         return found
     samples = np.maximum(found.samples, 0)
-    return Crossover(*astuple(Estimate.of(samples)), "crosses", samples, found.swept)
+    return replace(found, **asdict(Estimate.of(samples)), outcome="crosses", samples=samples)
 
 
 def projected_crossover(sweep: Mapping[float, Comparison]) -> Crossover:
     """Of a curve that has no timing noise, and so needs no smoothing and no verdicts."""
     samples = _crossings([*sweep], np.stack([point.samples for point in sweep.values()], axis=1))
     found = Estimate.of(samples)
-    return Crossover(*astuple(found), "crosses" if found.is_bounded else "bounded", samples, (min(sweep), max(sweep)))
+    outcome: Outcome = "crosses" if found.is_bounded else "bounded"
+    return Crossover(found.value, found.low, found.high, outcome, samples, (min(sweep), max(sweep)))
 
 
 def difference(first: Crossover, second: Crossover) -> Estimate:

@@ -7,6 +7,10 @@ import re
 from pathlib import Path
 
 import pytest
+from bench.experiments.speculation.counted import tables, verdicts
+from bench.experiments.speculation.counted.analyse import texts
+from bench.experiments.speculation.counted.compare import comparisons
+from bench.report.predict import drafting_speedup
 from matplotlib.figure import Figure
 from msgspec.structs import replace
 from simulation import LADDER, Machine, add, add_texts, empty_run, simulate, timed_block, timing
@@ -16,22 +20,15 @@ from bench.costs import GuessCosts, StepCosts
 from bench.experiments.share.spec import InPlace, ShareBlock
 from bench.experiments.speculation import advice, optimistic, plans, spec
 from bench.experiments.speculation.analyse import all_curves
-from bench.experiments.speculation.counted import tables, verdicts
-from bench.experiments.speculation.counted.analyse import texts
-from bench.experiments.speculation.counted.compare import comparisons
-from bench.experiments.speculation.counted.spec import Curves
+from bench.experiments.speculation.spec import Counted
 from bench.printable import printable
 from bench.render import terminal
-from bench.render.document import Column, Plot, Point, Table
+from bench.render.document import Plot, Point, Table
 from bench.render.write import csv_text, markdown
 from bench.report import conclusions
-from bench.report.predict import drafting_speedup
-from bench.report.primer import appendix, as_data, for_terminal, primer, write_pages
-from bench.report.replies import replies
-from bench.report.side_by_side import _gaps, side_by_side
+from bench.report.primer import appendix, as_data, for_terminal, replies, write_pages
 from bench.runs.plan import PRESETS, Choices
 from bench.runs.run import Run
-from bench.stats.bootstrap import Estimate
 from bench.studies import open_run
 
 HOLDS, FAILS, OPEN = "holds", "doesn't hold here", "unresolved"
@@ -46,7 +43,7 @@ def guessing(decay, models=("m",), pairs=30, sets=("filler", "prose"), rungs=LAD
 
 
 def text_of(findings):
-    return markdown([*primer(findings), *appendix(findings)])
+    return markdown([*first_page(findings), *appendix(findings)])
 
 
 def test_the_original_findings_are_recognised():
@@ -130,7 +127,7 @@ def test_the_first_conclusion(cost, ruling):
 
 
 def compared(hit_gap=0.0, run_length=2, pairs=40, seed=0, names=("mine", "real"), sets=None, **texture):
-    study = Curves(
+    study = Counted(
         name="curves", stage="", models=("m",), compares=True, seconds=1, sets=names, temperatures=(0.2, 0.7, 1.0)
     )
     run = empty_run([study], sets)
@@ -210,24 +207,6 @@ def test_users_names_stay_text(tmp_path, capsys, name):
     assert capsys.readouterr().out.count(printable(name)) == 3
 
 
-def test_side_by_side_says_what_differs():
-    first, second = guessing({"filler": 1, "prose": 1}, pairs=3), guessing({"filler": 1, "prose": 1}, pairs=3)
-    assert "conditions are the same" in markdown(side_by_side([first, second]))
-    second.conditions.machine.cpu = "Other"
-    assert "| machine.cpu | Fake | Other |" in markdown(side_by_side([first, second]))
-    slower = guessing({"filler": 1, "prose": 1}, pairs=3, hit=1.5, miss=3)
-    same, differing = (side_by_side([first, own])[2:4] for own in (second, slower))
-    assert (", 0 have intervals" in same[0], ", 0 have intervals" in differing[0]) == (True, False)
-    assert differing[1].lead.startswith("Speed-up, for")
-
-
-@pytest.mark.parametrize(("other", "gaps"), [(1.001, 0), (1.02, 1)])
-def test_figures_that_print_alike_are_not_said_to_differ(other, gaps):
-    columns = [Column("set", "Set"), Column("a", "A", "{:.2f}"), Column("b", "B", "{:.2f}")]
-    row = ["chat", Estimate(1, 1, 1), Estimate(other, other, other)]
-    assert len(_gaps(Table("steps", "Steps", columns, [row]), 2)) == gaps
-
-
 def test_a_default_comparison_has_prompts_enough_even_on_a_slow_machine():
     compared = [own for own in plans.compare(Choices(sets=("filler", "prose"))) if getattr(own, "compares", False)]
     assert [own.least_pairs for own in compared] == [8, 8]
@@ -241,7 +220,7 @@ def test_no_figure_is_quoted_and_nothing_advised_from_answers_that_loop():
     for block in run.blocks:
         block.text.repetition = 0.9
     run.worked_out.clear()
-    assert not re.search(r"\d×", markdown(primer(run)))
+    assert not re.search(r"\d×", markdown(first_page(run)))
     assert "not advised yet. It pays only where many answers loop" in as_data(run)["replies"][0]["action"]
 
 
@@ -291,7 +270,7 @@ def test_a_name_that_the_font_lacks_gets_a_key_under_the_figure(tmp_path, recwar
 
 def on_two_models(gaps):
     plan = [
-        Curves(name=m, stage="", models=(m,), compares=True, seconds=1, sets=("mine", "real"), temperatures=(0.2, 0.7))
+        Counted(name=m, stage="", models=(m,), compares=True, seconds=1, sets=("mine", "real"), temperatures=(0.2, 0.7))
         for m in gaps
     ]
     run = empty_run(plan)
@@ -348,7 +327,7 @@ def test_the_batch_size_at_which_a_gain_ends():
 def test_the_first_screen_has_none_of_our_private_words(capsys):
     run = open_run(Path(__file__).parents[2] / "results/reference")
     assert len(replies(run)) == 3
-    first_screen = markdown(primer(run)).replace("run reference", "")
+    first_screen = markdown(first_page(run)).replace("run reference", "")
     assert not re.search(r"\b(arms?|rungs?|gates?|head|cells?|reserved|blocks?|reference)\b", first_screen)
     terminal.show(for_terminal(run))
     assert max(map(len, capsys.readouterr().out.splitlines())) <= 120

@@ -8,18 +8,19 @@ import re
 
 import numpy as np
 import pytest
+from bench.experiments.speculation.counted.analyse import replay_draft, replay_lookup
+from bench.experiments.speculation.drafts import by_answer_position, by_draft_position
+from bench.experiments.speculation.pairs import block_speedup
+from bench.experiments.speculation.selfcheck.analyse import self_checks
+from bench.experiments.speculation.selfcheck.spec import checks
 from msgspec.structs import replace
 from scipy.optimize import brentq
 from simulation import LADDER, Machine, Scripted, add, empty_run, simulate, timed_block, timing
 
+from bench.engines.local.lookup import lookup_runs
 from bench.experiments.speculation import spec, wording
 from bench.experiments.speculation.analyse import Rung, all_curves
-from bench.experiments.speculation.counted.analyse import replay_draft, replay_lookup
-from bench.experiments.speculation.drafts import by_answer_position, by_draft_position
-from bench.experiments.speculation.pairs import block_speedup
 from bench.experiments.speculation.projection import guess_costs
-from bench.experiments.speculation.selfcheck.analyse import self_checks
-from bench.experiments.speculation.selfcheck.spec import checks
 from bench.lab.pairing import alternate, steps_on_one_core
 from bench.report import conclusion_rules as rules
 from bench.runs.foreign_load import LoadGuard
@@ -29,7 +30,6 @@ from bench.stats import bootstrap
 from bench.stats.bootstrap import Estimate
 from bench.stats.compare import Comparison
 from bench.stats.crossover import Crossover, difference, find_crossover
-from decoder import _harness
 
 STUDY = spec.optimistic("headline", "m", "reference", ["wait"], seconds=1, sets=("prose",), temperatures=LADDER)
 HIT, MISS = 0.7, 1.6
@@ -173,7 +173,7 @@ def test_load_is_repeated_then_flagged_and_lasting_load_stops_the_repeats():
 
 
 def test_replays_by_hand():
-    runs = _harness.lookup_runs([1, 2, 3, 4], [1, 2, 3, 4, 9, 2])
+    runs = lookup_runs([1, 2, 3, 4], [1, 2, 3, 4, 9, 2])
     assert runs == [-1, 3, 2, 1, 0, -1]
     assert replay_lookup(runs, 2) == (5, 3, 3, 2)
     assert replay_draft([1] * 7, 2) == (6, 2, 4, 4)

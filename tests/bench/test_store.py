@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from simulation import empty_run, timed_block, timing
 
 from bench.experiments.speculation import spec
-from bench.experiments.speculation.counted.spec import Curves
+from bench.experiments.speculation.spec import Counted
 from bench.runs.read import checksum
 from bench.runs.records import Block
 from bench.runs.schedule import Task, run_studies
@@ -99,7 +99,7 @@ def test_lines_that_were_stored_twice_count_once_unless_they_disagree(tmp_path):
 
 def test_a_stage_that_overruns_takes_its_time_from_the_later_ones(tmp_path, monkeypatch):
     now, shared = [0.0], {"models": ("m",), "seconds": 10, "sets": ("s",), "temperatures": (1.0,)}
-    studies = [Curves(name=name, stage=name, least_pairs=least, **shared) for name, least in (("a", 14), ("b", 1))]
+    studies = [Counted(name=name, stage=name, least_pairs=least, **shared) for name, least in (("a", 14), ("b", 1))]
 
     def one_second(pair):
         now[0] += 1

@@ -23,6 +23,8 @@ from bench.studies import STUDIES, estimates, open_run
 TIMED = re.compile(r"drafts|optimistic|main-rungs(-\d)?")
 REPLACED = {"gates", "crossovers", "draft-crossovers", "cost-model", "crossover-by-vocabulary"}
 CHANGED = {
+    # Pairs that were added near two sets' crossovers shared their seeds, and are now resampled together.
+    "noise": ["Plain against plain low", "Plain against plain high"],
     "drafts-by-category": ["Pairs"],  # now "Answers"
     "batch-guesses": ["Hit rate", "All hit", "Projected, at best high"],  # from the answers of every batch size
     "server-filters": ["Beyond greedy, µs low", "Beyond greedy, µs high", "Share"],  # noise passed for a cost

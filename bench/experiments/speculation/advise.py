@@ -32,7 +32,7 @@ def _python_line(run: Run, estimates: pd.DataFrame) -> str:
     name = best.candidate if best else first.baseline
     arm = next(arm for study in studies for arm in study.arms if arm.name == name)
     sampling = ", ".join(f"{key}={value!r}" for key, value in _sampling(studies[0]).items())
-    sampler, draft_model = (run.locations.get(given, given) for given in (arm.sampler, best and best.draft_model or ""))
+    sampler, draft_model = (run.locations.get(given, given) for given in (arm.sampler, studies[-1].draft_model or ""))
     strategy = arm.traits.as_python(first.temperature, draft_model, arm.guesses)
     call = "generate(model, prompt" if first.concurrency == 1 else "generate_batch(model, prompts"
     return f"decoder.{call}, decoder.Sampling({sampling}), sampler={samplers.as_python(sampler)}, strategy={strategy})"
@@ -51,7 +51,9 @@ def _with_the_best_guesses(estimates: pd.DataFrame) -> Iterator[Row]:
 
 def _choices(speedups: pd.DataFrame) -> Table:
     def name(row: Row) -> str:
-        return f"the {row.sampler} sampler" if row.strategy == "plain" else f"{wording.traits(row).label}, {row.sampler}"
+        return (
+            f"the {row.sampler} sampler" if row.strategy == "plain" else f"{wording.traits(row).label}, {row.sampler}"
+        )
 
     columns = [Column("strategy", "Strategy", read=name), wording.GUESSES, wording.BASELINE, words.PROMPT_SET]
     columns += [words.PAIRS, words.SPEEDUP, words.VERDICT]
@@ -82,7 +84,9 @@ def findings(run: Run, estimates: pd.DataFrame) -> Findings:
     lines = {name: _python_line(run, rows) for name, rows in by_set.items()}
     shown: list[Element] = [choices := _choices(speedups)]
     if not select(estimates, strategy="optimistic").empty:
-        shown.append(f"{wording.traits(find(estimates, strategy='optimistic')[0]).explained.capitalize()} {pays.WHEN_WORTH_IT}")
+        shown.append(
+            f"{wording.traits(find(estimates, strategy='optimistic')[0]).explained.capitalize()} {pays.WHEN_WORTH_IT}"
+        )
     advice: list[Element] = []
     for name, line in lines.items():
         wrapped = re.sub(r", (?=decoder\.Sampling\(|sampler=|strategy=)", ",\n    ", line)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from functools import cache, partial
 
 from bench.engines.local.strategies import Arm
-from bench.experiments.speculation.spec import Counted
 from bench.experiments.speculation.drafting import drafts_of
 from bench.experiments.speculation.placement import places_to_count
+from bench.experiments.speculation.spec import Counted
 from bench.lab.lab import Lab, sampling_of
 from bench.lab.records import AnswerBlock
 from bench.lab.text import Scorer

@@ -118,7 +118,7 @@ def _by_category(cells: Sequence[Answers], drafters: Sequence[str]) -> Iterator[
 
 
 def stand_ins(run: Run) -> tuple[str, list[str]]:
-    """The real set, and those that are judged against it: the user's last, or else a realistic one for the synthetic."""
+    """The real set, and those to judge against it. Unless the user named them, those are the synthetic ones."""
     studies: list[Study[Any]] = [*run.planned(Counted), *run.planned(Timed)]
     names = studies[0].sets if studies else ()
     if any(study.compares for study in run.planned(Counted)):

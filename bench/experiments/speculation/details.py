@@ -28,7 +28,9 @@ def _totals(rows: list[tuple[int, int, int]]) -> Tried:
 
 def by_draft_position(drafts: list[Draft]) -> Tried:
     """A token counts as tried only if all before it were accepted."""
-    return _totals([(n + 1, n < accepted, 1) for _, length, accepted in drafts for n in range(min(length, accepted + 1))])
+    return _totals(
+        [(n + 1, n < accepted, 1) for _, length, accepted in drafts for n in range(min(length, accepted + 1))]
+    )
 
 
 def by_answer_position(drafts: list[Draft]) -> Tried:
@@ -38,7 +40,9 @@ def by_answer_position(drafts: list[Draft]) -> Tried:
 
 def _drafted(pairs: pd.DataFrame, about: dict[str, Any]) -> Iterator[Row]:
     drafted = int(pairs["drafted"].sum())
-    yield estimate("acceptance", pairs["accepted"].sum() / drafted if drafted else None, "counted", pairs=len(pairs), **about)
+    yield estimate(
+        "acceptance", pairs["accepted"].sum() / drafted if drafted else None, "counted", pairs=len(pairs), **about
+    )
     yield estimate("tokens_per_step", pairs["work"].sum() / max(1, pairs["steps"].sum()), "counted", **about)
     yield estimate("cut_off", int(pairs["cut_off"].sum()), "counted", pairs=len(pairs), **about)
     drafts = [draft for answer in pairs["drafts"] for draft in answer]

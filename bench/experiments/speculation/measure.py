@@ -3,21 +3,31 @@
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from statistics import median
 
 from msgspec.structs import replace
 
 import decoder
-from bench.engines.local.samplers import BUILT_IN, resolve
+from bench.engines.local.samplers import BUILT_IN
 from bench.engines.local.strategies import Arm
 from bench.experiments.speculation import count
 from bench.experiments.speculation.drafting import added_up, drafter_after, drafts_of
 from bench.experiments.speculation.placement import places_to_time
-from bench.experiments.speculation.spec import CONTROL, PAIRS_APART, Counted, StepsBlock, StepTime, StepTimes, Timed, TimedBlock
+from bench.experiments.speculation.spec import (
+    CONTROL,
+    PAIRS_APART,
+    Counted,
+    StepsBlock,
+    StepTime,
+    StepTimes,
+    Timed,
+    TimedBlock,
+)
 from bench.lab.lab import Lab, sampling_of, timings
 from bench.lab.pairing import alternate, steps_on_one_core
 from bench.lab.records import Text
+from bench.lab.seeds import seed_numbers
 from bench.lab.text import describe_text
 from bench.runs.records import ModelFacts
 from bench.runs.schedule import Task
@@ -124,12 +134,9 @@ class _Cell:
     def model(self) -> decoder.Model:
         return _model_of(self.lab, self.study) or self.lab.models[self.study.model]
 
-    @cached_property
-    def has_one_seed(self) -> bool:
-        """A user's sampler that takes tensors draws for a whole batch only if that has one seed."""
-        sampling = sampling_of(self.study, self.temperature)
-        samplers = (decoder.make_sampler(resolve(self.lab.located(arm.sampler)), sampling) for arm in self.study.arms)
-        return self.study.batch > 1 and any(map(_harness.takes_tensors, samplers))
+    def seeds(self, pair: int) -> list[int]:
+        samplers = [arm.sampler for arm in self.study.arms]
+        return seed_numbers(self.lab, samplers, sampling_of(self.study, self.temperature), self._members(pair))
 
     @property
     def known_answers(self) -> dict[int, list[list[int]]]:
@@ -145,18 +152,17 @@ class _Cell:
         return [self.lab.prompt(self.study.model, self.name, member)[0] for member in self._members(pair)]
 
     def batch(self, arm: Arm, pair: int) -> _harness.Batch:
-        members, strategy = self._members(pair), None
+        strategy = None
         if arm.traits.remembers:
             stored = self.lab.store.run.blocks_of(self.study)
             earlier = [b.pair for b in stored if (b.set, b.temperature) == (self.name, self.temperature)]
             strategy = drafter_after(arm, earlier, self.prompts, self._answers_of, pair)
-        seeds = [members[0]] * len(members) if self.has_one_seed else members
         return _harness.Batch(
             [
                 self.lab.generation(
                     self.study, arm, prompt, sampling_of(self.study, self.temperature, seed), self.model, strategy
                 )
-                for prompt, seed in zip(self.prompts(pair), seeds, strict=True)
+                for prompt, seed in zip(self.prompts(pair), self.seeds(pair), strict=True)
             ]
         )
 
@@ -197,7 +203,7 @@ def _measure(lab: Lab, study: Timed, arms: Sequence[Arm], name: str, temperature
     finally:
         for batch in runs.values():
             batch.close()
-    _check(arms, runs, lab.store.run.conditions.models[study.model], cell.has_one_seed)
+    _check(arms, runs, lab.store.run.conditions.models[study.model], len({*cell.seeds(pair)}) < study.batch)
     if any(arm.traits.remembers for arm in arms):
         cell.known_answers[pair] = _answers(runs[_remembered_arm(study).name])
     category = lab.prompt(study.model, name, pair)[1] if study.batch == 1 else None

@@ -13,7 +13,7 @@ from bench.experiments.speculation.spec import FEW_PROMPTS, Counted
 from bench.render import as_json, stand_in, words
 from bench.render.charts import Panel, chart
 from bench.render.document import Column, Element, Findings, Heading, Headline, Point, Table
-from bench.render.tables import tabulate
+from bench.render.tables import tabulate, without_empty_columns
 from bench.runs.run import Run
 from bench.stats.estimates import Row, find, groups, keys_of, rows_of, select
 from bench.stats.stand_in import overall
@@ -39,7 +39,11 @@ def _verdict(biases: pd.DataFrame) -> str:
 def _verdicts(estimates: pd.DataFrame) -> dict[tuple[str, str, str], str]:
     """By model, stand-in and strategy."""
     biases = select(estimates, "bias")
-    return {} if biases.empty else {k: _verdict(rows) for k, rows in groups(biases, "model", "prompt_set", "strategy").items()}
+    return (
+        {}
+        if biases.empty
+        else {k: _verdict(rows) for k, rows in groups(biases, "model", "prompt_set", "strategy").items()}
+    )
 
 
 def _models_disagree(estimates: pd.DataFrame) -> list[str]:
@@ -59,20 +63,17 @@ def _by_set(estimates: pd.DataFrame) -> Table:
                 counted = pays.at_the_usual_temperature(rows_of(rows))
                 place = {"model": model, "prompt_set": name, "strategy": strategy}
                 speedups = find(estimates, "speedup", temperature=counted.temperature, **place)
-                timed = [next((row.estimate for row in found), None) for found in (speedups, find(estimates, "crossover", **place))]
+                timed = [
+                    next((row.estimate for row in found), None)
+                    for found in (speedups, find(estimates, "crossover", **place))
+                ]
                 label = wording.traits(Row(strategy=strategy)).label
                 verdict = verdicts.get((model, name, strategy), "the real set")
                 lines.append([words.short(model), label, name, counted.temperature, counted.estimate, *timed, verdict])
     columns = [words.MODEL, wording.STRATEGY, words.PROMPT_SET, words.TEMPERATURE]
     columns += [Column("counted", "Hit rate or tokens per step", words.RATE), words.SPEEDUP, wording.CROSSOVER]
     columns.append(Column("verdict", "As a stand-in"))
-    is_kept = [any(line[place] is not None for line in lines) for place in range(len(columns))]
-    return Table(
-        "sets-compared",
-        "Each strategy on each prompt set",
-        [column for column, kept in zip(columns, is_kept, strict=True) if kept],
-        [[cell for cell, kept in zip(line, is_kept, strict=True) if kept] for line in lines],
-    )
+    return without_empty_columns(Table("sets-compared", "Each strategy on each prompt set", columns, lines))
 
 
 def _predictability_chart(estimates: pd.DataFrame) -> list[Element]:
@@ -81,7 +82,9 @@ def _predictability_chart(estimates: pd.DataFrame) -> list[Element]:
         "lookup_tokens_per_step": ("prompt lookup", Column("tokens_per_step", "Tokens per step", "{:.1f}")),
     }
     panels = [
-        Panel(f"{words.short(model)}: {name}", select(rows, measure), wording.TEMPERATURE_AXIS, axis, [words.PROMPT_SET])
+        Panel(
+            f"{words.short(model)}: {name}", select(rows, measure), wording.TEMPERATURE_AXIS, axis, [words.PROMPT_SET]
+        )
         for model, rows in groups(select(estimates, *measures), "model").items()
         for measure, (name, axis) in measures.items()
     ]
@@ -101,8 +104,14 @@ def _by_crossover(estimates: pd.DataFrame) -> list[Headline]:
         for name in (largest.real_set, *stand_ins)
         for row in find(estimates, "crossover", **place | {"prompt_set": name})
     ]
-    answer = Point("Yes:", f"take {wording.strategy(largest)} on {wording.model(largest)}. {' '.join(outcomes)}", "misleads")
-    return [Headline(words.PROMPTS_QUESTION, answer, ["Benchmark speculation on real prompts, and on the model that you serve."])]
+    answer = Point(
+        "Yes:", f"take {wording.strategy(largest)} on {wording.model(largest)}. {' '.join(outcomes)}", "misleads"
+    )
+    return [
+        Headline(
+            words.PROMPTS_QUESTION, answer, ["Benchmark speculation on real prompts, and on the model that you serve."]
+        )
+    ]
 
 
 def _headlines(estimates: pd.DataFrame, compares: bool) -> Iterator[Headline]:
@@ -130,8 +139,12 @@ def _confounds(run: Run, estimates: pd.DataFrame) -> Iterator[Point]:
             chat, raw = (name, real) if ours.chat else (real, name)
             remedy = "Some of the gap may be the template's. Put :chat or :raw after a file's name to set its mode."
             yield Point(f"{chat} goes through the chat template, and {raw} is raw text.", remedy, "modes_differ")
-        if max(ours.median_tokens, theirs.median_tokens) > _VERY_DIFFERENT_LENGTH * min(ours.median_tokens, theirs.median_tokens):
-            lead = f"The median prompt has {ours.median_tokens:g} tokens in {name} and {theirs.median_tokens:g} in {real}."
+        if max(ours.median_tokens, theirs.median_tokens) > _VERY_DIFFERENT_LENGTH * min(
+            ours.median_tokens, theirs.median_tokens
+        ):
+            lead = (
+                f"The median prompt has {ours.median_tokens:g} tokens in {name} and {theirs.median_tokens:g} in {real}."
+            )
             yield Point(lead, "Some of the gap may be the length's.", "lengths_differ")
     for name in dict.fromkeys(name for pair in pairs for name in pair):
         facts, answers = run.sets[name], min(row.answers for row in find(estimates, "hit_rate", prompt_set=name))
@@ -143,10 +156,21 @@ def _confounds(run: Run, estimates: pd.DataFrame) -> Iterator[Point]:
 
 def _sets(run: Run) -> Table:
     columns = [words.PROMPT_SET, Column("origin", "Origin"), Column("mode", "Mode"), Column("prompts", "Prompts")]
-    columns += [Column("median_tokens", "Median tokens", "{:g}"), Column("distinct_words", "Distinct words", words.RATE)]
+    columns += [
+        Column("median_tokens", "Median tokens", "{:g}"),
+        Column("distinct_words", "Distinct words", words.RATE),
+    ]
     columns.append(Column("compressibility", "Compressibility", words.RATE))
     lines = [
-        [name, f.origin, "chat" if f.chat else "raw", f.prompts, f.median_tokens, f.distinct_word_ratio, f.compressibility]
+        [
+            name,
+            f.origin,
+            "chat" if f.chat else "raw",
+            f.prompts,
+            f.median_tokens,
+            f.distinct_word_ratio,
+            f.compressibility,
+        ]
         for name, f in run.sets.items()
     ]
     return Table("prompt-sets", "The prompts", columns, lines)
@@ -162,16 +186,25 @@ def _tables(estimates: pd.DataFrame) -> dict[str, Table]:
 
     sets = [wording.MODEL, Column("stand_in", "Stand-in", shows="prompt_set")]
     sets.append(Column("real", "Real", read=lambda row: row.real_set))
-    measure = Column("measure", "Measure", read=lambda r: f"{_measure(r)}, {'difference' if r.measure == 'hit_rate' else 'ratio'}")
+    measure = Column(
+        "measure", "Measure", read=lambda r: f"{_measure(r)}, {'difference' if r.measure == 'hit_rate' else 'ratio'}"
+    )
     gaps = [*sets, measure, words.TEMPERATURE, Column("gap", "Gap", words.RATE), words.VERDICT]
     crossovers = [*sets, wording.COMPARISON, Column("difference", "Difference", "{:+z.2f}", "crossover_difference")]
+    by_model = estimates.sort_values("model", kind="stable")
     category = Column("category", "Category", read=lambda row: row.category)
     return {
         "answers": tabulate("answers", "The answers, by temperature", estimates, answers(""), False),
-        "categories": tabulate("categories", "The answers, by category", estimates, [category, *answers("category_")], False),
+        "categories": tabulate(
+            "categories", "The answers, by category", by_model, [category, *answers("category_")], False
+        ),
         "gaps": tabulate("gaps", "Each stand-in against the real set", estimates, gaps, False),
         "crossovers": tabulate(
-            "crossover-gaps", "Each stand-in's crossover less the real set's", estimates, [*crossovers, words.VERDICT], False
+            "crossover-gaps",
+            "Each stand-in's crossover less the real set's",
+            estimates,
+            [*crossovers, words.VERDICT],
+            False,
         ),
     }
 

@@ -47,9 +47,12 @@ def answer(speedup: Row, more: str = "") -> Point:
     at, load = f"at temperature {speedup.temperature:g}:", speedup.concurrency
     where = f"on {wording.model(speedup)} with {speedup.prompt_set} prompts" + (f", {load} at once" if load > 1 else "")
     if speedup.warning == "loops":
-        return Point(f"No figure {at}", f"{where}, many answers repeat themselves, and any guess wins on those.", "loops")
+        return Point(
+            f"No figure {at}", f"{where}, many answers repeat themselves, and any guess wins on those.", "loops"
+        )
     name = wording.strategy(speedup) if speedup.strategy == "optimistic" else wording.traits(speedup).explained
-    text = f"{name or wording.strategy(speedup)} runs at {words.times(speedup.estimate)} the speed of plain decoding, {where}."
+    figure = f"{words.times(speedup.estimate)} the speed of plain decoding"
+    text = f"{name or wording.strategy(speedup)} runs at {figure}, {where}."
     if speedup.reason == "within_noise":
         text += f" But plain decoding, timed twice, differed from itself by about ±{speedup.noise_floor:.1%}."
     elif speedup.reason == "chance":
@@ -98,7 +101,9 @@ def best_guesses(run: Run, optimistic: pd.DataFrame) -> dict[tuple[str, int], in
 
         def merit(advice: Row) -> tuple[float, float]:
             crossovers = [row.low for row in about_the_same(optimistic, "crossover", advice)]
-            return max(crossovers, default=0), at_the_usual_temperature(about_the_same(optimistic, "speedup", advice)).low
+            return max(crossovers, default=0), at_the_usual_temperature(
+                about_the_same(optimistic, "speedup", advice)
+            ).low
 
         best[place] = max(on_the_real_set(run, rows_of(rows)) or rows_of(rows), key=merit).guesses
     return best
@@ -148,14 +153,18 @@ def _optimistic_forward(optimistic: pd.DataFrame, best: dict[tuple[str, int], in
     yield wording.setting(find(optimistic, "advice")[0]) + may_never_pay
     yield from chart("crossover", "Where optimistic forward stops paying", wording.speedup_panels(shown))
     if len(groups(optimistic, "guesses")) > 1:
-        yield "It can also step on several of the likeliest tokens at once, which hits more often and costs a little more."
+        yield "It can also step on several likely tokens at once, which hits more often and costs a little more."
         yield from _by_guesses(optimistic)
     yield f"Optimistic forward {WHEN_WORTH_IT}"
 
 
 def _drafts(drafts: pd.DataFrame) -> Iterator[Element]:
-    figure = Column("speedup", "Speed-up", words.TIMES, read=lambda row: None if row.warning == "loops" else row.estimate)
-    verdict = Column("verdict", "Verdict", read=lambda row: "many answers loop" if row.warning == "loops" else row.verdict)
+    figure = Column(
+        "speedup", "Speed-up", words.TIMES, read=lambda row: None if row.warning == "loops" else row.estimate
+    )
+    verdict = Column(
+        "verdict", "Verdict", read=lambda row: "many answers loop" if row.warning == "loops" else row.verdict
+    )
     columns = [wording.STRATEGY, wording.MODEL, words.PROMPT_SET, words.TEMPERATURE, figure, verdict]
     yield tabulate("drafts", "Drafts against plain decoding, on whole answers", select(drafts, "speedup"), columns)
     if not select(drafts, "crossover").empty:
@@ -165,7 +174,9 @@ def _drafts(drafts: pd.DataFrame) -> Iterator[Element]:
 def by_temperature(run: Run, estimates: pd.DataFrame, drafts: pd.DataFrame) -> list[Headline]:
     optimistic = main_design(estimates)
     best = best_guesses(run, optimistic)
-    guessing = [row for row in find(optimistic, "advice", resized=False) if row.guesses == best[row.model, row.vocabulary]]
+    guessing = [
+        row for row in find(optimistic, "advice", resized=False) if row.guesses == best[row.model, row.vocabulary]
+    ]
     drafting = [row for row in find(drafts, "advice") if run.is_realistic(row.prompt_set)]
     by_strategy = [*grouped(drafting, lambda row: (row.model, row.strategy)).values()]
     by_strategy += grouped(on_the_real_set(run, guessing), lambda row: row.model).values()
@@ -180,7 +191,9 @@ def by_temperature(run: Run, estimates: pd.DataFrame, drafts: pd.DataFrame) -> l
 
 
 def unanswered(shown: Iterable[Element]) -> list[Headline]:
-    why = Point("These prompts can't tell.", "They look synthetic, and any speculation wins on repeated text.", "synthetic")
+    why = Point(
+        "These prompts can't tell.", "They look synthetic, and any speculation wins on repeated text.", "synthetic"
+    )
     return [Headline(words.SPECULATION_QUESTION, why, ["Run it again on prompts from real traffic."], [*shown])]
 
 
@@ -204,12 +217,22 @@ def by_batch(run: Run, estimates: pd.DataFrame) -> list[Headline]:
     ]
     load, temperature = Column("concurrency", "Requests decoded together"), Column("temperature", "T", "T = {:g}")
     panels = [
-        Panel(wording.strategy(rows_of(rows)[0]), rows, load, wording.SPEEDUP_AXIS, [words.PROMPT_SET, temperature], 1, log_x=True)
+        Panel(
+            wording.strategy(rows_of(rows)[0]),
+            rows,
+            load,
+            wording.SPEEDUP_AXIS,
+            [words.PROMPT_SET, temperature],
+            1,
+            log_x=True,
+        )
         for rows in groups(ordered, "strategy").values()
     ]
     columns = [wording.STRATEGY, words.MODEL, words.PROMPT_SET, words.TEMPERATURE, wording.BATCH, words.PAIRS]
     columns += [words.SPEEDUP, words.VERDICT]
-    columns.append(Column("baseline_tokens_a_second", "Baseline, tokens a second", "{:.0f}", "baseline_tokens_per_second"))
+    columns.append(
+        Column("baseline_tokens_a_second", "Baseline, tokens a second", "{:.0f}", "baseline_tokens_per_second")
+    )
     table = table_of([*rows_of(ordered), *find(estimates, "baseline_tokens_per_second")])
     shown: list[Element] = [
         "A batch shares each step, which uses up the idle arithmetic that drafts rely on. Drafts shorten as a wider "

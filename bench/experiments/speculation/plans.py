@@ -9,7 +9,17 @@ from bench.costs import StepCosts
 from bench.engines.local.strategies import STRATEGIES, Arm, drafters
 from bench.errors import InputError
 from bench.experiments.speculation import spec
-from bench.experiments.speculation.spec import ESTIMATING, FEW_PROMPTS, FIRST_LOOK, STAGES, Counted, Timed, guessing, plain, timed
+from bench.experiments.speculation.spec import (
+    ESTIMATING,
+    FEW_PROMPTS,
+    FIRST_LOOK,
+    STAGES,
+    Counted,
+    Timed,
+    guessing,
+    plain,
+    timed,
+)
 from bench.prompts.catalogue import FILLERS
 from bench.runs.plan import LARGE, SMALL, USUAL_SAMPLER, Choices, Preset, Presets, by_preset
 from bench.runs.records import Study
@@ -157,7 +167,9 @@ def _several_guesses(choices: Choices, model: str) -> Studies:
     """On the real prompt set alone. Its answers are counted with those of the one guess."""
     cells, counts = _cells("several guesses", choices), _GUESSES_ON_A_GPU if choices.on_gpu else _GUESSES
     cells |= {"sets": cells["sets"][-1:], "is_sparse": not choices.temperatures, "control_every": 7}
-    study = spec.optimistic(f"guesses on {model}", model, choices.sampler or USUAL_SAMPLER, ["original"], counts[1:], **cells)
+    study = spec.optimistic(
+        f"guesses on {model}", model, choices.sampler or USUAL_SAMPLER, ["original"], counts[1:], **cells
+    )
     return _with_costs(study)
 
 
@@ -217,7 +229,9 @@ def counted_only(
     cells["seconds"] *= len(cells["sets"])
     if compares and choices.preset != "quick":
         cells["least_pairs"] = FEW_PROMPTS
-    return _first_look(model, cells, draft_model=choices.draft_model, compares=compares, costs=costs, guesses=choices.guesses or (1,))
+    return _first_look(
+        model, cells, draft_model=choices.draft_model, compares=compares, costs=costs, guesses=choices.guesses or (1,)
+    )
 
 
 def compare(choices: Choices) -> Studies:
@@ -237,16 +251,22 @@ def compare(choices: Choices) -> Studies:
 def advise(choices: Choices, temperature: float, overlaps: bool) -> Studies:
     """Drafts need whole answers, and many of them. So what a few tokens can time is kept out of their pairs."""
     (batch,), sampler = choices.batches or (1,), choices.sampler or USUAL_SAMPLER
-    cells = _cells("advise", choices) | {"temperatures": (temperature,), "purpose": "advice", "batch": batch}
+    cells = _cells("advise", choices)
+    cells.update(temperatures=(temperature,), purpose="advice", batch=batch)
     seconds, contests = cells.pop("seconds"), _with_the_fused_sampler(sampler)
     if overlaps and temperature > 0 and batch == 1:
         counts = choices.guesses or (_GUESSES_ON_A_GPU if choices.on_gpu else _GUESSES)
         contests += [(guessing("cancel", sampler, count), plain("best", sampler)) for count in counts]
     studies: Studies = []
     if contests:
-        short = cells | {"max_new_tokens": min(cells["max_new_tokens"], _GUESSED_TOKENS), "seconds": _SHORT_PAIRS * seconds}
+        short = cells | {
+            "max_new_tokens": min(cells["max_new_tokens"], _GUESSED_TOKENS),
+            "seconds": _SHORT_PAIRS * seconds,
+        }
         studies += _with_costs(timed("advise on the sampler", choices.model, contests, control_every=2, **short))
         seconds *= 1 - _SHORT_PAIRS
     drafts = _with_drafts(sampler, drafters(bool(choices.draft_model)))
-    study = timed("advise", choices.model, drafts, seconds=seconds, control_every=4, draft_model=choices.draft_model, **cells)
+    study = timed(
+        "advise", choices.model, drafts, seconds=seconds, control_every=4, draft_model=choices.draft_model, **cells
+    )
     return in_stages([*studies, *_with_counts([study])])

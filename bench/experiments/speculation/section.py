@@ -49,18 +49,27 @@ def _warnings(run: Run, estimates: pd.DataFrame) -> Iterator[Point]:
 def _sampler(estimates: pd.DataFrame) -> Iterator[Point]:
     quantities = "baseline_sampler_microseconds", "baseline_sampler_share"
     for time, share in [*zip(*(find(estimates, quantity) for quantity in quantities), strict=True)][:1]:
-        text = f"takes {time.estimate.show('{:,.0f}')} µs a token, which is {share.estimate.show('{:.1%}')} of its time."
-        yield Point("The sampler.", f"On {wording.model(time)}, {words.sampler(time.baseline_sampler)} {text}", "sampler")
+        text = (
+            f"takes {time.estimate.show('{:,.0f}')} µs a token, which is {share.estimate.show('{:.1%}')} of its time."
+        )
+        yield Point(
+            "The sampler.", f"On {wording.model(time)}, {words.sampler(time.baseline_sampler)} {text}", "sampler"
+        )
 
 
 def _optimistic_details(estimates: pd.DataFrame) -> Iterator[Element]:
     if (rows := select(estimates, strategy="optimistic")).empty:
         return
-    costs = [Column("hit", "A right guess", words.RATE, "hit_cost"), Column("miss", "A wrong guess", words.RATE, "miss_cost")]
+    costs = [
+        Column("hit", "A right guess", words.RATE, "hit_cost"),
+        Column("miss", "A wrong guess", words.RATE, "miss_cost"),
+    ]
     over_one = [*_CELL, words.PAIRS, Column("speedup_over_one_guess", "Over one guess", words.TIMES)]
     yield Heading("Optimistic forward")
     yield tabulate("crossovers", "Every crossover", rows, [*_CONTEST, words.PROMPT_SET, wording.CROSSOVER])
-    yield tabulate("guess-costs", "What a token costs when its guess is forced, in plain tokens", rows, [*_CONTEST[:3], *costs])
+    yield tabulate(
+        "guess-costs", "What a token costs when its guess is forced, in plain tokens", rows, [*_CONTEST[:3], *costs]
+    )
     yield tabulate("over-one-guess", "Several guesses against one, timed", rows, over_one, False)
 
 
@@ -76,10 +85,15 @@ def _draft_details(drafts: pd.DataFrame) -> Iterator[Element]:
     yield tabulate("draft-crossovers", "Where the gain ends", drafts, [*_DRAFTED[:3], *ends])
     counts = [Column("acceptance", "Acceptance", words.RATE), Column("tokens_per_step", "Tokens per step", words.RATE)]
     counts.append(Column("cut_off", "Cut off"))
-    yield tabulate("draft-counts", "What was drafted in the timed pairs", drafts, [*_DRAFTED, words.PAIRS, *counts], False)
+    yield tabulate(
+        "draft-counts", "What was drafted in the timed pairs", drafts, [*_DRAFTED, words.PAIRS, *counts], False
+    )
     for within in ("draft", "answer"):
         columns = [*_DRAFTED, Column("position", f"Position in the {within}", read=lambda row: row.position)]
-        columns += [Column("accepted", "Accepted", shows="accepted_tokens"), Column("tried", "Tried", shows="tried_tokens")]
+        columns += [
+            Column("accepted", "Accepted", shows="accepted_tokens"),
+            Column("tried", "Tried", shows="tried_tokens"),
+        ]
         columns.append(Column("acceptance", "Acceptance", words.RATE, "acceptance_by_position"))
         title = f"Acceptance by position in the {within}"
         yield tabulate(f"acceptance-in-{within}", title, select(drafts, within=within), columns, False)
@@ -111,13 +125,24 @@ def _checks(estimates: pd.DataFrame) -> Iterator[Element]:
     errors = [Column("error", "Timed over projected", "{:.3f}", "timed_over_projected")]
     errors.append(Column("spread", "Spread of a pair", words.PERCENT, "pair_spread"))
     yield _HOW
-    yield tabulate("projection-check", "The timed pairs against their projections", estimates, [*_CONTEST[:3], wording.BATCH, _COUNTED, words.PAIRS, *errors])
+    yield tabulate(
+        "projection-check",
+        "The timed pairs against their projections",
+        estimates,
+        [*_CONTEST[:3], wording.BATCH, _COUNTED, words.PAIRS, *errors],
+    )
     every = [*_CELL, _COUNTED, words.PAIRS, words.SPEEDUP, Column("basis", "Basis"), words.VERDICT]
     yield tabulate("speedups", "Every speed-up", estimates, every, False)
-    timed = [Column("timed", "Timed alone", words.TIMES, "timed_speedup"), Column("noise_floor", "Noise floor", "±{:.1%}")]
+    timed = [
+        Column("timed", "Timed alone", words.TIMES, "timed_speedup"),
+        Column("noise_floor", "Noise floor", "±{:.1%}"),
+    ]
     timed.append(Column("estimate", "The estimate", words.TIMES, "speedup"))
     yield tabulate("timed-pairs", "What the timed pairs give alone", estimates, [*_CELL, words.PAIRS, *timed], False)
-    noise = [Column("blocks", "Blocks", shows="pairs"), Column("plain_against_plain", "Plain against plain", "{:.3f}×", "control_speedup")]
+    noise = [
+        Column("blocks", "Blocks", shows="pairs"),
+        Column("plain_against_plain", "Plain against plain", "{:.3f}×", "control_speedup"),
+    ]
     noise.append(Column("floor_for_one_pair", "Floor for one pair", "±{:.1%}", "noise_floor"))
     yield tabulate("noise", "The noise floor", estimates, [*_CONTEST[:3], wording.BATCH, *noise])
 
@@ -133,7 +158,12 @@ def _self_check(estimates: pd.DataFrame) -> Table:
 
 def _crossover_data(row: Row) -> dict[str, Any]:
     data = {key: getattr(row, key) for key in ("model", "vocabulary", "prompt_set", "strategy", "guesses")}
-    return data | {"comparison": wording.comparison(row), "batch": row.concurrency, "outcome": row.verdict, "temperature": row.estimate}
+    return data | {
+        "comparison": wording.comparison(row),
+        "batch": row.concurrency,
+        "outcome": row.verdict,
+        "temperature": row.estimate,
+    }
 
 
 def findings(run: Run) -> Findings:

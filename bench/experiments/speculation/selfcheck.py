@@ -1,7 +1,7 @@
 """The self-check: three timings whose right answers are known."""
 
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 from msgspec.structs import replace
@@ -34,7 +34,9 @@ class Check(NamedTuple):
 
 def studies(choices: Choices) -> list[Timed]:
     model, sampler = choices.model, choices.sampler or USUAL_SAMPLER
-    cells = {name: presets[choices.preset].cells(choices) | {"purpose": name} for name, presets in _PRESETS.items()}
+    cells: dict[str, dict[str, Any]] = {
+        name: presets[choices.preset].cells(choices) | {"purpose": name} for name, presets in _PRESETS.items()
+    }
     delayed = Arm("delayed", "plain", sampler, "best", delay=_INJECTED_DELAY)
     delay = timed("delay", model, [(delayed, plain("best", sampler))], control_every=8, **cells["delay"])
     wrong = optimistic("wrong guesses", model, sampler, ["wait", "cancel"], control_every=1, **cells["wrong guesses"])

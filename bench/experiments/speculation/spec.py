@@ -185,7 +185,8 @@ def timed(name: str, model: str, contests: Sequence[tuple[Arm, Arm]], **fields: 
         models=(model,),
         arms=(*arms.values(), replace(contests[0][1], name=CONTROL)),
         comparisons=tuple((candidate.name, baseline.name) for candidate, baseline in contests),
-        **{"stage": ESTIMATING} | fields,
+        stage=fields.pop("stage", ESTIMATING),
+        **fields,
     )
 
 

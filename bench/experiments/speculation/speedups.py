@@ -152,7 +152,9 @@ class _Sweep:
         if at_zero is not None and sum(row.basis == "corrected" for row in rows) > 1:
             return crossover_from_zero(sweep, at_zero, level)
         # The cool temperatures may pay when taken together, though each has too few pairs to show it.
-        cool = [self._pairs[t] for t in takewhile(lambda t: sweep[t].against(level) != "loses", sweep) if t in self._pairs]
+        cool = [
+            self._pairs[t] for t in takewhile(lambda t: sweep[t].against(level) != "loses", sweep) if t in self._pairs
+        ]
         pays = bool(cool) and compare(pd.concat(cool), self._bootstrap, self._control).against(level) == "pays"
         found = find_crossover(sweep, level, falls, pays_at_first=falls and pays)
         # Neither can be said of a curve whose end was timed, but has no interval.
