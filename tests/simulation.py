@@ -12,8 +12,10 @@ from bench.lab.pairing import alternate
 from bench.lab.records import AnswerBlock, Text, Timing
 from bench.runs import records
 from bench.runs.run import Run
+from bench.stats.estimates import find
+from bench.studies import estimates
 
-LADDER = (0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1.0, 1.5)
+SWEEP = (0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1.0, 1.5)
 
 
 class Machine:
@@ -43,6 +45,11 @@ class Scripted:
         taken, self.costs = self.costs[:count], self.costs[count:]
         self.machine.spend(sum(taken))
         return taken
+
+
+def found(run, quantity, **keys):
+    """Rows of the run's estimates."""
+    return find(estimates(run), quantity, **keys)
 
 
 def empty_run(studies, sets=None):
@@ -88,17 +95,17 @@ def simulate(run, machine, pairs, hit_rate, hit=0.87, miss=1.75):
         for name in study.sets:
             for pair, temperature in product(range(pairs), study.temperatures):
                 truth = hit_rate(name, temperature)
-                own = truth + (leanings[name, pair] - 1) * min(truth, 1 - truth)
-                hits = [machine.random.random() < own for _ in range(study.max_new_tokens)]
+                rate = truth + (leanings[name, pair] - 1) * min(truth, 1 - truth)
+                hits = [machine.random.random() < rate for _ in range(study.max_new_tokens)]
                 scripts, good = {}, {}
                 for arm in study.arms:
-                    outcomes = [arm.guesses == "right"] * len(hits) if arm.guesses else hits
+                    outcomes = [arm.forced == "right"] * len(hits) if arm.forced else hits
                     costs = [1.0 if arm.strategy == "plain" else hit if right else miss for right in outcomes]
                     scripts[arm.name] = Scripted(machine, [cost * (1 + arm.delay) for cost in costs])
                     good[arm.name] = sum(outcomes)
                 seconds = alternate(scripts, study.slice_tokens, machine.random, clock=machine.clock)
                 arms = {arm: timing(spent, len(hits), good[arm]) for arm, spent in seconds.items()}
-                add(run, study, timed_block(arms, name, temperature, pair, own))
+                add(run, study, timed_block(arms, name, temperature, pair, rate))
     return run
 
 

@@ -20,8 +20,8 @@ def _ran_on(run: Run, facts: ModelFacts) -> str:
 
 def legend(run: Run) -> str:
     """What a new reader needs before the first figure."""
-    shipped = [f"{name} is {DESCRIPTIONS[name]}" for name, facts in run.sets.items() if facts.origin != "file"]
-    sets = f" Of the prompt sets, {words.listed(shipped)}." if shipped else ""
+    shipped = [f'"{name}" is {DESCRIPTIONS[name]}' for name in run.sets if name in DESCRIPTIONS]
+    sets = f" Of the built-in prompts, {'; '.join(shipped)}." if shipped else ""
     return f"Ranges in brackets are 95% intervals, and T is the sampling temperature.{sets}"
 
 

@@ -31,8 +31,10 @@ def _answers(run: Run) -> Iterator[Element]:
     yield from conditions.partial_run(run)
     for headline in found.headlines:
         yield from (Heading(headline.question), headline.answer)
-        yield from (Point("What to do:", action) for action in headline.actions[:1])
-        yield from (Point("Also:", action) for action in headline.actions[1:])
+        if len(headline.actions) > 2:
+            yield from (Heading("What to do", 3), *headline.actions, *[Heading("The figures", 3)] * bool(headline.shown))
+        elif headline.actions:
+            yield Point("What to do:", " ".join(headline.actions))
         yield from headline.shown
     if not _answers_all_three(found) and (found.verdict or not (found.advice or found.headlines)):
         yield Heading("Other findings" if found.headlines else "Findings")

@@ -165,7 +165,7 @@ def test_answers_that_share_their_steps_are_scored_as_they_are_alone(command, tm
         return [(block.id, block.text) for block in open_run(tmp_path / "results/tiny").blocks]
 
     together = answers()
-    monkeypatch.setattr("bench.experiments.speculation.counted.measure._MOST_CACHED_TOKENS", 1)
+    monkeypatch.setattr("bench.experiments.speculation.count._MOST_CACHED_TOKENS", 1)
     assert (len(together), together) == (8, answers())
 
 

@@ -1,4 +1,4 @@
-"""Counts × costs, corrected by timed pairs: the real plans and placement, on a fake clock whose truth is known."""
+"""Counts × costs, corrected by timed pairs: the real plans and placement, on a fake clock whose truth is knestimate."""
 
 import math
 import random
@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 from scipy.optimize import brentq
-from simulation import Machine, Scripted, add, empty_run, timed_block, timing
+from simulation import Machine, Scripted, add, empty_run, found, timed_block, timing
 
 import decoder
 from bench.experiments.speculation import plans
-from bench.experiments.speculation.analyse import all_curves
 from bench.experiments.speculation.placement import places_to_count, places_to_time
 from bench.experiments.speculation.projection import drafts_key
 from bench.experiments.speculation.spec import StepsBlock, StepTime
@@ -67,7 +66,7 @@ class Bench:
         each = {arm.name: costs.get(arm.name, 1) * (1 + self.drift * (arm.name in costs)) for arm in study.arms}
         scripts = {arm: Scripted(self.machine, [cost] * tokens) for arm, cost in each.items()}
         seconds = alternate(scripts, 8, self.random, clock=self.machine.clock)
-        arms = {arm: timing(own, tokens, hits, sampler_seconds=0.0) for arm, own in seconds.items()}
+        arms = {arm: timing(spent, tokens, hits, sampler_seconds=0.0) for arm, spent in seconds.items()}
         return timed_block(arms, name, temperature, pair)
 
     def hit_rate(self, name, temperature, pair):
@@ -107,21 +106,64 @@ def guessing_run(seed, world, rounds=9, on_gpu=False):
 
 def crossovers_found(world, trials):
     for seed in range(trials):
-        for curve in all_curves(guessing_run(seed, world)):
-            true = brentq(lambda t, name=curve.prompt_set: world.token(HIT_RATES[name](t), t) - 1, 0, 1.5)
-            yield curve.prompt_set, curve.crossover.temperature, true
+        for row in found(guessing_run(seed, world), "crossover"):
+            true = brentq(lambda t, name=row.prompt_set: world.token(HIT_RATES[name](t), t) - 1, 0, 1.5)
+            yield row.estimate, true
 
 
 @pytest.mark.parametrize("miss", [1.15, 0.99], ids=["a sampler as slow as the step", "a slower one"])
 def test_beside_a_gpu_a_miss_is_cheap_and_the_crossover_is_high_or_absent(miss):
     world = World(hit=0.6, miss=miss)
-    for curve in all_curves(guessing_run(0, world, rounds=20, on_gpu=True)):
-        found, rate = curve.crossover, HIT_RATES[curve.prompt_set]
-        assert (curve.baseline, found.temperature.low > 0.7) == ("plain", True)
+    crossovers = found(guessing_run(0, world, rounds=20, on_gpu=True), "crossover", baseline="plain")
+    assert len(crossovers) == 3
+    for row in crossovers:
+        rate = HIT_RATES[row.prompt_set]
+        assert row.low > 0.7
         if world.token(rate(1.5), 1.5) > 1:
-            assert found.temperature.includes(brentq(lambda t, rate=rate: world.token(rate(t), t) - 1, 0, 1.5))
+            assert row.estimate.includes(brentq(lambda t, rate=rate: world.token(rate(t), t) - 1, 0, 1.5))
         else:
-            assert found.temperature.high == math.inf
+            assert row.high == math.inf
+
+
+def test_each_number_of_guesses_gets_its_own_crossover():
+    """A further guess takes half of what is left to miss, and adds 1% to a token."""
+    choices = Choices(models=("m",), sets=("prose",), guesses=(1, 2, 4))
+    first, calibration, near, timed = studies = plans.crossover(choices, "optimistic")
+    bench, names = Bench(studies, 0), {arm.guesses: arm.name for arm in timed.arms if arm.strategy == "wait"}
+
+    def hit_rate(one_guess, guesses):
+        return 1 - (1 - one_guess) / guesses
+
+    def token(rate, guesses):
+        return World().token(rate, 0) + 0.01 * (guesses - 1)
+
+    def count(study, pairs):
+        for pair in pairs:
+            for name, temperature in places_to_count(bench.run, study, pair):
+                rate = bench.hit_rate(name, temperature, pair)
+                more = [hit_rate(rate, guesses) for guesses in (2, 3, 4)]
+                bench.count(study, name, temperature, pair, hit_rate=rate, hit_rate_by_guesses=more)
+
+    count(first, range(4))
+    forced = {f"{names[n]}, all {how}": token(how == "right", n) for n in names for how in ("right", "wrong")}
+    for pair in range(3):
+        add(bench.run, calibration, bench.time(calibration, "prose", 0.7, pair, forced))
+    for pair in range(12):
+        count(near, range(4800 + 2 * pair, 4802 + 2 * pair))
+        for name, temperature in list(places_to_time(bench.run, timed, 1000 + pair)):
+            rate = bench.hit_rate(name, temperature, 1000 + pair)
+            hits = {guesses: round(64 * hit_rate(rate, guesses)) for guesses in names}
+            block = bench.time(timed, name, temperature, 1000 + pair, {names[n]: token(hits[n] / 64, n) for n in names})
+            for guesses, arm in names.items():
+                block.arms[arm].hits = hits[guesses]
+            add(bench.run, timed, block)
+    crossovers = {row.guesses: row.estimate for row in found(bench.run, "crossover")}
+    for guesses in names:
+        true = brentq(lambda t, n=guesses: token(hit_rate(HIT_RATES["prose"](t), n), n) - 1, 0, 1.5)
+        assert crossovers[guesses].value == pytest.approx(true, abs=0.06)
+    data = as_data(bench.run)
+    assert [entry["guesses"] for entry in data["crossovers"]] == [1, 2, 4]
+    assert "optimistic forward with 4 guesses" in data["replies"][0]["action"]
 
 
 def drafting_steps(share, tokens=64):
@@ -153,9 +195,9 @@ def drafting_run(seed, world, pairs=5, on_the_clock=lambda name: 1):
 
 def speedups_found(world, trials):
     for seed in range(trials):
-        for curve in all_curves(drafting_run(seed, world)):
-            steps = drafting_steps({"chat": 0.25, "edit": 0.55}[curve.prompt_set])
-            yield from ((curve.prompt_set, r.speedup, 64 / world.drafting(steps, r.temperature)) for r in curve.rungs)
+        for row in found(drafting_run(seed, world), "speedup"):
+            steps = drafting_steps({"chat": 0.25, "edit": 0.55}[row.prompt_set])
+            yield row.estimate, 64 / world.drafting(steps, row.temperature)
 
 
 @pytest.fixture(autouse=True)
@@ -165,28 +207,28 @@ def _fewer_resamples(monkeypatch):
 
 @pytest.mark.parametrize("world", WORLDS)
 def test_a_crossovers_interval_covers_the_truth_and_is_narrow(world):
-    found = list(crossovers_found(WORLDS[world], TRIALS))
-    assert np.mean([own.low <= true <= own.high for _, own, true in found]) >= 0.94
-    assert all(own.is_bounded for _, own, _ in found)
-    assert np.median([own.high - own.low for _, own, _ in found]) < 0.2
-    assert abs(np.mean([own.value - true for _, own, true in found])) < 0.015
+    trials = list(crossovers_found(WORLDS[world], TRIALS))
+    assert np.mean([estimate.includes(true) for estimate, true in trials]) >= 0.94
+    assert all(estimate.is_bounded for estimate, _ in trials)
+    assert np.median([estimate.high - estimate.low for estimate, _ in trials]) < 0.2
+    assert abs(np.mean([estimate.value - true for estimate, true in trials])) < 0.015
 
 
 @pytest.mark.parametrize("world", WORLDS)
 def test_a_drafts_interval_covers_the_truth_and_is_narrow(world):
-    found = list(speedups_found(WORLDS[world], 2 * TRIALS))
-    assert np.mean([own.low <= true <= own.high for _, own, true in found]) >= 0.94
-    assert np.median([own.high / own.low for _, own, _ in found]) < 1.17
-    assert abs(np.mean([own.value / true for _, own, true in found]) - 1) < 0.01
+    trials = list(speedups_found(WORLDS[world], 2 * TRIALS))
+    assert np.mean([estimate.includes(true) for estimate, true in trials]) >= 0.94
+    assert np.median([estimate.high / estimate.low for estimate, _ in trials]) < 1.17
+    assert abs(np.mean([estimate.value / true for estimate, true in trials]) - 1) < 0.01
 
 
 def test_where_one_set_defies_the_projection_the_clock_is_trusted_and_the_report_says_so():
     run = drafting_run(0, World(), pairs=8, on_the_clock=lambda name: 1.5 if name == "edit" else 1)
-    edit, chat = (curve.rungs[0].speedup for curve in all_curves(run))
+    edit, chat = (row.estimate for row in found(run, "speedup", temperature=0.2))
     assert edit.includes(64 / World().drafting(drafting_steps(0.55), 0) / 1.5)
     assert chat.includes(64 / World().drafting(drafting_steps(0.25), 0))
-    assert any("rests on its own timed pairs" in warning for warning in as_data(run)["warnings"])
-    assert not any("projection" in warning for warning in as_data(drafting_run(0, World()))["warnings"])
+    assert "groups_disagree" in as_data(run)["warning_codes"]
+    assert as_data(drafting_run(0, World()))["warning_codes"] == []
 
 
 def test_where_the_timed_prompts_are_not_like_the_counted_ones_the_figure_is_the_clocks():
@@ -194,9 +236,9 @@ def test_where_the_timed_prompts_are_not_like_the_counted_ones_the_figure_is_the
     for block in run.blocks:
         if isinstance(block, AnswerBlock) and not hasattr(block, "arms"):
             block.text.drafts = {key: DraftSteps(64, drafting_steps(1)) for key in block.text.drafts}
-    curve = all_curves(run)[1]
-    assert curve.rungs[0].speedup == curve.checks[0].speedup
-    assert any("contradict the projection" in warning for warning in as_data(run)["warnings"])
+    shown, timed = (found(run, quantity, prompt_set="chat")[0] for quantity in ("speedup", "timed_speedup"))
+    assert (shown.estimate, shown.basis) == (timed.estimate, "timed")
+    assert "contradicted" in as_data(run)["warning_codes"]
 
 
 def test_a_resumed_run_places_each_round_as_it_was_placed():
@@ -213,7 +255,7 @@ def test_a_curve_that_never_crosses_says_so(cost, outcome):
     run = guessing_run(0, World())
     for block in run.blocks_of(run.studies[3]):
         block.arms["wait"] = replace(block.arms["wait"], seconds=cost * block.arms["wait"].seconds)
-    assert {curve.crossover.outcome for curve in all_curves(Run(run.header, run.blocks))} == {outcome}
+    assert {row.verdict for row in found(Run(run.header, run.blocks), "crossover")} == {outcome}
 
 
 def test_a_drafter_is_replayed_along_an_answer_at_the_costs_given():
@@ -233,7 +275,7 @@ def test_where_many_answers_loop_the_estimate_rests_on_the_others():
         if block.pair % 3 == 0:
             block.text.repetition = 0.9
             block.text.drafts = {key: DraftSteps(64, drafting_steps(1)) for key in block.text.drafts}
-    rung = all_curves(run)[1].rungs[0]
-    assert (rung.count, rung.loops) == (32, False)
-    assert rung.speedup.value == pytest.approx(64 / World().drafting(drafting_steps(0.25), 0), rel=0.07)
-    assert any("leave the looping answers out" in warning for warning in as_data(run)["warnings"])
+    speedup = found(run, "speedup", prompt_set="chat")[0]
+    assert (speedup.answers, speedup.warning) == (32, None)
+    assert speedup.value == pytest.approx(64 / World().drafting(drafting_steps(0.25), 0), rel=0.07)
+    assert "loops" in as_data(run)["warning_codes"]

@@ -15,14 +15,15 @@ from bench.experiments.speculation.selfcheck.analyse import self_checks
 from bench.experiments.speculation.selfcheck.spec import checks
 from msgspec.structs import replace
 from scipy.optimize import brentq
-from simulation import LADDER, Machine, Scripted, add, empty_run, simulate, timed_block, timing
+from simulation import SWEEP, Machine, Scripted, add, empty_run, found, simulate, timed_block, timing
 
 from bench.engines.local.lookup import lookup_runs
-from bench.experiments.speculation import spec, wording
-from bench.experiments.speculation.analyse import Rung, all_curves
+from bench.experiments.speculation import selfcheck, spec
+from bench.experiments.speculation.analyse import estimates
+from bench.experiments.speculation.counts import replay_draft, replay_lookup
+from bench.experiments.speculation.details import by_answer_position, by_draft_position
 from bench.experiments.speculation.projection import guess_costs
 from bench.lab.pairing import alternate, steps_on_one_core
-from bench.report import conclusion_rules as rules
 from bench.runs.foreign_load import LoadGuard
 from bench.runs.plan import Choices
 from bench.runs.records import Block
@@ -31,7 +32,7 @@ from bench.stats.bootstrap import Estimate
 from bench.stats.compare import Comparison
 from bench.stats.crossover import Crossover, difference, find_crossover
 
-STUDY = spec.optimistic("headline", "m", "reference", ["wait"], seconds=1, sets=("prose",), temperatures=LADDER)
+STUDY = spec.optimistic("headline", "m", "reference", ["original"], seconds=1, sets=("prose",), temperatures=SWEEP)
 HIT, MISS = 0.7, 1.6
 
 
@@ -40,8 +41,12 @@ def falling(_, temperature):
 
 
 def headline(seed, pairs=8, plan=(STUDY,), **costs):
-    run = simulate(empty_run(plan), Machine(seed), pairs, falling, **{"hit": HIT, "miss": MISS} | costs)
-    return run, all_curves(run)[0]
+    return simulate(empty_run(plan), Machine(seed), pairs, falling, **{"hit": HIT, "miss": MISS} | costs)
+
+
+def statuses(run):
+    run.worked_out.clear()
+    return [check.status for check in selfcheck.checks(estimates(run))]
 
 
 @pytest.mark.parametrize(
@@ -50,16 +55,16 @@ def headline(seed, pairs=8, plan=(STUDY,), **costs):
         ((1.003, 1.001, 0.93), r"about 0\.10, and below 0\.1\d"),
         ((0.995, 0.99, 0.93), r"below 0\.1\d"),
         ((1.1, 1.05, 0.999), r"about 0\.20, and above 0\.1\d"),
-        ((1.1, 1.05, 0.93), r"T = 0\.14 \(0\.1\d to 0\.1\d\)"),
+        ((1.1, 1.05, 0.93), r"0\.14 \(0\.1\d to 0\.1\d\)"),
         ((1.003, 1.001, 0.999), "unresolved"),
     ],
 )
 def test_a_crossover_gets_whichever_bounds_the_data_set(speedups, words):
     run = empty_run([STUDY])
-    for pair, (temperature, speedup) in itertools.product(range(20), zip(LADDER, speedups, strict=False)):
+    for pair, (temperature, speedup) in itertools.product(range(20), zip(SWEEP, speedups, strict=False)):
         seconds = {"reserved": 1, "control": 1 + 0.03 * (-1) ** pair, "wait": 1 / speedup + 0.04 * (-1) ** pair}
-        add(run, STUDY, timed_block({arm: timing(own, 9) for arm, own in seconds.items()}, "prose", temperature, pair))
-    assert re.fullmatch(words, wording.crossover(all_curves(run)[0]))
+        add(run, STUDY, timed_block({arm: timing(spent, 9) for arm, spent in seconds.items()}, "prose", temperature, pair))
+    assert re.fullmatch(words, found(run, "crossover")[0].estimate.show())
 
 
 @pytest.mark.parametrize(
@@ -71,55 +76,54 @@ def test_a_crossover_gets_whichever_bounds_the_data_set(speedups, words):
     ],
 )
 def test_curves_that_never_cross_are_reported_so(costs, outcome, gate):
-    curve = headline(1, **costs)[1]
-    assert (curve.crossover.outcome, curve.pays_up_to) == (outcome, gate)
+    run = headline(1, **costs)
+    assert found(run, "crossover")[0].verdict == outcome
+    assert found(run, "advice")[0].value == gate
 
 
 def test_equal_arms_are_rarely_called_a_win_or_a_loss():
-    verdicts = [rung.verdict for seed in range(25) for rung in headline(seed, hit=1.0, miss=1.0)[1].rungs]
+    verdicts = [row.found.verdict for seed in range(25) for row in found(headline(seed, hit=1.0, miss=1.0), "speedup")]
     assert verdicts.count("unresolved") >= 0.95 * len(verdicts)
 
 
 def test_nothing_inside_the_noise_floor_is_a_win():
     samples = np.linspace(1.02, 1.03, 100)
-    assert [Rung(0.1, samples, 9, floor, []).verdict for floor in (0.01, 0.05)] == [
-        "pays",
-        "unresolved",
-    ]
+    assert [Comparison.of(samples, 9, floor).reason for floor in (0.01, 0.05)] == ["clear", "within_noise"]
 
 
 def test_one_pair_gives_no_interval_and_no_verdict():
-    curve = headline(0, pairs=1)[1]
-    assert {rung.verdict for rung in curve.rungs} == {curve.crossover.outcome} == {"unresolved"}
+    run = headline(0, pairs=1)
+    assert {(row.verdict, row.reason) for row in found(run, "speedup")} == {("unresolved", "no_interval")}
+    assert found(run, "crossover")[0].verdict == "unresolved"
 
 
 def test_no_shape_is_assumed_for_drafts():
     samples = [np.full(50, speedup) for speedup in (1.3, 0.8, 1.3)]
-    found = find_crossover({at: Comparison.of(point, 5) for at, point in enumerate(samples)})
-    assert found.outcome == "unresolved"
+    assert find_crossover({at: Comparison.of(point, 5) for at, point in enumerate(samples)}).outcome == "unresolved"
 
 
 def test_forced_guesses_recover_the_costs_with_intervals_that_cover(monkeypatch):
     monkeypatch.setattr(bootstrap, "RESAMPLES", 200)
     plan = (spec.calibration(STUDY, 1),)
     runs = (simulate(empty_run(plan), Machine(seed), 12, falling, HIT, MISS) for seed in range(100))
-    found = [guess_costs(run, STUDY, "wait", "reserved") for run in runs]
-    assert np.mean([(own.hit[0], own.miss[0]) for own in found], axis=0) == pytest.approx((HIT, MISS), rel=0.02)
-    assert 0.9 <= np.mean([Estimate.of(own.hit).includes(HIT) for own in found]) < 1
+    costs = [guess_costs(run, STUDY, "wait", "reserved") for run in runs]
+    assert np.mean([(cost.hit[0], cost.miss[0]) for cost in costs], axis=0) == pytest.approx((HIT, MISS), rel=0.02)
+    assert 0.9 <= np.mean([Estimate.of(cost.hit).includes(HIT) for cost in costs]) < 1
 
 
 def test_timed_pairs_alone_cover_the_crossover(monkeypatch):
     """As they must for a user's sampler whose answers can't be counted, and for runs of the older formats."""
     monkeypatch.setattr(bootstrap, "RESAMPLES", 200)
     true = brentq(lambda temperature: falling("", temperature) - (MISS - 1) / (MISS - HIT), 0, 2)
-    found = [headline(seed)[1].crossover.temperature for seed in range(50)]
-    assert np.mean([own.includes(true) for own in found]) >= 0.94
-    assert np.median([own.value for own in found]) == pytest.approx(true, abs=0.03)
+    crossovers = [found(headline(seed), "crossover")[0].estimate for seed in range(50)]
+    assert np.mean([crossover.includes(true) for crossover in crossovers]) >= 0.94
+    assert np.median([crossover.value for crossover in crossovers]) == pytest.approx(true, abs=0.03)
 
 
 def test_arms_of_different_lengths_are_compared_by_the_token():
-    arms = {"draft": timing(10, 21), "best": timing(50, 51)}
-    assert block_speedup(timed_block(arms), "draft", "best") == 2
+    run = empty_run([STUDY])
+    add(run, STUDY, timed_block({"wait": timing(10, 21), "reserved": timing(50, 51)}))
+    assert found(run, "speedup")[0].value == 2
 
 
 def test_slices_alternate_in_a_random_order():
@@ -138,8 +142,8 @@ def test_slices_alternate_in_a_random_order():
 
 def test_the_self_check_passes_a_sound_clock_and_fails_a_biased_one():
     def outcomes(**costs):
-        run = simulate(empty_run(checks(Choices())), Machine(3), 150, falling, **costs)
-        return run, [check.status for check in self_checks(all_curves(run))]
+        run = simulate(empty_run(selfcheck.studies(Choices())), Machine(3), 150, falling, **costs)
+        return run, statuses(run)
 
     run, sound = outcomes()
     assert sound == ["passed"] * 3
@@ -147,16 +151,21 @@ def test_the_self_check_passes_a_sound_clock_and_fails_a_biased_one():
     for block in run.blocks:
         for arm in {"delay": ["delayed"], "wholes": ["cancel"]}.get(block.study, ()):
             block.arms[arm].seconds *= 1.1
-    run.worked_out.clear()
-    assert [check.status for check in self_checks(all_curves(run))] == ["failed", "passed", "failed"]
+    assert statuses(run) == ["failed", "passed", "failed"]
 
 
 @pytest.mark.parametrize(("lean", "status"), [(0.991, "passed"), (1.009, "passed"), (1 / 1.03, "failed")])
 def test_the_self_check_allows_a_run_to_lean_by_a_point_but_not_to_lose_the_delay(lean, status):
-    run = simulate(empty_run(checks(Choices())[:1]), Machine(3, noise=0.2), 150, falling)
+    run = simulate(empty_run(selfcheck.studies(Choices())[:1]), Machine(3, noise=0.2), 150, falling)
     for block in run.blocks:
         block.arms["delayed"].seconds *= lean
-    assert self_checks(all_curves(run))[0].status == status
+    assert statuses(run) == [status]
+
+
+def test_a_sound_clock_rarely_fails_the_self_check(monkeypatch):
+    monkeypatch.setattr(bootstrap, "RESAMPLES", 400)
+    runs = (simulate(empty_run(selfcheck.studies(Choices())), Machine(seed), 12, lambda *_: 0.6) for seed in range(30))
+    assert sum("failed" in statuses(run) for run in runs) <= 1
 
 
 def test_load_is_repeated_then_flagged_and_lasting_load_stops_the_repeats():
@@ -168,8 +177,8 @@ def test_load_is_repeated_then_flagged_and_lasting_load_stops_the_repeats():
         return Block(pair=0)
 
     guard = LoadGuard(10**6, lambda: state["foreign"], lambda: state["now"])
-    found = [guard.measure(block) for _ in range(6)]
-    assert [(b.repeats, b.disturbed) for b in found] == [(0, False), (1, False), *[(2, True)] * 3, (0, True)]
+    blocks = [guard.measure(block) for _ in range(6)]
+    assert [(b.repeats, b.disturbed) for b in blocks] == [(0, False), (1, False), *[(2, True)] * 3, (0, True)]
 
 
 def test_replays_by_hand():
@@ -181,9 +190,9 @@ def test_replays_by_hand():
 
 
 def test_acceptance_by_position_by_hand():
-    blocks = [timed_block({"lookup": timing(1, 50, drafts=[(1, 3, 1), (3, 2, 2), (40, 1, 0)])})]
-    assert by_draft_position(blocks, "lookup") == {1: (2, 3), 2: (1, 2)}
-    assert by_answer_position(blocks, "lookup") == {0: (3, 5), 32: (0, 1)}
+    drafts = [(1, 3, 1), (3, 2, 2), (40, 1, 0)]
+    assert by_draft_position(drafts) == {1: (2, 3), 2: (1, 2)}
+    assert by_answer_position(drafts) == {0: (3, 5), 32: (0, 1)}
 
 
 @pytest.mark.parametrize(("cores", "on_a_worker"), [({0, 1, 2}, {"wait"}), ({0, 1}, set())])
@@ -224,16 +233,15 @@ def test_cores_of_different_speeds_favour_no_arm(monkeypatch):
 @pytest.mark.parametrize(
     ("hottest", "miss", "lopsided"), [(0.7, 2.0, "holds"), (0.7, 1.3, "unresolved"), (1.0, 1.3, "doesn't hold here")]
 )
-def test_a_cooler_rungs_loss_can_show_a_conclusion_but_not_rule_it_out(hottest, miss, lopsided):
+def test_a_loss_at_a_lower_temperature_can_show_a_conclusion_but_not_rule_it_out(hottest, miss, lopsided):
     study = replace(STUDY, temperatures=tuple(sorted({0.05, 0.7, hottest})))
     run = simulate(empty_run([study]), Machine(0, 0.1), 40, falling, hit=0.88, miss=miss)
-    prose = all_curves(run)[0]
-    assert (rules.pays_low_loses_high(prose), rules.payoff_is_lopsided(prose)[0]) == ("holds", lopsided)
+    assert [row.verdict for row in found(run, "conclusion", number=[2, 3])] == ["holds", lopsided]
 
 
 def test_a_difference_needs_the_bounds_that_it_rests_on():
     def at(value, low, high):
-        return Crossover("bounded", Estimate(value, low, high), value + np.linspace(0, 0.01, 200))
+        return Crossover(value, low, high, "bounded", value + np.linspace(0, 0.01, 200), (0, 1))
 
     assert difference(at(0.5, 0.4, np.inf), at(0.1, 0.05, 0.2)).low > 0
     assert difference(at(0.5, -np.inf, 0.6), at(0.1, 0.05, 0.2)).low == -np.inf

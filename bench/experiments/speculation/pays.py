@@ -85,7 +85,8 @@ def _action(estimates: pd.DataFrame, advice: list[Row]) -> str:
 def main_design(estimates: pd.DataFrame) -> pd.DataFrame:
     """Optimistic forward's rows, with each model's first kind of miss and baseline."""
     rows: list[Row] = []
-    for of_the_model in groups(select(estimates, strategy="optimistic", check=None), "model", "vocabulary").values():
+    timed = select(estimates, on_miss=["wait", "cancel"], check=None)
+    for of_the_model in groups(timed, "model", "vocabulary").values():
         design = "on_miss", "baseline", "sampler", "filters"
         rows += rows_of(next(iter(groups(of_the_model, *design).values())))
     return table_of(rows)

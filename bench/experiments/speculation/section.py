@@ -37,7 +37,7 @@ def _warnings(run: Run, estimates: pd.DataFrame) -> Iterator[Point]:
         yield Point("The projection errs differently by prompt set or temperature", text, "groups_disagree")
     for model in groups(select(estimates, on_miss="cancel"), "model"):
         if not run.conditions.models[model].cancels:
-            text = f"{words.short(model)} can't stop a step on this device, so a wrong one was let finish."
+            text = f"{words.short(model)} can't stop a step on this device, so a wrong one was left to finish."
             yield Point("Wrong guesses were not cancelled.", text, "not_cancelled")
     answers = find(estimates, "cut_off")
     cut_off, total = sum(row.value for row in answers), sum(row.pairs for row in answers)
@@ -58,7 +58,7 @@ def _sampler(estimates: pd.DataFrame) -> Iterator[Point]:
 
 
 def _optimistic_details(estimates: pd.DataFrame) -> Iterator[Element]:
-    if (rows := select(estimates, strategy="optimistic")).empty:
+    if (rows := select(estimates, on_miss=["wait", "cancel"])).empty:
         return
     costs = [
         Column("hit", "A right guess", words.RATE, "hit_cost"),

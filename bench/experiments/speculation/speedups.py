@@ -162,7 +162,7 @@ class _Sweep:
         return found if has_its_end.get(found.outcome, True) else replace(found, outcome="bounded")
 
     def _advice(self) -> Row:
-        """Its value is the highest temperature that is advised. Each speed-up's verdict is made to agree with it."""
+        """Its value is the highest temperature that is advised. A realistic set's verdicts are made to agree with it."""
         candidates = _candidates(self._run, self._study, self._about["baseline"])
         cool = list(takewhile(lambda row: row.verdict != "loses", self.speedups)) or self.speedups[:1]
         speculates = self._about["strategy"] != "plain"
@@ -170,7 +170,7 @@ class _Sweep:
         doubts = [] if gains else ["It pays only where many answers loop. Try a repetition penalty."]
         advice = decide(gains, doubts=doubts, candidates=candidates)
         limit = last_win({row.temperature: row.verdict for row in self.speedups}) if advice.verdict == "on" else None
-        for row in self.speedups:
+        for row in self.speedups if self._run.is_realistic(self._name) else ():
             is_advised = row.verdict == "pays" and limit is not None and row.temperature <= limit
             comparisons = candidates * (len(self.speedups) if row.verdict == "pays" else 1)
             if not is_advised and row.found.against(1, comparisons) != row.verdict:

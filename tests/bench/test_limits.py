@@ -1,3 +1,5 @@
+"""Commands keep to their time, their settings and their files."""
+
 import json
 import re
 import shlex
@@ -7,16 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from simulation import Machine, empty_run, simulate
 
 import decoder
 from bench.cli import main
-from bench.experiments.speculation import plans
-from bench.experiments.speculation.advice import fastest_arm
-from bench.experiments.speculation.analyse import all_curves
-from bench.experiments.speculation.selfcheck import analyse, spec
 from bench.runs import schedule
-from bench.runs.plan import Choices
 
 OURS = "import decoder\nmake = lambda sampling: decoder.make_sampler('fused', sampling)\n"
 
@@ -43,42 +39,6 @@ def test_share_refuses_several_prompt_sets(command):
     status, _, err = command("share --prompts chat prose --pairs 1")
     assert status == 2
     assert "takes one of --prompts" in err
-
-
-def predicted(capsys, flags):
-    assert main(["predict", *flags.split(), "--json"]) == 0
-    return json.loads(capsys.readouterr().out)
-
-
-def test_a_miss_costs_what_was_measured_with_its_range(capsys):
-    usual, ideal = (predicted(capsys, f"--step-ms 9 --sampler-ms 1 {more}") for more in ("", "--miss-ms 8"))
-    assert usual["miss_ms"] == pytest.approx({"value": 9.2, "low": 8, "high": 10.5})
-    assert usual["break_even_hit_rate"] > ideal["break_even_hit_rate"] == pytest.approx(8 / 9)
-
-
-def test_predict_answers_or_says_in_one_line_what_it_lacks(capsys):
-    command = ["predict", "--step-ms=20", "--sampler-ms=0.1", "--extra-token-ms=1"]
-    assert main([*command, "--draft-step-ms=3"]) == 0
-    out = capsys.readouterr().out
-    assert "no figure" not in out.lower()
-    assert len(re.findall(r"^chat +0\.7 .*\d× \(", out, re.MULTILINE)) == 2
-    assert main([*command, "--curves", str(Path(__file__).parents[1] / "release/c63779a/run")]) == 0
-    assert capsys.readouterr().out.count("Too few answers") == 1
-
-
-def test_a_sound_clock_passes_the_self_check():
-    runs = (simulate(empty_run(spec.checks(Choices())), Machine(seed), 12, lambda *_: 0.6) for seed in range(60))
-    assert sum(any(own.status == "failed" for own in analyse.self_checks(all_curves(run))) for run in runs) <= 1
-
-
-def test_advice_allows_for_the_number_of_cells():
-    def advises_a_change(seed):
-        studies = plans.advise(Choices(sets=tuple("abcdefghijkl"), max_new_tokens=16), 0.7, overlaps=True)
-        studies[-1].control_every = 1
-        curves = all_curves(simulate(empty_run(studies), Machine(seed, noise=2), 6, lambda *_: 0.5, hit=1, miss=1))
-        return any(fastest_arm([c for c in curves if c.prompt_set == name]) != "best" for name in studies[-1].sets)
-
-    assert sum(map(advises_a_change, range(30))) <= 1
 
 
 def test_minutes_is_a_limit_on_a_slow_machine(command, monkeypatch, tmp_path):
