@@ -17,7 +17,7 @@ from bench.engines.local import samplers
 from bench.engines.settings import ORDERS, SETTINGS
 from bench.errors import InputError
 from bench.lab.records import MOST_GUESSES
-from bench.prompts.catalogue import set_names
+from bench.prompts.catalogue import SET_HELP, set_names
 from bench.runs.plan import PRESETS, SMALL, Choices
 
 _MOST_TOGETHER = 64
@@ -168,7 +168,7 @@ def switched_on(settings: dict[str, Any]) -> dict[str, Any]:
 class Measuring(Saving, Length, Filtering, PromptReading):
     """Reading prompts"""
 
-    prompts: tuple[str, ...] = flag((), "shipped names, files or folders", "SET", "file", nargs="+")
+    prompts: tuple[str, ...] = flag((), SET_HELP, "SET", "file", nargs="+")
 
     def choices(self) -> Choices:
         if self.minutes and self.pairs:

@@ -38,7 +38,7 @@ def baseline(row: Row) -> str:
 
 def setting(row: Row) -> str:
     """How optimistic forward was measured."""
-    on_miss = "let finish" if row.on_miss == "wait" else "cancelled"
+    on_miss = "left to finish" if row.on_miss == "wait" else "cancelled"
     where = {
         GPU_BASELINE: "The model ran on the GPU and the sampler on the host",
         "reserved": "The sampler had a core to itself, as it does beside a GPU",
