@@ -1,8 +1,9 @@
-"""Record what a freshly started vLLM sends, for the tests of its streams and of replay's rules.
+"""Record what a freshly started vLLM sends, for the tests of its streams and of replay's drafter simulators.
 
   python -m tools.record_vllm URL RULE > tests/server/recorded/NAME.json
 
-RULE is replay's name for its drafter, or "none". Start one that drafts with --per-request-spec-decode-metrics summary.
+RULE is its drafter, as replay's --rule names it, or "none".
+Start one that drafts with --per-request-spec-decode-metrics summary.
 """
 
 import json
@@ -26,7 +27,7 @@ def _chat(text: str) -> dict[str, Any]:
     return {"messages": [{"role": "user", "content": text}]}
 
 
-_QUESTIONS = (
+_REQUESTS = (
     Request({"prompt": "red green blue red green blue red green"}, {"temperature": 0.0}, 1, 14),
     Request(_chat(_PROOF), {"temperature": 0.0}, 2, 24),
     Request(_chat(_PROOF.replace("nine", "six")), {"temperature": 0.7}, 3, 24),
@@ -44,10 +45,10 @@ def main(url: str, rule: str) -> None:
     address = parse_address(url, os.environ.get("OPENAI_API_KEY", ""), 1)
     endpoint = connect(Client(address, _TIMEOUT_SECONDS), url, None, chat=True)
     streams = []
-    for question in _QUESTIONS:
-        path, body = endpoint.call(question)
+    for request in _REQUESTS:
+        path, body = endpoint.call(request)
         text = _fetched(address.url(path), body)
-        streams.append({"max_tokens": question.max_tokens, "has_schema": bool(question.extra), "text": text})
+        streams.append({"max_tokens": request.max_tokens, "has_schema": bool(request.extra), "text": text})
     counters = [line for line in _fetched(address.url("/metrics")).splitlines() if line.startswith("vllm:")]
     metrics = "\n".join(line for line in counters if "_total{" in line)
     models = json.loads(_fetched(address.url("models")))

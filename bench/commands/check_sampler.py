@@ -5,7 +5,7 @@ decoder-bench check-sampler llama.cpp --temperature-last
 decoder-bench check-sampler http://127.0.0.1:8081/v1 --prompts requests.jsonl
 decoder-bench check-sampler http://127.0.0.1:8081/v1 --against http://127.0.0.1:8080/v1 --temperature 0.8 --min-p 0.05
 
-It needs no weights. A right sampler fails less than once in 2,000 runs, and a right server less than once in 100.
+It loads no model. A correct sampler fails less than once in 2,000 runs, and a correct server less than once in 100.
 It exits 3 if a server can't be tested with the settings that were asked for.
 """
 
@@ -39,34 +39,34 @@ from bench.sampler_check.case import draws_batches
 from bench.sampler_check.examine import Examination, alpha_per_row, examine, prepared
 
 _USUAL_SETS = ("edit", "chat")
-_JUDGING_SECONDS = 8  # with the answer in hand when the time ends
+_JUDGING_SECONDS = 8  # reserved for scoring the last answer and for the statistics
 _LEAST_MINUTES = 0.5  # for a slow server's first answer
 _STATUSES = {"right": 0, "wrong": 1, "untested": 3}
 
 
 @dataclass(frozen=True, kw_only=True)
-class OfAServer(Connecting, PromptReading):
+class ServerOptions(Connecting, PromptReading):
     """A server"""
 
-    against: str | None = flag(None, "one with no speculation, to score the answers", "URL", "url")
-    prompts: tuple[str, ...] = flag((), "a log, or other sets (default: edit and chat)", "SET", "file", nargs="+")
-    temperature: float | None = flag(None, "default: a log's own, or 0.8", "T", type=number(float, 0))
+    against: str | None = flag(None, "a second server with no speculation, to score the answers", "URL", "url")
+    prompts: tuple[str, ...] = flag((), "a log or other sets (default: edit chat)", "SET", "file", nargs="+")
+    temperature: float | None = flag(None, "default: as logged, or 0.8", "T", type=number(float, 0))
     concurrency: int = flag(1, "requests at once (default: 1)", "N", type=number(int, 1, most=MOST_STREAMS))
-    minutes: float = flag(3.0, "more finds smaller errors (default: 3)", "M", type=number(float, 0, True, 10**6))
+    minutes: float = flag(3.0, "more time finds smaller errors (default: 3)", "M", type=number(float, 0, True, 10**6))
 
 
 @dataclass(frozen=True, kw_only=True)
-class OfASampler(Options):
+class SamplerOptions(Options):
     """A sampler"""
 
     max_vocabulary: int | None = flag(None, "leave out longer rows, for a slow sampler", "N", type=number(int, 4))
-    seed: int = flag(0, "for other draws (default: 0)", "N", type=number(int, 0))
+    seed: int = flag(0, "change it for other random draws (default: 0)", "N", type=number(int, 0))
     device: str = flag("cpu", "where the logits are, for a sampler that takes tensors", type=device_name)
     save_rows: Path | None = flag(None, "write each failed check's logits", "FILE.npz", type=Path)
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckSamplerOptions(OfAServer, OfASampler, Filtering):
+class CheckSamplerOptions(ServerOptions, SamplerOptions, Filtering):
     """More"""
 
     first = "prompts", "against", "temperature", "temperature_last", "json"
@@ -85,17 +85,19 @@ def _check_server(options: CheckSamplerOptions) -> int:
     endpoint, *others = connect_to(
         options, addresses, workloads, Deadline.of(max(options.minutes, _LEAST_MINUTES), started)
     )
-    against, witness = next(iter(others), None), endpoint.engine.logprob_scorer
-    if against and not (witness.scores_others and against.server.engine == endpoint.server.engine):
+    against, scorer = next(iter(others), None), endpoint.engine.logprob_scorer
+    if against and not (scorer.scores_others and against.server.engine == endpoint.server.engine):
         raise InputError("--against must be a llama-server, a vLLM or an SGLang, like the one that is checked")
     least = f", or up to {_LEAST_MINUTES:g} for the first" * (options.minutes < _LEAST_MINUTES)
     note(f"Writing and scoring answers for {options.minutes:g} minutes{least}")
     temperature = options.settings().get("temperature")
-    questions = [one for workload in workloads for one in workload.for_a_check(temperature, witness.usual_temperature)]
-    random.shuffle(questions)
+    requests = [
+        request for workload in workloads for request in workload.for_a_check(temperature, scorer.usual_temperature)
+    ]
+    random.shuffle(requests)
     seconds = 60 * options.minutes - (time.monotonic() - started) - _JUDGING_SECONDS
     most_tokens = options.max_new_tokens or ANSWER_TOKENS
-    check, openings = check_server(endpoint, against, questions, options.concurrency, seconds, most_tokens=most_tokens)
+    check, openings = check_server(endpoint, against, requests, options.concurrency, seconds, most_tokens=most_tokens)
     if options.json:
         print_json({"server": endpoint.server.name, "summary": str(words.headline(check))} | to_builtins(check))
     else:
@@ -114,10 +116,10 @@ def _examine(options: CheckSamplerOptions) -> Examination:
 
 def check_sampler(options: CheckSamplerOptions) -> int:
     if "://" in options.sampler:
-        options.refuse(OfASampler, since="a server is checked")
+        options.refuse(SamplerOptions, since="a server is checked")
         return _check_server(options)
     settings = [name for name in Filtering.__dataclass_fields__ if name not in ORDERS]
-    options.refuse(OfAServer, *settings, since="a sampler is checked at every setting, and with no prompts")
+    options.refuse(ServerOptions, *settings, since="a sampler is checked at every setting, and with no prompts")
     with redirect_stdout(sys.stderr):  # what a sampler prints is no part of the verdict
         verdict = _examine(options)
     if not (verdict.passed or verdict.failures):
@@ -131,5 +133,6 @@ def check_sampler(options: CheckSamplerOptions) -> int:
             words = ["--sampler", options.sampler, *["--device", options.device] * (options.device != "cpu")]
             print(f"\nTo time it: decoder-bench share {printable(shlex.join(words))}")
     if options.save_rows:
-        np.savez(options.save_rows, allow_pickle=False, **{own.check: own.case.logits for own in verdict.failures})
+        rows = {failure.check: failure.case.logits for failure in verdict.failures}
+        np.savez(options.save_rows, allow_pickle=False, **rows)
     return int(bool(verdict.failures))

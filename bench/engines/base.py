@@ -1,4 +1,4 @@
-"""All that is known of an engine. The defaults are those of a server that gives only OpenAI's API."""
+"""The interface that each engine implements. The defaults describe a server that has only OpenAI's API."""
 
 import hashlib
 import json
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from bench.engines.drafting.simulator import DrafterSimulator
 
 BEYOND_OPENAI = ("top_k", "min_p", "repetition_penalty")
-Ask = Callable[..., Any]  # a path, with any body to post there, to the JSON or text that comes back, or None
+Ask = Callable[..., Any]  # gets a path, or posts a body to it. Returns the JSON or text, or None on failure
 
 
 class Stepper(Protocol):
@@ -37,39 +37,40 @@ class Stepper(Protocol):
 class Engine:
     name = "other"
     label = "an unknown engine"
-    owner: str | None = None  # of its models, as /v1/models lists them
-    defaults: Mapping[str, Any] = {}  # where neither the request nor the model says. docs/samplers.md has the sources
+    owner: str | None = None  # the `owned_by` of its models in /v1/models, by which it is recognised
+    defaults: Mapping[str, Any] = {}  # its sampling defaults. docs/samplers.md has the sources
     order: Mapping[str, bool] = {}  # of its filters, where its defaults don't show it
     logprob_scorer: type[LogprobScorer] = LogprobScorer
     launching: Launching = Launching()
     can_skip_cache = False
-    salts_its_cache = False  # requests share it only if they have one salt
-    counts_its_work = False
+    salts_its_cache = False  # requests share the prompt cache only if they have the same `cache_salt`
+    counts_its_work = False  # whether it implements `work`
     is_slowed_by_a_seed = False
     pads_its_drafts = False  # so that every step of its n-gram drafter has one width
-    settings_come_from = "its own configuration"  # those that a request can't set
+    settings_come_from = "its own configuration"  # for settings that a request can't set
     how_to_count_drafts = ""
     how_to_time_steps = ""
     how_to_sample_on_device = ""  # for an engine that lets a request choose, by `sampling_on`
 
-    def fields(self, question: Request, settings: Mapping[str, Any], server: Server) -> dict[str, Any]:
-        """Those beyond OpenAI's."""
-        own = {name: settings[name] for name in BEYOND_OPENAI if name in settings}
-        return own | ({"top_k": -1} if own.get("top_k") == 0 else {})
+    def fields(self, request: Request, settings: Mapping[str, Any], server: Server) -> dict[str, Any]:
+        """The request's fields that are not in OpenAI's API."""
+        fields = {name: settings[name] for name in BEYOND_OPENAI if name in settings}
+        return fields | ({"top_k": -1} if fields.get("top_k") == 0 else {})
 
     def refusal(self, content: Mapping[str, Any]) -> str | None:
-        """Why it would quietly answer something other than this."""
+        """Why this prompt can't be sent, if the server would silently change it."""
         return None
 
     def reported(self, chunk: str) -> Reported | None:
+        """The timings and draft counts that this engine adds to a streamed chunk."""
         return None
 
     def wrote(self, answer: Streamed) -> bool:
-        """For a server behind a gateway, which lists its models as its own."""
+        """Whether the answer came from this engine. It identifies one behind a gateway, which hides `owned_by`."""
         return False
 
     def describe(self, server: Server, ask: Ask, listed: Mapping[str, Any]) -> None:
-        """Fill in what it says of itself, once it has answered a request. `listed` is its model's entry."""
+        """Fills in `server`, once it has answered a request. `listed` is its model's entry in /v1/models."""
         server.cannot_set += tuple(ORDERS)
 
     def revealed_settings(self, ask: Ask, listed: Mapping[str, Any]) -> dict[str, Setting]:
@@ -104,10 +105,10 @@ class Engine:
     def sampling_defaults(
         self, ask: Ask, listed: Mapping[str, Any], output: str, chat: bool
     ) -> Mapping[str, Any] | None:
-        """For the settings that a request leaves out, or None. `output` is what it printed, if we started it."""
+        """What this server applies where a request sets nothing, if known. `output` is its log, if we started it."""
         return None
 
-    def tokenise_again(self, ask: Ask, question: Request, answer: Streamed) -> tuple[list[int], list[int]] | None:
+    def tokenise_again(self, ask: Ask, request: Request, answer: Streamed) -> tuple[list[int], list[int]] | None:
         """The ids of a prompt and of its answer, where the stream gives none."""
         return None
 
@@ -119,7 +120,7 @@ class Engine:
         raise NotImplementedError
 
     def sweep(self) -> Sequence["DrafterSimulator"]:
-        """Each rule's defaults, then settings from short drafts to long ones. Rules need numba, so import them here."""
+        """Each drafter at its defaults, then from short drafts to long ones. Import them here, as they need numba."""
         return ()
 
     @property
@@ -127,7 +128,7 @@ class Engine:
         return type(self).sweep is not Engine.sweep
 
     def release_of(self, build: str) -> str | None:
-        """Where its releases draft differently, the one that calls itself `build`."""
+        """For an engine whose drafters differ between releases, the release that reports itself as `build`."""
         return None
 
 

@@ -40,7 +40,7 @@ def name_of(flags: Flags) -> str:
 
 def steady_turn(endpoint: Endpoint, traffic: Traffic) -> tuple[Round, list[Streamed]]:
     endpoint.warm_up(traffic.load, traffic.requests)
-    turn, answers = endpoint.turn(traffic)
+    turn, answers = endpoint.run_round(traffic)
     if hung := next((own for own in answers if own.response.fault == "stall"), None):
         raise Unusable(endpoint.explain(hung))
     return turn, answers

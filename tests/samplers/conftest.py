@@ -5,7 +5,7 @@ from bench.cli import main
 
 @pytest.fixture
 def measure(tmp_path, talking_folders, capsys, monkeypatch):
-    """A measuring command on a tiny model, from a folder of the test's own."""
+    """A measuring command on a tiny model, in a temporary folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("bench.runs.foreign_load._MOST_REPEATS", 0)
 

@@ -13,7 +13,7 @@ from bench.prompts.files import PromptStream, ReadOptions
 
 COMMON = {"temperature": 0.7, "top_p": 1, "presence_penalty": 0, "frequency_penalty": 0, "model": "org/tiny"}
 OFF = {"top_k": -1, "min_p": 0, "repetition_penalty": 1}
-OWN = {
+ENGINE_FIELDS = {
     "llama.cpp": {"top_k": 0, "min_p": 0, "repeat_penalty": 1, "cache_prompt": False}
     | {"samplers": ["penalties", "temperature", "top_k", "top_p", "min_p"]},
     "vllm": OFF | {"return_token_ids": True},
@@ -27,16 +27,19 @@ def asked(server):
     return [(json.dumps(body.get("messages") or body["prompt"]), body.get("seed")) for body in server.bodies[1:]]
 
 
-@pytest.mark.parametrize("engine", OWN)
+@pytest.mark.parametrize("engine", ENGINE_FIELDS)
 def test_every_setting_is_sent_in_the_engines_own_fields(serve, fake, engine):
     baseline, candidate = fake(engine), fake(engine, "EAGLE")
     done = serve(baseline, candidate, temperatures="0.7")
     assert [server["engine"] for server in done.data["servers"]] == [engine, engine]
-    assert all(body.items() >= (COMMON | OWN[engine]).items() for body in baseline.bodies[1:] + candidate.bodies[1:])
+    assert all(
+        body.items() >= (COMMON | ENGINE_FIELDS[engine]).items() for body in baseline.bodies[1:] + candidate.bodies[1:]
+    )
     assert sorted(asked(baseline)) == sorted(asked(candidate) + asked(candidate)[:2])  # two pairs have a control
     gives_counts = engine not in ("ollama", "other")
     assert (done.cells[0]["drafted"], done.cells[0]["accepted"]) == ((18, 12) if gives_counts else (None, None))
-    assert ("gives no draft counts" in done.warnings, "cache may be on" in done.warnings) == (not gives_counts,) * 2
+    assert ("gives no draft counts" in done.warnings) == (not gives_counts)
+    assert ("cache may be on" in done.warnings) == (not gives_counts)
     assert not any(text in done.warnings for text in ("baseline drafts", "never drafted", "differ", "repeated"))
     salts = {body.get("cache_salt") for body in baseline.bodies[1:]}
     assert len(salts) == (5 if engine in ("vllm", "sglang") else 1)
@@ -80,7 +83,8 @@ def test_models_are_chosen_by_name(serve, fake):
 @pytest.mark.parametrize("engine", ["llama.cpp", "vllm", "sglang"])
 def test_servers_in_the_wrong_order_are_noticed(serve, fake, engine):
     warnings = serve(fake(engine, "EAGLE"), fake(engine), pairs=1).warnings
-    assert ("The baseline drafts" in warnings, "never drafted" in warnings) == (True, True)
+    assert "The baseline drafts" in warnings
+    assert "never drafted" in warnings
 
 
 def test_other_answers_a_cache_and_too_few_slots_are_noticed(serve, fake):
@@ -97,14 +101,14 @@ def test_a_drafter_that_remembers_gets_fresh_prompts(serve, fake, drafter, disti
     done = serve(fake("llama.cpp"), candidate, pairs=3, temperatures="0,1")
     assert (len(asked(candidate)), len({prompt for prompt, _ in asked(candidate)})) == (6, distinct)
     assert ("remembers earlier requests" in done.warnings) == (drafter == "ngram-mod")
-    assert not any(cell["flattered"] for cell in done.cells)
+    assert [cell["flattered"] for cell in done.cells] == [False, False]
 
 
-def test_its_repeats_are_marked_as_flattered(serve, fake):
+def test_repeated_prompts_are_marked_when_the_drafter_remembers(serve, fake):
     done = serve(fake("sglang"), candidate := fake("sglang", "NGRAM"), "--prompts", "filler", "edit")
     assert [(cell["repeats"], cell["flattered"]) for cell in done.cells] == [(2, True), (0, False)]
     assert any(body.get("prompt", "").startswith("Continue this text. the the") for body in candidate.bodies)
-    assert [(own["stand_in"], own["real"]) for own in done.data["set_verdicts"]] == [("filler", "edit")]
+    assert [(verdict["stand_in"], verdict["real"]) for verdict in done.data["set_verdicts"]] == [("filler", "edit")]
 
 
 def test_sixty_four_streams_are_open_at_once(serve, fake):

@@ -18,11 +18,11 @@ _RANDOM = np.random.default_rng(0)
 # Rows from nearly certain to flat, as a real model's are.
 LOGITS = np.array([_RANDOM.permutation(-_RANDOM.uniform(1, 3) * np.log(1 + np.arange(SIZE))) for _ in range(SIZE)])
 LOGPROBS = LOGITS - np.log(np.exp(LOGITS).sum(axis=1, keepdims=True))
-TOP = [{int(own): float(row[own]) for own in np.argsort(-row)[:LISTED]} for row in LOGPROBS]
+TOP = [{int(token): float(row[token]) for token in np.argsort(-row)[:LISTED]} for row in LOGPROBS]
 
 
 def answer(settings, fault, random, faked=0.0, rounding=0.08):
-    """The writer's logits are rounded otherwise than the judge's. `faked` is the share of copies taken unverified."""
+    """The generating and the scoring logits differ by rounding. `faked` is the share of copies taken unverified."""
     sampling, tokens, followers = decoder.Sampling(**settings | fault), [int(random.integers(SIZE))], {}
     for _ in range(LENGTH):
         logits = LOGITS[tokens[-1]] + random.normal(0, rounding, SIZE)
@@ -32,12 +32,12 @@ def answer(settings, fault, random, faked=0.0, rounding=0.08):
         token = followers[tokens[-1]] if tokens[-1] in followers and random.random() < faked else token
         followers[tokens[-1]] = token
         tokens.append(token)
-    return positions_of(settings, Written(tokens[:1], tokens[1:], None), Scores([TOP[own] for own in tokens[:-1]]))
+    return positions_of(settings, Written(tokens[:1], tokens[1:], None), Scores([TOP[token] for token in tokens[:-1]]))
 
 
 def check(settings, fault=None, seed=0, answers=30, **more):
     random = np.random.default_rng(seed)
-    sampled = [own for _ in range(answers) for own in answer(settings, fault or {}, random, **more)]
+    sampled = [position for _ in range(answers) for position in answer(settings, fault or {}, random, **more)]
     return judged(Evidence(sampled=sampled, accepted=500), DRAFTING)
 
 
@@ -94,10 +94,12 @@ def test_too_few_tokens_are_no_pass():
 
 
 def test_a_drafter_that_never_drafted_is_no_pass():
-    sampled = [own for seed in range(4) for own in answer(HOT, {}, np.random.default_rng(seed))]
+    sampled = [position for seed in range(4) for position in answer(HOT, {}, np.random.default_rng(seed))]
     plain = Server(name="s", engine="vllm", model="m", drafter="none")
-    found = [judged(Evidence(sampled=sampled, accepted=0), own) for own in (DRAFTING, plain)]
-    assert [(own.verdict, own.tests_speculation) for own in found] == [("untested", False), ("right", False)]
+    for server, verdict in ((DRAFTING, "untested"), (plain, "right")):
+        found = judged(Evidence(sampled=sampled, accepted=0), server)
+        assert found.verdict == verdict
+        assert not found.tests_speculation
 
 
 SCHEMA = {"response_format": {"type": "json_schema", "json_schema": {"schema": {"required": ["a"]}}}}
@@ -121,7 +123,7 @@ def test_structure(extra, message, reason, valid):
 
 
 def with_logprobs(top):
-    content = [{"token": "a", "top_logprobs": [{"token": name, "logprob": own} for name, own in top.items()]}] * 200
+    content = [{"token": "a", "top_logprobs": [{"token": name, "logprob": value} for name, value in top.items()]}] * 200
     whole = {"choices": [{"message": {"content": "a"}, "logprobs": {"content": content} if top else None}]}
     return lambda _, body: None if body["stream"] else (200, whole)
 

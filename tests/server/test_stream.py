@@ -15,8 +15,8 @@ def answer(*timed):
 
 
 def figures(*timed):
-    reply = answer(*timed).response
-    return reply.first_seconds, reply.seconds, reply.timed_tokens, reply.held_back
+    response = answer(*timed).response
+    return response.first_seconds, response.seconds, response.timed_tokens, response.held_back
 
 
 def test_an_answer_is_timed_from_its_first_token_to_its_last_over_the_servers_count():
@@ -43,8 +43,8 @@ def test_tokens_that_came_with_the_first_are_not_counted_as_instant(first):
 
 @pytest.mark.parametrize("first", [[token("aa"), token("bb"), token("cc")], [token("aabbcc")]])
 def test_with_no_running_count_they_are_estimated_from_the_text(first):
-    reply = answer((2, *first), (9, token("dd" * 7), finish(), usage(10), DONE)).response
-    assert reply.timed_range[0] < reply.timed_tokens == 7 <= reply.timed_range[1]
+    response = answer((2, *first), (9, token("dd" * 7), finish(), usage(10), DONE)).response
+    assert response.timed_range[0] < response.timed_tokens == 7 <= response.timed_range[1]
 
 
 def test_reasoning_counts_only_where_it_was_streamed():
@@ -69,10 +69,10 @@ def test_a_proxy_that_holds_the_stream_back_in_pieces_changes_no_pace(size, cuts
         if len(held) >= size:
             sent = size if cuts_events else len(held) - len(written)
             reads, held = [*reads, (second, held[:sent])], held[sent:]
-    reply = read_answer([*reads, (60, held + b"".join(map(event, [finish(), usage(60), DONE])))]).response
-    fewest, most = reply.timed_range or [reply.timed_tokens] * 2
-    assert fewest <= reply.seconds <= most <= fewest + 1
-    assert reply.seconds == reply.timed_tokens or not cuts_events
+    response = read_answer([*reads, (60, held + b"".join(map(event, [finish(), usage(60), DONE])))]).response
+    fewest, most = response.timed_range or [response.timed_tokens] * 2
+    assert fewest <= response.seconds <= most <= fewest + 1
+    assert response.seconds == response.timed_tokens or not cuts_events
 
 
 @pytest.mark.parametrize("is_apart", [True, False])
@@ -87,7 +87,7 @@ def test_reasoning_is_timed_however_it_is_counted(is_apart, told):
 
 def test_a_tool_call_is_an_answer():
     parts = {"name": "dim", "arguments": '{"by"'}, {"arguments": ": 2}"}
-    calls = [{"choices": [{"delta": {"tool_calls": [{"index": 0, "id": "c", "function": own}]}}]} for own in parts]
+    calls = [{"choices": [{"delta": {"tool_calls": [{"index": 0, "id": "c", "function": part}]}}]} for part in parts]
     found = answer((1, calls[0]), (2, calls[1], finish("tool_calls"), usage(6), DONE))
     assert found.tool_calls[0]["function"] == {"name": "dim", "arguments": '{"by": 2}'}
     assert found.response.fault is None
@@ -101,10 +101,10 @@ def test_an_answer_from_a_buffer_is_not_a_fast_one(rest_at):
 @pytest.mark.parametrize("engine", ["llama.cpp", "vllm", "sglang"])
 def test_each_engines_draft_counts(engine):
     def counts(drafts):
-        reply = answer(
+        response = answer(
             (1, token("a")), (2, token("b"), finish(), usage(8, **draft_counts(engine, drafts)), DONE)
         ).response
-        return reply.drafted, reply.accepted
+        return response.drafted, response.accepted
 
     assert counts(True) == (6, 4)
     assert counts(False) == ((0, 0) if engine == "llama.cpp" else (None, None))
@@ -115,8 +115,8 @@ def test_sglangs_older_names_in_a_chunk_of_their_own():
         "choices": [],
         "sglext": {"spec_tokens_details": [{"spec_proposed_drafts": 9, "spec_accepted_drafts": 2}]},
     }
-    reply = answer((1, token("a")), (2, token("b"), finish(), usage(8), extras, DONE)).response
-    assert (reply.tokens, reply.drafted, reply.accepted) == (8, 9, 2)
+    response = answer((1, token("a")), (2, token("b"), finish(), usage(8), extras, DONE)).response
+    assert (response.tokens, response.drafted, response.accepted) == (8, 9, 2)
 
 
 @pytest.mark.parametrize(
@@ -137,8 +137,8 @@ def test_sglangs_older_names_in_a_chunk_of_their_own():
     ],
 )
 def test_a_broken_stream_has_no_figures(fault, rest):
-    reply = answer((1, token("a")), (2, *rest)).response
-    assert (reply.fault, reply.tokens, reply.seconds) == (fault, 0, 0)
+    response = answer((1, token("a")), (2, *rest)).response
+    assert (response.fault, response.tokens, response.seconds) == (fault, 0, 0)
 
 
 WHOLE = b": ping\r\n\r\n" + b"".join(map(event, [token("naïve"), token(" 猫"), finish(), usage(2), DONE]))
@@ -156,5 +156,5 @@ def test_reads_may_end_anywhere(cuts):
 @settings(max_examples=60)
 @given(st.integers(0, len(WHOLE)), st.integers(0, 12), st.binary(max_size=6))
 def test_damaged_bytes_give_an_answer_or_a_fault(place, lost, added):
-    reply = read_answer([(1, WHOLE[:place] + added + WHOLE[place + lost :])]).response
-    assert reply.fault or reply.tokens >= 2
+    response = read_answer([(1, WHOLE[:place] + added + WHOLE[place + lost :])]).response
+    assert response.fault or response.tokens >= 2

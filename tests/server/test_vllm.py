@@ -14,26 +14,31 @@ END = 2
 
 
 def answer_of(stream):
-    return read_answer([(1 + at, f"{own}\n\n".encode()) for at, own in enumerate(stream["text"].split("\n\n"))])
+    return read_answer([(1 + at, f"{event}\n\n".encode()) for at, event in enumerate(stream["text"].split("\n\n"))])
 
 
 @pytest.mark.parametrize("name", ["plain", "ngram", "suffix"])
 def test_its_streams_are_read_whole(name):
     first, *_, last = answers = [*map(answer_of, VLLM[name]["streams"])]
-    assert [(own.response.fault, len(own.token_ids), len(own.prompt_token_ids)) for own in answers] == [
-        (None, own.response.tokens, own.response.prompt_tokens) for own in answers
-    ]
-    assert (first.text[:15], first.response.timed_tokens, last.text[0]) == (" green green gr", 13, "{")
-    assert (first.response.drafted is None, first.fingerprint[:11]) == (name == "plain", "vllm-0.35.0")
+    for answer in answers:
+        assert answer.response.fault is None
+        assert len(answer.token_ids) == answer.response.tokens
+        assert len(answer.prompt_token_ids) == answer.response.prompt_tokens
+    assert first.text.startswith(" green green gr")
+    assert first.response.timed_tokens == 13
+    assert (first.response.drafted is None) == (name == "plain")
+    assert first.fingerprint.startswith("vllm-0.35.0")
+    assert last.text.startswith("{")
 
 
 @pytest.mark.parametrize("name", ["plain", "ngram", "suffix"])
 def test_its_counters_say_whether_it_drafts(name):
     engine, ask = engine_named("vllm"), lambda _: VLLM[name]["metrics"]
     engine.describe(server := Server(name="", engine="vllm", model=""), ask, VLLM[name]["models"]["data"][0])
-    replies = [answer_of(own).response for own in VLLM[name]["streams"]]
-    assert (server.drafter == "none", engine.accepted(ask) is None) == (name == "plain",) * 2
-    assert 0 < engine.work(ask) - sum(own.tokens for own in replies) <= 8  # its first answer isn't recorded
+    assert server.drafter == ("none" if name == "plain" else None)
+    assert (engine.accepted(ask) is None) == (name == "plain")
+    tokens = sum(answer_of(stream).response.tokens for stream in VLLM[name]["streams"])
+    assert 0 < engine.work(ask) - tokens <= 8  # its first answer isn't recorded
 
 
 @pytest.mark.parametrize("name", ["ngram", "suffix"])
@@ -48,5 +53,5 @@ def test_replay_gives_its_counts(name):
 
 
 def test_it_is_never_sent_an_empty_salt_which_it_refuses():
-    salts = [request_fields(Request({}, {}, 0, 1, salt=own)).get("cache_salt") for own in ("", "a")]
+    salts = [request_fields(Request({}, {}, 0, 1, salt=salt)).get("cache_salt") for salt in ("", "a")]
     assert salts == [None, "a"]

@@ -17,9 +17,9 @@ from bench.engines.structure import at
 if TYPE_CHECKING:
     from bench.engines.drafting.simulator import DrafterSimulator
 
-_PENALTY_WINDOW = 2**15  # tokens. Other engines look at the whole context, which newer llama-servers have no value for
+_PENALTY_WINDOW = 2**15  # tokens. It stands for the whole context, which newer builds have no setting for
 _NAMES = {"top_k": "top_k", "min_p": "min_p", "repetition_penalty": "repeat_penalty"}
-_OWN_SAMPLERS = ("samplers", "dry_", "xtc_", "top_n_sigma", "typical_p", "mirostat", "dynatemp_")
+_SAMPLER_FIELDS = ("samplers", "dry_", "xtc_", "top_n_sigma", "typical_p", "mirostat", "dynatemp_")
 _REMEMBERING = ("ngram-mod", "ngram-cache")
 
 
@@ -41,38 +41,37 @@ class LlamaCpp(Engine):
         "usual load. Then give `replay` --costs results/costs."
     )
 
-    def fields(self, question: Request, settings: Mapping[str, Any], server: Server) -> dict[str, Any]:
-        own = {name: settings[ours] for ours, name in _NAMES.items() if ours in settings}
-        own["timings_per_token"] = True
-        if question.is_exercise or not (question.follows or question.primer):  # or else its own flags decide
-            own["cache_prompt"] = question.is_exercise
-        own |= {"ignore_eos": True} if question.runs_past_its_end else {}
-        if ORDERS.keys().isdisjoint(settings) or any(name.startswith(_OWN_SAMPLERS) for name in question.extra):
-            return own  # a logged request, which gets the server's order and defaults as it does in service
+    def fields(self, request: Request, settings: Mapping[str, Any], server: Server) -> dict[str, Any]:
+        fields = {name: settings[ours] for ours, name in _NAMES.items() if ours in settings}
+        fields["timings_per_token"] = True
+        if request.is_exercise or not (request.follows or request.primer):  # otherwise the server's flags decide
+            fields["cache_prompt"] = request.is_exercise
+        fields |= {"ignore_eos": True} if request.runs_past_its_end else {}
+        if ORDERS.keys().isdisjoint(settings) or any(name.startswith(_SAMPLER_FIELDS) for name in request.extra):
+            return fields  # a logged request, which gets the server's order and defaults as it does in service
         filters = ["min_p", "top_k", "top_p"] if settings.get("min_p_first") else ["top_k", "top_p", "min_p"]
         order = [*filters, "temperature"] if settings.get("temperature_last") else ["temperature", *filters]
         has_penalty = any(settings.get(name, off) != off for name, off in SETTINGS.items() if name.endswith("penalty"))
-        return own | {
-            "repeat_last_n": question.extra.get("repeat_last_n", _PENALTY_WINDOW if has_penalty else 0),
+        return fields | {
+            "repeat_last_n": request.extra.get("repeat_last_n", _PENALTY_WINDOW if has_penalty else 0),
             "samplers": ["penalties", *order],  # which leaves out DRY, XTC and the like
             "mirostat": 0,
             "dynatemp_range": 0.0,
         }
 
     def reported(self, chunk: str) -> Reported | None:
-        if not (own := msgspec.json.decode(chunk, type=_Chunk).timings):
+        if not (timings := msgspec.json.decode(chunk, type=_Chunk).timings):
             return None
-        drafts = None if own.predicted_n is None else (own.draft_n, own.draft_n_accepted)
-        return Reported(own.predicted_n, own.predicted_ms, drafts, own.cache_n)
+        drafts = None if timings.predicted_n is None else (timings.draft_n, timings.draft_n_accepted)
+        return Reported(timings.predicted_n, timings.predicted_ms, drafts, timings.cache_n)
 
     def wrote(self, answer: Streamed) -> bool:
-        return any(name == self.name and own.tokens_so_far for name, own in answer.reports)
+        return any(name == self.name and report.tokens_so_far for name, report in answer.reports)
 
     def describe(self, server: Server, ask: Ask, listed: Mapping[str, Any]) -> None:
         slots = ask("/slots")  # only a slot that has been used shows its settings
-        shown = [
-            own for slot in (slots if isinstance(slots, list) else ()) if isinstance(own := at(slot, "params"), dict)
-        ]
+        every = [at(slot, "params") for slot in slots] if isinstance(slots, list) else []
+        shown = [params for params in every if isinstance(params, dict)]
         props = ask("/props")
         defaults = at(props, "default_generation_settings", "params", "speculative.types")
         # Some builds show "none" there whatever their drafter.
@@ -118,14 +117,14 @@ class LlamaCpp(Engine):
             return None
         return max((task + 1 for slot in slots if isinstance(task := at(slot, "id_task"), int)), default=0)
 
-    def tokenise_again(self, ask: Ask, question: Request, answer: Streamed) -> tuple[list[int], list[int]] | None:
-        if answer.reasoning or answer.tool_calls:  # they have lost their marks
+    def tokenise_again(self, ask: Ask, request: Request, answer: Streamed) -> tuple[list[int], list[int]] | None:
+        if answer.reasoning or answer.tool_calls:  # their special tokens were parsed away
             return None
-        prompt = question.content.get("prompt") or at(ask("/apply-template", {**question.content}), "prompt")
+        prompt = request.content.get("prompt") or at(ask("/apply-template", {**request.content}), "prompt")
         end = at(ask("/props"), "eos_token") if answer.finish_reason == "stop" else ""
         if prompt is None or not isinstance(end, str):
             return None
-        # A chunk holds one token, so the pieces keep the model's own splits, which a schema often makes unusual.
+        # A chunk holds one token, so the pieces keep the model's tokenisation, which a schema often makes unusual.
         written = tokenize(ask, [*answer.pieces, end]) if "".join(answer.pieces) == answer.text else None
         if not written or len(written) > answer.response.tokens:  # some vocabularies put a space before each piece
             written = tokenize(ask, answer.text + end)

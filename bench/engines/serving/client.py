@@ -1,4 +1,4 @@
-"""HTTP. While answers stream, their bytes are only stamped and kept: parsing waits until the clock has stopped.
+"""The HTTP client. While answers stream it only timestamps their bytes, and parses them after the timing has ended.
 
 No proxy is used and no redirect is followed, so nothing goes anywhere but to the address that was given.
 """
@@ -30,8 +30,8 @@ _MOST_BYTES, _MOST_BYTES_A_TOKEN = 2**23, 2**12
 _SHOWN_CHARACTERS = 300
 _SPARE_EVENTS = 8  # beyond one for each token: the role, the reason for finishing, the usage and so on
 _MOST_EVENTS_A_TOKEN = 8  # a proxy may send a token letter by letter
-_MOST_TAILS = 16  # for each place, so that they can't hide a timed request's stall for ever
-_PASSING: tuple[Fault, ...] = ("no connection", "rate limit", "server error")
+_MOST_TAILS = 16  # untimed requests for each worker. Without a limit, they would hide a timed request's stall
+_TRANSIENT: tuple[Fault, ...] = ("no connection", "rate limit", "server error")
 _TOKEN = re.compile(rb'"(?:content|text|reasoning\w*|arguments)":\s*"[^"]')  # a keep-alive is not progress
 
 Body = dict[str, Any]
@@ -39,18 +39,18 @@ Call = tuple[str, Body | None]  # a path, with a body to post there or None to g
 
 
 class Unusable(OSError):
-    """Trying again wouldn't help."""
+    """The server can't be measured, and trying again wouldn't help."""
 
 
 @dataclass(frozen=True)
 class Calls:
-    """A `Traffic`, as HTTP."""
+    """A `Traffic` whose requests have been turned into paths and bodies."""
 
-    visits: Sequence[Sequence[Call]]
+    sessions: Sequence[Sequence[Call]]
     load: int = 1
     lead: Sequence[Call] = ()
     tail: Sequence[Call] = ()
-    primers: Sequence[Call | None] = ()  # untimed, each just before its visit
+    primers: Sequence[Call | None] = ()  # untimed, each just before its session
 
 
 @dataclass
@@ -76,9 +76,10 @@ class _Exchange:
 
 def _writing(exchanges: Sequence[_Exchange]) -> float:
     """The mean number of answers being written, while a timed one was."""
-    begun = [own for own in exchanges if own.first_token is not None]
-    starts = np.array([own.sent + (own.first_token or 0) for own in begun])
-    ends, timed = np.array([own.sent + own.seconds for own in begun]), [own.is_timed for own in begun]
+    begun = [exchange for exchange in exchanges if exchange.first_token is not None]
+    starts = np.array([exchange.sent + (exchange.first_token or 0) for exchange in begun])
+    ends = np.array([exchange.sent + exchange.seconds for exchange in begun])
+    timed = [exchange.is_timed for exchange in begun]
     if not any(timed) or (spent := (ends - starts)[timed].sum()) <= 0:
         return 1.0
     shared = np.minimum.outer(ends[timed], ends) - np.maximum.outer(starts[timed], starts)
@@ -86,7 +87,7 @@ def _writing(exchanges: Sequence[_Exchange]) -> float:
 
 
 def _most_bytes(body: Body, max_tokens: int) -> int:
-    """A reply's limit follows from what was asked. Scoring a prompt brings logprobs for each of its tokens."""
+    """The size limit of a response. Scoring a prompt brings logprobs for each of its tokens."""
     scored = body.get("input_ids") or (body.get("prompt") if "prompt_logprobs" in body else None) or ()
     return _MOST_BYTES + _MOST_BYTES_A_TOKEN * (max_tokens + len(scored))
 
@@ -98,84 +99,93 @@ class Client:
     deadline: Deadline = NO_DEADLINE
 
     async def _exchange(
-        self, session: aiohttp.ClientSession, own: _Exchange, progress: Callable[[], None], is_over: Callable[[], bool]
+        self,
+        http: aiohttp.ClientSession,
+        exchange: _Exchange,
+        progress: Callable[[], None],
+        is_over: Callable[[], bool],
     ) -> None:
-        (path, body), events, tail = own.call, 0, b""
+        (path, body), events, tail = exchange.call, 0, b""
         max_tokens = max((body or {}).get(name, 0) for name in ("max_tokens", "max_completion_tokens"))
         room, enough_events = _most_bytes(body or {}, max_tokens), max_tokens + _SPARE_EVENTS
-        method, url, own.sent = "GET" if body is None else "POST", self.address.url(path), time.perf_counter()
+        method, url = "GET" if body is None else "POST", self.address.url(path)
+        exchange.sent = time.perf_counter()
         try:
-            async with session.request(method, url, json=body, allow_redirects=False) as response:
-                own.status, wait = response.status, response.headers.get("Retry-After", "")
-                own.retry_after = float(wait) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", wait) else 0.0
+            async with http.request(method, url, json=body, allow_redirects=False) as response:
+                exchange.status, wait = response.status, response.headers.get("Retry-After", "")
+                exchange.retry_after = float(wait) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", wait) else 0.0
                 async for data in response.content.iter_any():
-                    own.reads.append((time.perf_counter() - own.sent, data))
+                    exchange.reads.append((time.perf_counter() - exchange.sent, data))
                     if (body or {}).get("stream") and (tokens := len(_TOKEN.findall(data))):
-                        events, own.first_token = events + tokens, own.first_token or own.seconds
-                        if is_over():  # only between tokens, since a server goes on reading a prompt for nobody
+                        events, exchange.first_token = events + tokens, exchange.first_token or exchange.seconds
+                        if is_over():  # only between tokens: a server can't be stopped during a prefill
                             break
-                        if events > enough_events:  # more is no progress, so the timeout ends a slow one
-                            own.fault = "endless answer"
+                        if events > enough_events:  # these don't reset the timeout, so a slow one ends too
+                            exchange.fault = "endless answer"
                         else:
                             progress()
                     if (room := room - len(data)) < 0 or events > _MOST_EVENTS_A_TOKEN * enough_events:
-                        own.fault = "endless answer"
+                        exchange.fault = "endless answer"
                         return
-                    if (tail := (tail + data[-16:])[-16:]).rstrip().endswith((b"data: [DONE]", b"data:[DONE]")):
+                    tail = (tail + data[-16:])[-16:]
+                    if tail.rstrip().endswith((b"data: [DONE]", b"data:[DONE]")):
                         break
-            own.fault = None
+            exchange.fault = None
             progress()
         except aiohttp.ClientConnectorError as error:
             is_refused = isinstance(error.os_error, ConnectionRefusedError)
-            own.fault, own.detail = "no connection", "connection refused" if is_refused else str(error.os_error)
+            exchange.fault, exchange.detail = (
+                "no connection",
+                "connection refused" if is_refused else str(error.os_error),
+            )
         except aiohttp.InvalidURL:
-            own.fault, own.detail = "no connection", "its host's name is not valid"
+            exchange.fault, exchange.detail = "no connection", "its host's name is not valid"
         except (aiohttp.ClientError, OSError):
-            own.fault = "cut short"
+            exchange.fault = "cut short"
 
     async def _held(self, calls: Calls) -> list[_Exchange]:
-        """Each place sends its next request as soon as its last has ended."""
-        visits = deque([_Exchange(call) for call in visit] for visit in calls.visits)
-        exchanges, loop = [own for visit in visits for own in visit], asyncio.get_running_loop()
+        """Holds the load constant: each of `load` workers sends its next request as soon as its last has ended."""
+        waiting = deque([_Exchange(call) for call in session] for session in calls.sessions)
+        exchanges, loop = [exchange for session in waiting for exchange in session], asyncio.get_running_loop()
         leads, tails = iter(calls.lead), islice(cycle(calls.tail), _MOST_TAILS * calls.load)
-        unfinished, primers = len(visits), iter(calls.primers)
+        unfinished, primers = len(waiting), iter(calls.primers)
 
         def progress() -> None:
             if not stall.expired():
                 stall.reschedule(loop.time() + self.timeout_seconds)
 
         async def untimed(call: Call) -> None:
-            exchanges.append(own := _Exchange(call, is_timed=False))
-            await self._exchange(session, own, progress, lambda: not unfinished)
+            exchanges.append(exchange := _Exchange(call, is_timed=False))
+            await self._exchange(http, exchange, progress, lambda: not unfinished)
 
-        async def place() -> None:
+        async def worker() -> None:
             nonlocal unfinished
             if lead := next(leads, None):
                 await untimed(lead)
-            while visits:
-                visit = visits.popleft()
+            while waiting:
+                session = waiting.popleft()
                 if primer := next(primers, None):
                     await untimed(primer)
-                for own in visit:
-                    await self._exchange(session, own, progress, lambda: False)
+                for exchange in session:
+                    await self._exchange(http, exchange, progress, lambda: False)
                 unfinished -= 1
             while unfinished and (tail := next(tails, None)):
                 await untimed(tail)
 
-        # A connection each: a server may close an idle one while another has its turn.
+        # Connections aren't reused, since a server may close an idle one while another server is being timed.
         connector, unlimited = aiohttp.TCPConnector(limit=0, force_close=True), aiohttp.ClientTimeout()
         headers = self.address.headers | {"Accept-Encoding": "identity"}  # compression holds tokens back
-        async with aiohttp.ClientSession(connector=connector, headers=headers, timeout=unlimited) as session:
+        async with aiohttp.ClientSession(connector=connector, headers=headers, timeout=unlimited) as http:
             limit = asyncio.timeout(None if math.isinf(self.deadline.at) else self.deadline.seconds_left)
             with suppress(TimeoutError):
                 async with limit, asyncio.timeout(self.timeout_seconds) as stall, asyncio.TaskGroup() as group:
                     for _ in range(calls.load):
-                        group.create_task(place())
+                        group.create_task(worker())
         if limit.expired():
             raise OutOfTime
         return exchanges
 
-    def _said(self, exchange: _Exchange) -> str:
+    def _error_message(self, exchange: _Exchange) -> str:
         try:
             return f"{exchange.status}: {message_of(json.loads(exchange.text))}"
         except (ValueError, RecursionError):
@@ -183,7 +193,7 @@ class Client:
 
     def _check(self, exchange: _Exchange) -> None:
         name, status, path = self.address.shown, exchange.status, exchange.call[0]
-        if status in (401, 403):  # its words are left out, since they may quote a part of the key
+        if status in (401, 403):  # the server's message is left out, since it may quote part of the key
             sent = self.address.headers.get("Authorization", "").partition(" ")[0]
             variable = self.address.key_name
             remedies = {"Bearer": f"check the key in {variable}", "Basic": "check the URL's user and password"}
@@ -194,17 +204,17 @@ class Client:
         if status in (404, 405):
             mode = "--raw sends prompts to /completions" if "chat" in path else "--chat sends prompts as chat"
             raise Unusable(
-                f"{name} has no /{path}, or no such model ({self.shorten(self._said(exchange))}). "
+                f"{name} has no /{path}, or no such model ({self.shorten(self._error_message(exchange))}). "
                 f"Check --model and the URL, which usually ends in /v1. {mode}"
             )
 
     def _failure(self, exchange: _Exchange) -> Streamed | None:
         if exchange.status == 429:
-            return failed("rate limit", self._said(exchange))
+            return failed("rate limit", self._error_message(exchange))
         if exchange.status >= 500 or exchange.status == 408:
-            return failed("server error", self._said(exchange))
+            return failed("server error", self._error_message(exchange))
         if exchange.status >= 400:
-            return failed("prompt too long" if exchange.status == 413 else "refused", self._said(exchange))
+            return failed("prompt too long" if exchange.status == 413 else "refused", self._error_message(exchange))
         if exchange.fault == "stall":
             return failed("stall", f"no token for {self.timeout_seconds:g} s, which --timeout sets")
         return failed(exchange.fault, exchange.detail) if exchange.fault else None
@@ -229,32 +239,33 @@ class Client:
         except (ValueError, RecursionError):
             return failed("bad stream", "its answer is not JSON")
 
-    def turn(self, calls: Calls, is_streamed: bool = True) -> tuple[Round, list[Streamed]]:
-        """If a request is turned away, all are sent again, so that the load is the one asked for."""
+    def run_round(self, calls: Calls, is_streamed: bool = True) -> tuple[Round, list[Streamed]]:
+        """If the server turns a request away, the whole round is sent again, so that it is timed at the full load."""
         retries: list[Fault] = []
-        parsed = self._streamed if is_streamed else self._whole
+        parse = self._streamed if is_streamed else self._whole
         while True:
-            started, worked = time.perf_counter(), time.thread_time()
+            started, cpu_started = time.perf_counter(), time.thread_time()
             exchanges = asyncio.run(self._held(calls))
-            busy = (time.thread_time() - worked) / max(time.perf_counter() - started, 1e-9)
+            cpu_share = (time.thread_time() - cpu_started) / max(time.perf_counter() - started, 1e-9)
             for exchange in exchanges:
                 self._check(exchange)
-            read = [(exchange, self._failure(exchange) or parsed(exchange)) for exchange in exchanges]
-            for exchange, own in read:
-                own.is_turned_away |= exchange.status != 200 and own.response.fault in _PASSING
-            turned_away = [own.response.fault for _, own in read if own.is_turned_away]
+            parsed = [(exchange, self._failure(exchange) or parse(exchange)) for exchange in exchanges]
+            for exchange, answer in parsed:
+                answer.is_turned_away |= exchange.status != 200 and answer.response.fault in _TRANSIENT
+            turned_away = [answer.response.fault for _, answer in parsed if answer.is_turned_away]
             if not turned_away or len(retries) == len(RETRY_SECONDS):
                 break
             asked = min(max(exchange.retry_after for exchange in exchanges), _LONGEST_RETRY_SECONDS)
             time.sleep(min(max(asked, RETRY_SECONDS[len(retries)]), self.deadline.seconds_left))
             retries.append(turned_away[0] or "server error")
-        answers = [answer for exchange, answer in read if exchange.is_timed]
+        answers = [answer for exchange, answer in parsed if exchange.is_timed]
         if all(answer.response.fault == "no connection" for answer in answers):
             raise self._unreachable(exchanges[0])
-        seconds = max(sum(own.seconds for own in exchanges if own.is_timed) / calls.load, 1e-9)
-        replies, writing = [answer.response for answer in answers], _writing([own for own in exchanges if is_streamed])
-        turn = Round(replies=replies, seconds=seconds, client_seconds=busy * seconds, writing=writing, retries=retries)
-        return turn, answers
+        seconds = max(sum(exchange.seconds for exchange in exchanges if exchange.is_timed) / calls.load, 1e-9)
+        responses, writing = [answer.response for answer in answers], _writing(exchanges) if is_streamed else 1.0
+        return Round(
+            replies=responses, seconds=seconds, client_seconds=cpu_share * seconds, writing=writing, retries=retries
+        ), answers
 
     def ask(self, path: str, body: Body | None = None) -> Any:
         """The JSON or the text at a path that a server need not have, or None."""

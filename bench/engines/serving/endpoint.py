@@ -1,4 +1,4 @@
-"""A live server: find out what it is, put questions to it, and give up on it when it keeps failing."""
+"""A live server: find out what it is, send it requests, and give up on it when it keeps failing."""
 
 import json
 import secrets
@@ -18,13 +18,14 @@ from bench.engines.structure import at
 from bench.errors import InputError
 from bench.render import words
 
-_PROMPTS_OWN: tuple[Fault, ...] = ("prompt too long", "refused", "empty answer", "endless answer")
-_MOST_FAILED_TURNS, _MOST_FAILED_PROMPTS = 3, 12  # in a row
+# Faults that one prompt can cause on a healthy server.
+_PROMPT_FAULTS: tuple[Fault, ...] = ("prompt too long", "refused", "empty answer", "endless answer")
+_MOST_FAILED_ROUNDS, _MOST_FAILED_PROMPTS = 3, 12  # in a row
 
-_WARM_UP = "Count from one to thirty in words. One, two, three,"  # in no set, so it teaches a drafter nothing
+_WARM_UP = "Count from one to thirty in words. One, two, three,"  # in no set, so no drafter learns from it
 _WARM_UP_AT_LOAD = "Say it all again: " + "one, two, three, four, five, six, seven, eight. " * 4  # so that it drafts
 _WARM_TOKENS, _MOST_WARM_KINDS = 16, 8
-_BYTES_A_TOKEN = 3  # few prompts have fewer
+_BYTES_PER_TOKEN = 3  # few prompts have fewer
 _IN_OPENAIS_API = ("temperature", "top_p", "presence_penalty", "frequency_penalty", "seed")
 _OPTIONAL = ("top_p", "presence_penalty", "frequency_penalty", "seed", *BEYOND_OPENAI)
 _ON = {"top_k": 40, "min_p": 0.05, "repetition_penalty": 1.1}
@@ -36,11 +37,11 @@ class Endpoint:
     client: Client
     server: Server
     model: str | None  # as requests name it, which may be a path
-    is_candidate: bool = False  # then its failures are a finding, for as long as it is alive
+    is_candidate: bool = False  # if so, its failures are a result, and don't stop the run while it is alive
     earlier_work: int | None = None  # `work` before our first request, if it counts its work
     listed: Mapping[str, Any] = field(default_factory=dict)  # its model's entry in /v1/models
     output: str = field(default="", repr=False)  # what it printed as it started, if we started it
-    _failed_turns: list[int] = field(default_factory=list)
+    _failed_rounds: list[int] = field(default_factory=list)
     _explained: set[Fault | None] = field(default_factory=set)
     _failed_prompts: set[str] = field(default_factory=set)
     _warm_kinds: set[str] = field(default_factory=set)
@@ -50,85 +51,85 @@ class Endpoint:
     def engine(self) -> Engine:
         return engine_named(self.server.engine)
 
-    def call(self, question: Request) -> Call:
+    def call(self, request: Request) -> Call:
         server = self.server
         unsent = {
             *server.cannot_set,
-            *(name for name in server.refuses if question.settings.get(name) == SETTINGS.get(name)),
+            *(name for name in server.refuses if request.settings.get(name) == SETTINGS.get(name)),
         }
-        settings = {name: value for name, value in question.settings.items() if name not in unsent}
-        our_seed = {} if self.engine.is_slowed_by_a_seed or "seed" in server.refuses else {"seed": question.seed}
-        return question.path, {
-            **question.extra,
+        settings = {name: value for name, value in request.settings.items() if name not in unsent}
+        our_seed = {} if self.engine.is_slowed_by_a_seed or "seed" in server.refuses else {"seed": request.seed}
+        return request.path, {
+            **request.extra,
             **({"model": self.model} if self.model else {}),
-            **question.content,
+            **request.content,
             **our_seed,
             **{name: settings[name] for name in _IN_OPENAIS_API if name in settings},
-            "max_completion_tokens" if "max_tokens" in server.refuses else "max_tokens": question.max_tokens,
+            "max_completion_tokens" if "max_tokens" in server.refuses else "max_tokens": request.max_tokens,
             "stream": True,
             "stream_options": {"include_usage": True},
-        } | self.engine.fields(question, settings, server)
+        } | self.engine.fields(request, settings, server)
 
     def _calls(self, traffic: Traffic) -> Calls:
-        """Requests share prefixes as they would in service. Nothing else in the prompt cache is of use to them.
+        """Lets requests use the prompt cache for the prefixes that they would share in service, and for nothing else.
 
-        Under a salt, that is this turn's alone. With no salt, a primer just before a request cuts any earlier copy of
-        its prompt back to the shared part.
+        A primer is an untimed request for such a prefix. Where the engine takes a `cache_salt`, each round has a new
+        one. Where it doesn't, a primer just before a request evicts the rest of any earlier copy of its prompt.
         """
-        turn_salt, seen = secrets.token_hex(16), list[Mapping[str, Any]]()
+        round_salt, seen = secrets.token_hex(16), list[Mapping[str, Any]]()
 
-        def calls(visit: Sequence[Request]) -> list[Call]:
-            is_shared = visit[0].primer and visit[0].content not in seen
-            seen.append(visit[0].content)
-            salt = turn_salt if is_shared else secrets.token_hex(16)
-            return [self.call(replace(question, salt=salt)) for question in visit]
+        def calls(session: Sequence[Request]) -> list[Call]:
+            is_shared = session[0].primer and session[0].content not in seen
+            seen.append(session[0].content)
+            salt = round_salt if is_shared else secrets.token_hex(16)
+            return [self.call(replace(request, salt=salt)) for request in session]
 
-        def primer(question: Request) -> Call | None:
-            if not question.primer or question.is_exercise or not self.engine.can_skip_cache:
+        def primer(request: Request) -> Call | None:
+            if not request.primer or request.is_exercise or not self.engine.can_skip_cache:
                 return None
-            return self.call(replace(question, content=question.primer, max_tokens=1, extra={}, salt=turn_salt))
+            return self.call(replace(request, content=request.primer, max_tokens=1, extra={}, salt=round_salt))
 
-        visits, primers = [*map(calls, traffic.sessions)], [primer(visit[0]) for visit in traffic.sessions]
-        lead, tail = ([calls([question])[0] for question in untimed] for untimed in (traffic.lead, traffic.tail))
-        return Calls(visits, traffic.load, lead, tail, primers)
+        sessions, primers = [*map(calls, traffic.sessions)], [primer(session[0]) for session in traffic.sessions]
+        lead, tail = ([calls([request])[0] for request in untimed] for untimed in (traffic.lead, traffic.tail))
+        return Calls(sessions, traffic.load, lead, tail, primers)
 
     def send(self, traffic: Traffic) -> tuple[Round, list[Streamed]]:
         calls = self._calls(traffic)
         if primers := [[primer] for primer in calls.primers if primer]:
-            self.client.turn(Calls(primers))  # so that no timed answer waits while a long prefix is first read
-        turn, answers = self.client.turn(replace(calls, primers=()) if self.engine.salts_its_cache else calls)
-        for index, question in enumerate(traffic.requests if self.server.context else ()):
-            if len(json.dumps(question.content, ensure_ascii=False).encode()) > _BYTES_A_TOKEN * (
-                self.server.context or 0
-            ):
-                answers[index] = failed("prompt too long", "it cuts a prompt past its context without a word")
-                turn.replies[index] = answers[index].response
-        return turn, answers
+            self.client.run_round(Calls(primers))  # so that no timed answer waits while a long prefix is first read
+        timed, answers = self.client.run_round(replace(calls, primers=()) if self.engine.salts_its_cache else calls)
+        most_bytes = _BYTES_PER_TOKEN * (self.server.context or 0)
+        for index, request in enumerate(traffic.requests if most_bytes else ()):
+            if len(json.dumps(request.content, ensure_ascii=False).encode()) > most_bytes:
+                answers[index] = failed("prompt too long", "it silently truncates prompts longer than its context")
+                timed.replies[index] = answers[index].response
+        return timed, answers
 
-    def answer(self, question: Request) -> Streamed:
-        return self.send(Traffic.together([question]))[1][0]
+    def answer(self, request: Request) -> Streamed:
+        return self.send(Traffic.together([request]))[1][0]
 
     def warm_up(self, load: int, like: Sequence[Request]) -> None:
         """Engines compile at their first batch of a size, and at their first use of a sampler or a schema."""
         new = []
-        for own in like:
-            kind = json.dumps(
-                [own.path, own.settings.get("temperature") == 0, sorted(own.settings), own.extra], sort_keys=True
-            )
+        for request in like:
+            is_greedy = request.settings.get("temperature") == 0
+            kind = json.dumps([request.path, is_greedy, sorted(request.settings), request.extra], sort_keys=True)
             if kind not in self._warm_kinds and len(self._warm_kinds) < _MOST_WARM_KINDS:
                 self._warm_kinds.add(kind)
-                new.append(own)
+                new.append(request)
         if new or load not in self._warm_loads:
             self._warm_loads.add(load)
-            questions = [
-                replace(own, content=_asking(_WARM_UP_AT_LOAD, own.path), max_tokens=_WARM_TOKENS, is_exercise=True)
-                for own in islice(cycle(new or like), max(load, len(new)))
+            requests = [
+                replace(
+                    request, content=_content(_WARM_UP_AT_LOAD, request.path), max_tokens=_WARM_TOKENS, is_exercise=True
+                )
+                for request in islice(cycle(new or like), max(load, len(new)))
             ]
-            self.send(replace(Traffic.together(questions), load=load))
+            self.send(replace(Traffic.together(requests), load=load))
 
-    def refuses(self, question: Request) -> bool:
+    def refuses(self, request: Request) -> bool:
         """Whether it turns down that request's settings, whatever its prompt."""
-        probe = replace(question, content=_asking(_WARM_UP, question.path), max_tokens=2, primer=None, follows=False)
+        probe = replace(request, content=_content(_WARM_UP, request.path), max_tokens=2, primer=None, follows=False)
         return self.answer(probe).response.fault == "refused"
 
     def sampling_defaults(self, chat: bool) -> Mapping[str, Any] | None:
@@ -142,34 +143,35 @@ class Endpoint:
         return self.engine.work(self.client.ask)
 
     def _is_alive(self, chat: bool) -> bool:
-        return self.answer(_first_question(chat)).response.fault in (None, *_PROMPTS_OWN)
+        return self.answer(_first_request(chat)).response.fault in (None, *_PROMPT_FAULTS)
 
-    def turn(self, traffic: Traffic) -> tuple[Round, list[Streamed]]:
-        (turn, answers), questions = self.send(traffic), traffic.requests
-        versions = {self.client.address.hide(own.fingerprint) for own in answers if own.fingerprint}
+    def run_round(self, traffic: Traffic) -> tuple[Round, list[Streamed]]:
+        """Like `send`, but warns of failures, and raises if the server keeps failing or has been replaced."""
+        (timed, answers), requests = self.send(traffic), traffic.requests
+        versions = {self.client.address.hide(answer.fingerprint) for answer in answers if answer.fingerprint}
         if self.server.version and (others := versions - {self.server.version}):
             now = self.client.shorten(others.pop())
             raise Unusable(f"{self.server.name} was {self.server.version}, and is now {now}: start it as it was")
         failures = [answer for answer in answers if answer.response.fault]
-        its_own = [answer for answer in failures if answer.response.fault not in _PROMPTS_OWN]
-        if not its_own:
-            self._failed_turns.clear()
-        elif its_own[0].response.fault != "server error" or questions[0].seed not in self._failed_turns:
-            self._failed_turns.append(questions[0].seed)  # one answer can trip a server's parser, each time it comes
+        server_faults = [answer for answer in failures if answer.response.fault not in _PROMPT_FAULTS]
+        if not server_faults:
+            self._failed_rounds.clear()
+        elif server_faults[0].response.fault != "server error" or requests[0].seed not in self._failed_rounds:
+            self._failed_rounds.append(requests[0].seed)  # by seed, as one answer may always trip a parser
         if len(failures) < len(answers):
             self._failed_prompts.clear()
         else:
-            self._failed_prompts.update(repr(question.content) for question in questions)
-        if len(self._failed_turns) >= _MOST_FAILED_TURNS or len(self._failed_prompts) >= _MOST_FAILED_PROMPTS:
-            if not (self.is_candidate and self._is_alive("messages" in questions[0].content)):
-                raise Unusable(f"{self.server.name} keeps failing: {self.explain((its_own or failures)[0])}")
-            self._failed_turns.clear()
+            self._failed_prompts.update(repr(request.content) for request in requests)
+        if len(self._failed_rounds) >= _MOST_FAILED_ROUNDS or len(self._failed_prompts) >= _MOST_FAILED_PROMPTS:
+            if not (self.is_candidate and self._is_alive("messages" in requests[0].content)):
+                raise Unusable(f"{self.server.name} keeps failing: {self.explain((server_faults or failures)[0])}")
+            self._failed_rounds.clear()
             self._failed_prompts.clear()
         for answer in failures:
-            if answer.response.fault not in self._explained:  # its words may quote a prompt, so they are never stored
+            if answer.response.fault not in self._explained:  # the message may quote a prompt, so it is never stored
                 self._explained.add(answer.response.fault)
                 warnings.warn(f"{self.server.name}: {self.explain(answer)}", stacklevel=2)
-        return turn, answers
+        return timed, answers
 
 
 def listed_models(client: Client) -> list[Mapping[str, Any]]:
@@ -182,44 +184,44 @@ def listed_models(client: Client) -> list[Mapping[str, Any]]:
 def _listed_model(client: Client, wanted: str | None) -> Mapping[str, Any]:
     listed = listed_models(client)
     if len(listed) > 1 and not wanted:
-        names = client.shorten(", ".join(own["id"] for own in listed))
+        names = client.shorten(", ".join(entry["id"] for entry in listed))
         raise InputError(f"{client.address.shown} serves several models: choose one with --model ({names})")
-    # llama-server answers to any name, so its one model is the truth.
-    return listed[0] if len(listed) == 1 else next((own for own in listed if own["id"] == wanted), {})
+    # llama-server answers to any name, so a single listed model is the one in use.
+    return listed[0] if len(listed) == 1 else next((entry for entry in listed if entry["id"] == wanted), {})
 
 
-def _asking(text: str, path: str) -> dict[str, Any]:
+def _content(text: str, path: str) -> dict[str, Any]:
     return {"messages": [{"role": "user", "content": text}]} if "chat" in path else {"prompt": text}
 
 
-def _first_question(chat: bool, **settings: float) -> Request:
-    content = _asking(_WARM_UP, "chat" if chat else "")
+def _first_request(chat: bool, **settings: float) -> Request:
+    content = _content(_WARM_UP, "chat" if chat else "")
     return Request(content, SETTINGS | {"temperature": 0.0} | settings, seed=1, max_tokens=_WARM_TOKENS)
 
 
 def _find_what_it_takes(endpoint: Endpoint, chat: bool) -> None:
-    """From the barest request that it answers, add one field at a time."""
+    """Finds what a strict server refuses, by adding one at a time to the barest request that it answers."""
     server = endpoint.server
 
     def takes(refuses: Iterable[str], **settings: float) -> bool:
         server.refuses = tuple(refuses)
-        return endpoint.answer(_first_question(chat, **settings)).response.fault not in _REFUSALS
+        return endpoint.answer(_first_request(chat, **settings)).response.fault not in _REFUSALS
 
-    refused = next((own for own in ([*_OPTIONAL], [*_OPTIONAL, "max_tokens"]) if takes(own)), [])
+    refused = next((names for names in ([*_OPTIONAL], [*_OPTIONAL, "max_tokens"]) if takes(names)), [])
     for name in _OPTIONAL if refused else ():
-        if takes(own for own in refused if own != name):
+        if takes(other for other in refused if other != name):
             refused.remove(name)
     unknown = [name for name in BEYOND_OPENAI if name in refused and not takes(refused, **{name: _ON[name]})]
     server.refuses, server.cannot_set = tuple(refused), tuple(unknown)
 
 
 def _first_answer(endpoint: Endpoint, chat: bool) -> Streamed:
-    answer = endpoint.answer(question := _first_question(chat))
+    answer = endpoint.answer(request := _first_request(chat))
     if answer.response.fault in ("cut short", "server error", "bad stream"):  # once may be bad luck
-        answer = endpoint.answer(replace(question, seed=2))
+        answer = endpoint.answer(replace(request, seed=2))
     if answer.response.fault in _REFUSALS and not answer.is_turned_away and endpoint.server.engine == "other":
         _find_what_it_takes(endpoint, chat)
-        answer = endpoint.answer(question)
+        answer = endpoint.answer(request)
     if answer.response.fault not in (None, "empty answer", "endless answer"):
         raise Unusable(f"{endpoint.server.name} failed its first request: {endpoint.explain(answer)}")
     return answer
@@ -238,7 +240,7 @@ def connect(client: Client, name: str, model: str | None, chat: bool) -> Endpoin
     first = answer.chunks[0] if answer.chunks else None
     served = listed.get("root") or listed.get("id") or (first and first.model) or model or "an unnamed model"
     server.model = words.short(hide(str(served)).replace("\\", "/"))
-    # A hosted service's changes from one request to the next.
+    # A hosted service's fingerprint changes from one request to the next.
     if answer.fingerprint and (server.engine != "other" or answer.fingerprint.startswith(tuple(ENGINES))):
         server.version = hide(answer.fingerprint)
     endpoint.engine.describe(server, client.ask, listed)

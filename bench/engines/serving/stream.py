@@ -1,4 +1,4 @@
-"""From the bytes of one streamed answer, each read with its time, to its text and its figures."""
+"""Parse a streamed answer's timestamped bytes into its text, token counts and timings."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -26,7 +26,7 @@ _DECODER = msgspec.json.Decoder(Chunk)
 
 
 def failed(fault: Fault, detail: str = "") -> Streamed:
-    """Servers give any status for a prompt that is too long, so their words decide."""
+    """Servers give any status for a prompt that is too long, so the message decides."""
     is_too_long = fault in ("refused", "server error") and _TOO_LONG.search(detail)
     return Streamed(Response(fault="prompt too long" if is_too_long else fault), detail)
 
@@ -46,7 +46,7 @@ def _error(error: Any) -> Streamed:
 
 
 def _lines(reads: Sequence[Read]) -> Iterator[Read]:
-    """Each at the time of the read that began it. It was written by then, though a proxy may hold the rest back."""
+    """A line is timed by its first bytes. It was all written by then, though a proxy may delay the rest."""
     rest, begun, ended_in_cr = b"", 0.0, False
     for seconds, data in reads:
         begun = begun if rest else seconds
@@ -80,8 +80,8 @@ def _events(reads: Sequence[Read]) -> Iterator[Read]:
 
 
 @dataclass(frozen=True)
-class _Opening:
-    """What came in the first read that held a token. No clock saw it being made."""
+class _FirstRead:
+    """What arrived in the first read that held a token. These tokens predate the timing, so they are left out."""
 
     chunks: int
     characters: int
@@ -89,7 +89,7 @@ class _Opening:
 
     def tokens_among(self, tokens: int, chunks: int, characters: int) -> tuple[int, int, int]:
         """The fewest that it can have held, the likeliest number and the most, given the whole answer's totals."""
-        # A buffer that held several chunks may have been sent on because one more had come, which didn't fit.
+        # A proxy may have flushed several chunks because the next one didn't fit, so that one may predate the read too.
         overflow = round(tokens / chunks) if self.chunks > 1 else 0
         if self.tokens is not None:
             counted = max(self.tokens, self.chunks)
@@ -97,26 +97,26 @@ class _Opening:
         most = max(self.chunks, tokens - (chunks - self.chunks))  # each later chunk held at least one
         by_text, by_chunks = tokens * self.characters / characters, tokens * self.chunks / chunks
         low, high = min(by_text, by_chunks) * (1 - _ESTIMATE_MARGIN), max(by_text, by_chunks) * (1 + _ESTIMATE_MARGIN)
-        fewest, likeliest, most = (min(max(round(own), self.chunks), most) for own in (low, by_text, high))
+        fewest, likeliest, most = (min(max(round(count), self.chunks), most) for count in (low, by_text, high))
         return fewest, likeliest, most + overflow
 
 
 def read_answer(reads: Sequence[Read]) -> Streamed:
     answer, is_done, arrivals = Streamed(), False, list[float]()
-    ended = opening = tokens = None
+    ended = first_read = tokens = None
     for seconds, data in _events(reads):
         if is_done := data == b"[DONE]":
             break
         try:
             chunk = _DECODER.decode(text := data.decode(errors="replace"))
-            reports = [(name, own) for name, engine in ENGINES.items() if (own := engine.reported(text))]
+            reports = [(name, report) for name, engine in ENGINES.items() if (report := engine.reported(text))]
         except (msgspec.DecodeError, RecursionError) as error:
             return failed("bad stream", str(error))
         if chunk.error:
             return _error(chunk.error)
         answer.chunks.append(chunk)
         answer.reports += reports
-        counts = chunk.usage and chunk.usage.completion_tokens, *(own.tokens_so_far for _, own in reports)
+        counts = chunk.usage and chunk.usage.completion_tokens, *(report.tokens_so_far for _, report in reports)
         so_far = next((count for count in counts if count is not None), None)
         tokens = tokens if so_far is None else so_far
         answer.prompt_token_ids = answer.prompt_token_ids or chunk.prompt_token_ids or []
@@ -125,20 +125,20 @@ def read_answer(reads: Sequence[Read]) -> Streamed:
                 arrivals.append(seconds)
                 if seconds == arrivals[0]:
                     counted = max(len(answer.token_ids), so_far or 0) or None
-                    opening = _Opening(len(arrivals), len(answer.written), counted)
+                    first_read = _FirstRead(len(arrivals), len(answer.written), counted)
             if choice.finish_reason and ended is None:
                 answer.finish_reason, ended = choice.finish_reason, seconds
     tokens = len(answer.token_ids) if tokens is None else tokens
     has_usage = any(chunk.usage and (ended or not chunk.choices) for chunk in answer.chunks[-1:])
     if not (is_done or (ended and has_usage)) or not (ended or has_usage) or answer.finish_reason in ("abort", "error"):
         return failed("cut short")
-    if opening is None or not answer.written.strip():
+    if first_read is None or not answer.written.strip():
         return failed("empty answer")
     if not tokens:
         return failed("no usage")
     # An end token has no text, and shows only as the reason for finishing.
     last = arrivals[-1] if answer.finish_reason == "length" else max(arrivals[-1], ended or 0)
-    return _measured(answer, tokens, opening, arrivals, last)
+    return _measured(answer, tokens, first_read, arrivals, last)
 
 
 def _reasoning_counted_apart(answer: Streamed, usage: Usage, tokens: int, chunks: int) -> int:
@@ -157,21 +157,24 @@ def _reasoning_counted_apart(answer: Streamed, usage: Usage, tokens: int, chunks
     return reasoning if is_apart else 0
 
 
-def _measured(answer: Streamed, tokens: int, opening: _Opening, arrivals: Sequence[float], last: float) -> Streamed:
+def _measured(
+    answer: Streamed, tokens: int, first_read: _FirstRead, arrivals: Sequence[float], last: float
+) -> Streamed:
     usage = next((chunk.usage for chunk in reversed(answer.chunks) if chunk.usage), Usage())
     tokens += _reasoning_counted_apart(answer, usage, tokens, len(arrivals))
-    reports = [own for _, own in reversed(answer.reports)]
-    drafted, accepted = next((own.drafts for own in reports if own.drafts), (None, None))
-    if accepted and (steps := max(sum(own.histogram) for own in reports)):  # vLLM counts those past the answer's end
+    reports = [report for _, report in reversed(answer.reports)]
+    drafted, accepted = next((report.drafts for report in reports if report.drafts), (None, None))
+    if accepted and (steps := max(sum(report.histogram) for report in reports)):  # vLLM counts past the end
         accepted = max(0, min(accepted, tokens - 1 - steps))
-    server_ms = next((own.milliseconds for own in reports if own.milliseconds), None)
-    cached = [own.cached_tokens for own in reports]
+    server_ms = next((report.milliseconds for report in reports if report.milliseconds), None)
+    cached = [report.cached_tokens for report in reports]
     unseen = 0 if answer.reasoning else (usage.completion_tokens_details or UsageDetails()).reasoning_tokens or 0
     if tokens - unseen < 2:
         return failed("empty answer")
     with_text = tokens - unseen - (answer.finish_reason == "stop")  # an end token has none
-    early = opening.tokens_among(with_text, len(arrivals), len(answer.written))
-    (most, timed, fewest), first = (max(0, tokens - unseen - own) for own in early), arrivals[0]
+    early = first_read.tokens_among(with_text, len(arrivals), len(answer.written))
+    most, timed, fewest = (max(0, tokens - unseen - count) for count in early)
+    first = arrivals[0]
     answer.response = Response(
         tokens=tokens,
         first_seconds=first,

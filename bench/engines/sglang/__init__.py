@@ -52,17 +52,18 @@ class Sglang(Engine):
     name, label, owner = "sglang", "SGLang", "sglang"
     can_skip_cache = salts_its_cache = is_slowed_by_a_seed = True
 
-    def fields(self, question: Request, settings: Mapping[str, Any], server: Server) -> dict[str, Any]:
-        own = request_fields(question) | {"return_spec_tokens_details": True}
-        return super().fields(question, settings, server) | own
+    def fields(self, request: Request, settings: Mapping[str, Any], server: Server) -> dict[str, Any]:
+        added = request_fields(request) | {"return_spec_tokens_details": True}
+        return super().fields(request, settings, server) | added
 
     def reported(self, chunk: str) -> Reported | None:
         extras = json.decode(chunk, type=_Chunk).sglext
         if not (extras and (details := extras.spec_tokens_details)):
             return None
-        own = details[0] if isinstance(details, list) else details
-        accepted = own.spec_num_correct_drafts or own.spec_accepted_drafts or 0
-        return Reported(drafts=(max(own.spec_num_proposed_drafts or own.spec_proposed_drafts or 0, accepted), accepted))
+        counts = details[0] if isinstance(details, list) else details
+        accepted = counts.spec_num_correct_drafts or counts.spec_accepted_drafts or 0
+        drafted = counts.spec_num_proposed_drafts or counts.spec_proposed_drafts or 0
+        return Reported(drafts=(max(drafted, accepted), accepted))
 
     def describe(self, server: Server, ask: Ask, listed: Mapping[str, Any]) -> None:
         super().describe(server, ask, listed)

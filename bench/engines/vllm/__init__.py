@@ -36,21 +36,21 @@ class _Chunk(Struct):
     metrics: _Metrics | None = None
 
 
-def request_fields(question: Request) -> dict[str, Any]:
+def request_fields(request: Request) -> dict[str, Any]:
     """SGLang takes these too."""
-    own: dict[str, Any] = {"stream_options": {"include_usage": True, "continuous_usage_stats": True}}
-    own |= {"ignore_eos": True} if question.runs_past_its_end else {}
-    return own | ({"cache_salt": question.salt} if question.salt and not question.is_exercise else {})
+    fields: dict[str, Any] = {"stream_options": {"include_usage": True, "continuous_usage_stats": True}}
+    fields |= {"ignore_eos": True} if request.runs_past_its_end else {}
+    return fields | ({"cache_salt": request.salt} if request.salt and not request.is_exercise else {})
 
 
 def _samples(metrics: str, name: str) -> list[tuple[str, int]]:
-    """Each with its labels."""
+    """The labels and value of each sample of a Prometheus metric."""
     found = re.findall(rf"^vllm:{name}({{.*}})? (\d+(?:\.\d+)?(?:e\+\d+)?)$", metrics, re.MULTILINE)
     return [(labels, round(float(count))) for labels, count in found]
 
 
 def _counter(ask: Ask, *names: str) -> int | None:
-    """The first of them that it has."""
+    """The total of the first of these metrics that the server has."""
     metrics = str(ask("/metrics"))
     return next((sum(count for _, count in found) for name in names if (found := _samples(metrics, name))), None)
 
@@ -67,17 +67,16 @@ class Vllm(Engine):
         "results/costs."
     )
 
-    def fields(self, question: Request, settings: Mapping[str, Any], server: Server) -> dict[str, Any]:
-        return super().fields(question, settings, server) | request_fields(question) | {"return_token_ids": True}
+    def fields(self, request: Request, settings: Mapping[str, Any], server: Server) -> dict[str, Any]:
+        return super().fields(request, settings, server) | request_fields(request) | {"return_token_ids": True}
 
     def reported(self, chunk: str) -> Reported | None:
         if not (metrics := json.decode(chunk, type=_Chunk).metrics):
             return None
-        own = metrics.speculative_decoding
-        drafts = (own.num_draft_tokens, own.num_accepted_draft_tokens) if own else None
-        return Reported(
-            milliseconds=metrics.generation_time_ms, drafts=drafts, histogram=own.acceptance_histogram if own else ()
-        )
+        if not (counts := metrics.speculative_decoding):
+            return Reported(milliseconds=metrics.generation_time_ms)
+        drafts = counts.num_draft_tokens, counts.num_accepted_draft_tokens
+        return Reported(milliseconds=metrics.generation_time_ms, drafts=drafts, histogram=counts.acceptance_histogram)
 
     def describe(self, server: Server, ask: Ask, listed: Mapping[str, Any]) -> None:
         """It never names its drafter. Its fingerprint holds a hash of its settings."""
@@ -110,18 +109,18 @@ class Vllm(Engine):
     def sampling_defaults(
         self, ask: Ask, listed: Mapping[str, Any], output: str, chat: bool
     ) -> Mapping[str, Any] | None:
-        """Its API doesn't tell. Its log does, whenever the model or a flag has changed them."""
-        if said := re.search(r"[Dd]efault [\w ]*sampling param[^\n{]*({.*})", output):
+        """Its API doesn't show them. Its log does, whenever the model or a flag has changed them."""
+        if logged := re.search(r"[Dd]efault [\w ]*sampling param[^\n{]*({.*})", output):
             with suppress(ValueError, SyntaxError, TypeError):
-                return dict(ast.literal_eval(said[1]))
+                return dict(ast.literal_eval(logged[1]))
         if "Starting vLLM" in output and "sampling param" not in output:
             return {}
         return generation_config(listed.get("root"))
 
-    def tokenise_again(self, ask: Ask, question: Request, answer: Streamed) -> tuple[list[int], list[int]] | None:
+    def tokenise_again(self, ask: Ask, request: Request, answer: Streamed) -> tuple[list[int], list[int]] | None:
         if answer.token_ids or answer.reasoning or answer.tool_calls:
             return None
-        bodies = {**question.content}, {"prompt": answer.text, "add_special_tokens": False}
+        bodies = {**request.content}, {"prompt": answer.text, "add_special_tokens": False}
         prompt, written = (at(ask("/tokenize", body), "tokens") for body in bodies)
         return (prompt, written) if prompt and written else None
 

@@ -44,7 +44,9 @@ class VllmLogprobScorer(LogprobScorer):
         return Written(prompt, tokens, response)
 
     def score(self, request: Request, written: Written, as_control: bool = False) -> Scores:
-        as_prompt = Request({"prompt": [*written.prompt, *written.tokens]}, {"temperature": 0.0}, 0, 1, is_exercise=True)
+        as_prompt = Request(
+            {"prompt": [*written.prompt, *written.tokens]}, {"temperature": 0.0}, 0, 1, is_exercise=True
+        )
         path, body = self.unstreamed_call(as_prompt)
         try:
             (response,) = self.fetch([(path, body | {"prompt_logprobs": self._listed})])

@@ -62,9 +62,9 @@ def exercises(requests: Sequence[Request], tokens: int) -> Traffic:
 
 def _short_rounds(endpoint: Endpoint, arms: Mapping[str, Sequence[Request]], key: str) -> dict[str, Round]:
     # The first round at a prompt pays for reading it, and would stall the streams beside it.
-    endpoint.turn(exercises(next(iter(arms.values())), 4))
+    endpoint.run_round(exercises(next(iter(arms.values())), 4))
     order = random.Random(key).sample([*arms], len(arms))
-    return {arm: endpoint.turn(exercises(arms[arm], SHORT_ANSWER))[0] for arm in order}
+    return {arm: endpoint.run_round(exercises(arms[arm], SHORT_ANSWER))[0] for arm in order}
 
 
 def _time_filters(endpoint: Endpoint, workload: Workload, study: Filters, load: int, pair: int) -> RoundBlock:

@@ -204,7 +204,7 @@ def _with_fresh_prompts(live: LiveServers, study: ServerComparison, plan: Plan) 
 def _round(live: LiveServers, server: str, traffic: Traffic) -> tuple[Round, list[Streamed]]:
     live.endpoints[server].warm_up(traffic.load, traffic.requests)
     try:
-        return live.endpoints[server].turn(traffic)
+        return live.endpoints[server].run_round(traffic)
     finally:
         if server in live.memories:
             sent = chain(traffic.requests, traffic.lead, traffic.tail)

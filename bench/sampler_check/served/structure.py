@@ -11,7 +11,7 @@ from referencing.exceptions import Unresolvable
 
 from bench.engines.structure import at, requires_a_tool, schema_of
 
-# The JSON Schema keywords that every engine's grammar enforces. Formats, ranges and uniqueness are often left to the model.
+# The keywords that every engine's grammar enforces. Formats, ranges and uniqueness are often left to the model.
 _ENFORCED = ("type", "required", "enum", "const", "additionalProperties", "anyOf")
 
 

@@ -48,7 +48,9 @@ def details(check: SamplingCheck, openings: Sequence[str] = ()) -> list[Element]
     """`openings` are the first words of the greedy answers. They are shown in the terminal only."""
     found: list[Element] = [_sensitivity(check)] if check.sampled_tokens + check.greedy_tokens else []
     found += [_greedy(check)] if check.greedy_identical[1] else []
-    for departure in sorted(check.departures, key=lambda departure: -departure.margin)[:_SHOWN_DEPARTURES] if openings else ():
+    for departure in (
+        sorted(check.departures, key=lambda departure: -departure.margin)[:_SHOWN_DEPARTURES] if openings else ()
+    ):
         kind = "rounding" if departure.margin <= ROUNDING_NATS else "too wide for rounding"
         where = f'"{openings[departure.answer]}…" differs at token {departure.token + 1}'
         found.append(f"  {where}, by {departure.margin:.2f}: {kind}.")

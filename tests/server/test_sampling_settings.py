@@ -13,11 +13,12 @@ EVERY_SETTING = {"temperature": 0.8, "top_k": 0, "top_p": 1, "min_p": 0, "repeti
 
 
 @pytest.fixture
-def check(capsys, log):
+def check(capsys, tmp_path):
     def run(server_flags, *flags, requests=({},), words=5):
         """One answer of 600 tokens, to each kind of request."""
         prompt = " ".join(f"word{number % 97}" for number in range(words))
-        file = log([{"messages": [{"role": "user", "content": prompt}], "max_tokens": 600, **one} for one in requests])
+        body, file = {"messages": [{"role": "user", "content": prompt}], "max_tokens": 600}, tmp_path / "log.jsonl"
+        file.write_text("\n".join(json.dumps(body | settings) for settings in requests))
         server = Simulated(*DRAFTING, *server_flags)
         flags = ["--prompts", file, "--max-new-tokens", 600, "--minutes", 0.001, "--json", *flags]
         status = main(["check-sampler", server.url, *map(str, flags)])
@@ -34,7 +35,7 @@ def check(capsys, log):
 def test_sglang_is_tested_at_the_temperature_that_was_asked_for(check, faults, status):
     done = check(["--engine", "sglang", "--fault", *faults], "--temperature", 0.3)
     assert done.status == status
-    assert {body["temperature"] for body in done.sent} <= {0, 0.3}
+    assert {body["temperature"] for body in done.sent} - {0} == (set() if status == 3 else {0.3})
 
 
 @pytest.mark.parametrize("faults", [["none"], ["no-ids"]])
