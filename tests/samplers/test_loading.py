@@ -13,8 +13,9 @@ import bench
 import decoder
 from bench.cli import main
 from bench.engines.local import samplers
+from bench.engines.local.imported_files import imported_files
 from bench.sampler_check.checks import all_checks
-from bench.sampler_check.verdict import examine, prepared, risk_a_row
+from bench.sampler_check.examine import alpha_per_row, examine, prepared
 from bench.studies import open_run
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -63,6 +64,13 @@ def test_a_module_is_found_in_the_working_directory(tmp_path, monkeypatch):
     Path("own_package/pick.py").write_text("class Holder:\n    make = lambda _: lambda *a, **k: 5")
     for name in ("own_package.pick:Holder.make", "own_package/pick.py:Holder.make"):
         assert drawn(name) == eval(samplers.as_python(name), {})(None)() == 5
+
+
+def test_our_modules_are_not_counted_among_a_samplers_files(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES.parent)
+    (sampler := tmp_path / "sampler.py").write_text("import decoder, json, helper")
+    (helper := tmp_path / "helper.py").write_text("import bench")
+    assert imported_files(sampler, tmp_path) == {sampler.resolve(), helper.resolve()}
 
 
 @pytest.mark.parametrize(
@@ -147,5 +155,5 @@ def test_the_examples_draw_rightly(tmp_path, example, passed):
         subprocess.run(["cc", "-shared", "-fPIC", EXAMPLES / "min_p.c", "-o", tmp_path / "min_p.so", "-lm"], check=True)
     checks = prepared(all_checks())
     chosen = [check for check in checks if check.name in ("greedy", "min-p", "every filter", "every penalty")]
-    verdict = examine(samplers.resolve(f"{tmp_path}/{example}.py:make"), chosen, risk_a_row(checks), 6)
+    verdict = examine(samplers.resolve(f"{tmp_path}/{example}.py:make"), chosen, alpha_per_row(checks), 6)
     assert (verdict.passed, verdict.failures) == (passed, [])
