@@ -55,7 +55,10 @@ def test_the_original_findings_are_recognised():
     assert rulings(run) == [HOLDS] * 8
     (crossover,) = found(run, "crossover", model="mm", prompt_set="prose")
     assert crossover.value == pytest.approx(-math.log(0.9 / 0.98) / 0.4, abs=0.03)
-    assert f"mm with this library, switch on optimistic forward: it pays on prose below T = {crossover.low:.2f}" in reply(run)["action"]
+    assert (
+        f"mm with this library, switch on optimistic forward: it pays on prose below T = {crossover.low:.2f}"
+        in reply(run)["action"]
+    )
     assert reply(run, 1)["code"] == "misleads"
 
 
@@ -97,7 +100,10 @@ def test_a_sampler_that_is_timed_only_as_a_baseline_still_gets_its_cost():
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_reports_wherever_it_is_stopped(preset, monkeypatch):
     monkeypatch.setattr("bench.stats.bootstrap.RESAMPLES", 40)
-    plan = [replace(study, max_new_tokens=8, temperatures=study.temperatures[:3]) for study in plans.whole_run(Choices(preset))]
+    plan = [
+        replace(study, max_new_tokens=8, temperatures=study.temperatures[:3])
+        for study in plans.whole_run(Choices(preset))
+    ]
     whole = simulate(empty_run(plan), Machine(0), 2, lambda _, t: math.exp(-t))
     for count in (0, 1, len(whole.blocks) // 3, len(whole.blocks)):
         run = Run(replace(whole.header, finished=count == len(whole.blocks)), whole.blocks[:count])

@@ -8,11 +8,6 @@ import re
 
 import numpy as np
 import pytest
-from bench.experiments.speculation.counted.analyse import replay_draft, replay_lookup
-from bench.experiments.speculation.drafts import by_answer_position, by_draft_position
-from bench.experiments.speculation.pairs import block_speedup
-from bench.experiments.speculation.selfcheck.analyse import self_checks
-from bench.experiments.speculation.selfcheck.spec import checks
 from msgspec.structs import replace
 from scipy.optimize import brentq
 from simulation import SWEEP, Machine, Scripted, add, empty_run, found, simulate, timed_block, timing
@@ -63,7 +58,11 @@ def test_a_crossover_gets_whichever_bounds_the_data_set(speedups, words):
     run = empty_run([STUDY])
     for pair, (temperature, speedup) in itertools.product(range(20), zip(SWEEP, speedups, strict=False)):
         seconds = {"reserved": 1, "control": 1 + 0.03 * (-1) ** pair, "wait": 1 / speedup + 0.04 * (-1) ** pair}
-        add(run, STUDY, timed_block({arm: timing(spent, 9) for arm, spent in seconds.items()}, "prose", temperature, pair))
+        add(
+            run,
+            STUDY,
+            timed_block({arm: timing(spent, 9) for arm, spent in seconds.items()}, "prose", temperature, pair),
+        )
     assert re.fullmatch(words, found(run, "crossover")[0].estimate.show())
 
 

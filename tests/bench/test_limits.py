@@ -1,11 +1,9 @@
 """Commands keep to their time, their settings and their files."""
 
 import json
-import re
 import shlex
 import time
 from itertools import count
-from pathlib import Path
 
 import numpy as np
 import pytest

@@ -54,7 +54,10 @@ def test_a_miss_costs_what_was_measured_with_its_range(capsys):
 def test_drafts_get_a_figure_only_where_there_are_answers_enough(capsys):
     costs = "--step-ms=20 --sampler-ms=0.1 --extra-token-ms=1"
     drafts = [row for row in predicted(capsys, f"{costs} --draft-step-ms=3")["projections"] if not row["guesses"]]
-    assert {row["strategy"]: row["supported"] for row in drafts if row["prompt_set"] == "chat"}.keys() == {"lookup", "draft"}
+    assert {row["strategy"]: row["supported"] for row in drafts if row["prompt_set"] == "chat"}.keys() == {
+        "lookup",
+        "draft",
+    }
     assert [row["supported"] for row in drafts if row["strategy"] == "lookup"] == [[True], [True]]
     few = [row for row in predicted(capsys, f"{costs} --curves {OLD_RUN}")["projections"] if not row["guesses"]]
     assert {is_supported for row in few for is_supported in row["supported"]} == {False}
@@ -84,7 +87,10 @@ def test_each_number_of_guesses_is_projected_from_its_own_hit_rate_and_cost():
 
 @pytest.mark.parametrize(
     ("flags", "message"),
-    [("--guesses 1,4", "needs --extra-token-ms"), (f"--guesses 4 --extra-token-ms 0 --curves {OLD_RUN}", "no hit rates for 4")],
+    [
+        ("--guesses 1,4", "needs --extra-token-ms"),
+        (f"--guesses 4 --extra-token-ms 0 --curves {OLD_RUN}", "no hit rates for 4"),
+    ],
 )
 def test_several_guesses_need_their_cost_and_their_hit_rates(capsys, flags, message):
     assert main([*PREDICT, *flags.split()]) == 2

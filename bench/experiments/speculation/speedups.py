@@ -162,7 +162,7 @@ class _Sweep:
         return found if has_its_end.get(found.outcome, True) else replace(found, outcome="bounded")
 
     def _advice(self) -> Row:
-        """Its value is the highest temperature that is advised. A realistic set's verdicts are made to agree with it."""
+        """Its value is the highest advised temperature. A realistic set's verdicts are made to agree with it."""
         candidates = _candidates(self._run, self._study, self._about["baseline"])
         cool = list(takewhile(lambda row: row.verdict != "loses", self.speedups)) or self.speedups[:1]
         speculates = self._about["strategy"] != "plain"
