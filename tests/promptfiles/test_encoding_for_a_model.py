@@ -57,7 +57,8 @@ def test_the_template_gets_tools_options_and_the_runs_date(model, encoded):
 def test_what_a_template_or_raw_text_leaves_out_is_in_the_notes(encoded):
     record = {"messages": CALLS, "chat_template_kwargs": {"effort": "low"}}
     never_read, calls = encoded(record).facts.notes
-    assert ("never reads 'effort'" in never_read, "leaves out tool calls" in calls) == (True, True)
+    assert "never reads 'effort'" in never_read
+    assert "leaves out tool calls" in calls
     assert "no place for tools" in encoded(record, chat=False).facts.notes[0]
 
 

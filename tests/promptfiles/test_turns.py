@@ -145,7 +145,9 @@ def test_every_suggested_path_works(read, record):
     paths = re.findall(r"'([^']+)'", str(refusal.value))
     assert paths
     for path in paths:
-        assert not any(prompt.text.startswith("{") for prompt in read("a.jsonl", lines(record), field=path).prompts)
+        texts = {prompt.text for prompt in read("a.jsonl", lines(record), field=path).prompts}
+        assert texts
+        assert texts <= {"When?", "Where?", "Why so?", "Where is it?", "x", "y"}
 
 
 def test_flags_name_the_prompt_the_answer_and_the_settings(read):

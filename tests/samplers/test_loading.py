@@ -67,7 +67,7 @@ def test_a_module_is_found_in_the_working_directory(tmp_path, monkeypatch):
 
 
 def test_our_modules_are_not_counted_among_a_samplers_files(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(EXAMPLES.parent)
+    monkeypatch.setattr(sys, "path", [str(EXAMPLES.parent)])
     (sampler := tmp_path / "sampler.py").write_text("import decoder, json, helper")
     (helper := tmp_path / "helper.py").write_text("import bench")
     assert imported_files(sampler, tmp_path) == {sampler.resolve(), helper.resolve()}
