@@ -41,7 +41,7 @@ class Results:
         of_the_study = frame["study"].map(lambda name: filters(studies[name].sampling))
         labels = frame.pop("filters").fillna(of_the_study) if "filters" in frame else of_the_study
         frame.insert(LEADING.index("pair"), "filters", labels)
-        return frame
+        return frame.infer_objects()
 
     def __repr__(self) -> str:
         return f"<run {self._run.name!r}: {len(self._run.blocks)} blocks of kinds {self.kinds}>"

@@ -28,4 +28,7 @@ def _rows(study: Study[Any], block: Block) -> Iterator[dict[str, Any]]:
 def measurements(run: Run, studies: Iterable[Study[Any]]) -> pd.DataFrame:
     """Study by study, in the order of measuring. A study's `describe` adds columns, such as each arm's `work`."""
     rows = [row for study in studies for block in run.blocks_of(study) for row in _rows(study, block)]
-    return pd.DataFrame(rows, columns=None if rows else [*LEADING, "id", "unit", "seconds", "work"])
+    table = pd.DataFrame(rows, columns=None if rows else [*LEADING, "id", "unit", "seconds", "work"], dtype=object)
+    # Names stay objects. As pandas' strings, each column would be stored apart, and selecting rows takes far longer.
+    names = [column for column in rows[0] if isinstance(rows[0][column], str | tuple)] if rows else []
+    return pd.concat([table[names], table.drop(columns=names).infer_objects()], axis=1).copy()[table.columns]

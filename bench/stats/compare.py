@@ -58,10 +58,15 @@ def paired(measurements: pd.DataFrame, candidate: str, baseline: str) -> pd.Data
     different lengths, so `baseline_seconds` is what the baseline would take for the candidate's.
     """
     keys = ["id", "request"] if "request" in measurements else ["id"]
+    places = list(zip(*(measurements[key].tolist() for key in keys), strict=True))
     arms, has_worked = measurements["arm"].to_numpy(), measurements["work"].to_numpy() > 0
-    ours, theirs = (measurements[(arms == arm) & has_worked] for arm in (candidate, baseline))
-    both: pd.DataFrame = ours.merge(theirs, on=keys, suffixes=("", "_of_baseline"))
-    return both.assign(baseline_seconds=both["seconds_of_baseline"] * both["work"] / both["work_of_baseline"])
+    of_baseline = {places[row]: row for row in np.flatnonzero((arms == baseline) & has_worked)}
+    rows = [row for row in np.flatnonzero((arms == candidate) & has_worked) if places[row] in of_baseline]
+    ours = measurements.take(rows).reset_index(drop=True)
+    theirs = measurements.take([of_baseline[places[row]] for row in rows]).reset_index(drop=True)
+    scaled = (theirs["seconds"] * ours["work"] / theirs["work"]).rename("baseline_seconds")
+    theirs.columns = pd.Index([f"{name}_of_baseline" for name in theirs.columns])
+    return pd.concat([ours, theirs, scaled], axis=1)
 
 
 def _by_block(pairs: pd.DataFrame) -> tuple[Samples, Samples]:

@@ -90,7 +90,7 @@ def groups(table: pd.DataFrame, *keys: str) -> dict[Any, pd.DataFrame]:
     places: dict[Any, list[int]] = {}
     for place, values in enumerate(zip(*(table[key].tolist() for key in keys), strict=True)):
         places.setdefault(values if len(keys) > 1 else values[0], []).append(place)
-    return {key: table.iloc[rows] for key, rows in places.items()}
+    return {key: table.take(rows) for key, rows in places.items()}
 
 
 def public(estimates: pd.DataFrame) -> pd.DataFrame:

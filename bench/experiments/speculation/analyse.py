@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import pandas as pd
 
 from bench.experiments.speculation.counts import counts, stand_ins
-from bench.experiments.speculation.details import details
 from bench.experiments.speculation.selfcheck import slices_over_wholes
 from bench.experiments.speculation.spec import Counted, Timed
 from bench.experiments.speculation.speedups import speedups
@@ -29,7 +28,7 @@ def _crossover_differences(run: Run, table: pd.DataFrame) -> Iterator[Row]:
 
 @once
 def estimates(run: Run) -> pd.DataFrame:
-    rows = [row for study in run.measured(Timed) for row in (*speedups(run, study), *details(run, study))]
+    rows = [row for study in run.measured(Timed) for row in speedups(run, study)]
     rows += [row for study in run.measured(Counted) if not study.for_drafts for row in counts(run, study)]
     table = table_of(rows)
     return table_of([*rows, *_crossover_differences(run, table), *slices_over_wholes(table)])

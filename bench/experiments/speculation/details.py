@@ -8,7 +8,6 @@ import pandas as pd
 from bench.costs import GuessCosts
 from bench.experiments.speculation.projection import guess_costs
 from bench.experiments.speculation.spec import Timed, guessing
-from bench.experiments.speculation.speedups import keys
 from bench.runs.measurements import measurements
 from bench.runs.run import Run
 from bench.stats.bootstrap import Bootstrap
@@ -79,15 +78,16 @@ def _guesses_in_a_batch(run: Run, pairs: pd.DataFrame, bootstrap: Bootstrap, abo
     yield estimate("best_optimistic_speedup", GuessCosts.ideal(share).speedup(all_hit), "projected", **about)
 
 
-def _of_comparison(run: Run, study: Timed, timed: pd.DataFrame, candidate: str, baseline: str) -> Iterator[Row]:
-    arm, about, pairs = study.arm(candidate), keys(run, study, candidate, baseline), paired(timed, candidate, baseline)
-    is_main = (candidate, baseline) == study.comparisons[0]
+def details(run: Run, study: Timed, about: dict[str, Any], timed: pd.DataFrame, pairs: pd.DataFrame) -> Iterator[Row]:
+    """`timed` has all the study's measurements, and `pairs` those of the comparison that `about` describes."""
+    candidate, baseline = about["candidate"], about["baseline"]
+    arm, is_main = study.arm(candidate), (candidate, baseline) == study.comparisons[0]
     if is_main and not pairs.empty:
         yield from _sampler_cost(pairs, about)
     if arm.traits.is_optimistic and (costs := guess_costs(run, study, candidate, baseline)):
         yield estimate("hit_cost", costs.hit, "timed", **about)
         yield estimate("miss_cost", costs.miss, "timed", **about)
-    for name in study.sets:
+    for name in study.sets if arm.traits.drafts or arm.guesses > 1 or study.purpose == "batch" else ():
         on_the_set = pairs[pairs["prompt_set"] == name]
         bootstrap = Bootstrap(on_the_set["unit"], f"{study.name} {name}")
         for temperature, rows in sorted(groups(on_the_set, "temperature").items()):
@@ -102,9 +102,3 @@ def _of_comparison(run: Run, study: Timed, timed: pd.DataFrame, candidate: str, 
                 over_one = paired(timed[timed["id"].isin(rows["id"])], candidate, guessing(arm.strategy, "", 1).name)
                 if not over_one.empty:
                     yield estimate("speedup_over_one_guess", compare(over_one, bootstrap), "timed", **place)
-
-
-def details(run: Run, study: Timed) -> Iterator[Row]:
-    timed = measurements(run, [study])
-    for candidate, baseline in study.comparisons:
-        yield from _of_comparison(run, study, timed, candidate, baseline)

@@ -224,10 +224,10 @@ def _model_data(estimates: pd.DataFrame) -> dict[str, Any]:
 
 
 def findings(run: Run, estimates: pd.DataFrame) -> Findings:
-    if not (counted := find(estimates, "hit_rate")):
-        return Findings()
     compares = any(study.compares for study in run.measured(Counted))
     headlines = [*_headlines(estimates, compares)]
+    if not (counted := find(estimates, "hit_rate")):
+        return Findings(headlines)
     is_charted = compares and select(estimates, "speedup").empty
     details: list[Element] = [
         Heading("How predictable the answers are"),

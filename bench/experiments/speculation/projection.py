@@ -34,7 +34,9 @@ _BETWEEN_SETS, _BETWEEN_CELLS = 0.005, 0.015
 
 def guess_costs(run: Run, study: Timed, candidate: str, baseline: str) -> GuessCosts | None:
     """With their resamples, from the pairs in which every guess was forced right and forced wrong."""
-    forced = measurements(run, [other for other in run.planned(Timed) if other.calibrates == study.name])
+    if not (calibrations := [other for other in run.planned(Timed) if other.calibrates == study.name]):
+        return None
+    forced = measurements(run, calibrations)
     hits, misses = (paired(forced, forced_name(candidate, outcome), baseline) for outcome in ("right", "wrong"))
     if hits.empty:
         return None

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bench.experiments.speculation.details import details
 from bench.experiments.speculation.projection import CorrectedProjection, cost_model
 from bench.experiments.speculation.spec import CONTROL, Timed
 from bench.lab.records import AnswerBlock, by_category, often_loops
@@ -216,6 +217,7 @@ def _noise(study: Timed, control: pd.DataFrame, about: dict[str, Any]) -> Row:
 
 
 def speedups(run: Run, study: Timed) -> Iterator[Row]:
+    """The way from a study's stored blocks to each of its estimates."""
     timed = measurements(run, [study])
     control = paired(timed, CONTROL, study.comparisons[0][1])
     if not control.empty:
@@ -226,6 +228,7 @@ def speedups(run: Run, study: Timed) -> Iterator[Row]:
         if model and not (projected := model.of_pairs(pairs)).empty:
             projection = CorrectedProjection(run, model, baseline, projected)
             yield from _projection_check(projection, about)
+        yield from details(run, study, about, timed, pairs)
         for name in study.sets:
             on_the_set = pairs[pairs["prompt_set"] == name]
             sweep = _Sweep(run, study, about | {"prompt_set": name}, on_the_set, control, projection)
