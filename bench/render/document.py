@@ -112,7 +112,7 @@ class Findings:
     details: Sequence[Element] = ()
     cautions: Sequence[Point] = ()
     checks: Sequence[Element] = ()  # how far to trust the run
-    comparable: Sequence[Table] = ()  # for runs side by side: the last column is the figure, and the rest its key
+    comparable: Sequence[Table] = ()
     data: dict[str, Any] = field(default_factory=dict)  # keys for --json
 
     def __add__(self, other: "Findings") -> "Findings":

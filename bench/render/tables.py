@@ -1,37 +1,43 @@
 """Tables are declared as columns over the estimates."""
 
 from collections.abc import Callable, Sequence
-from operator import attrgetter
 from typing import Any
 
 import pandas as pd
 
 from bench.render.document import Column, Table
-from bench.stats.estimates import Row, keys_of, rows_of
+from bench.stats.estimates import Row, find, keys_of, public, rows_of, select
 
 
 def tabulate(name: str, title: str, estimates: pd.DataFrame, columns: Sequence[Column], shown: bool = True) -> Table:
     """A column shows a cell of the row, or else a quantity.
 
-    There is a line for each row of the first quantity, and the other quantities are those with the same keys. With no
-    quantity among the columns, there is a line for every row.
+    There is a line for each row of the first quantity. Each other quantity is joined to it on the keys that that one
+    has. With no quantity among the columns, there is a line for every row.
     """
     quantities = [column.source for column in columns if not (column.read or column.source in estimates)]
-    rows = rows_of(estimates)
-    figures = {(row.quantity, *keys_of(row).items()): row.estimate for row in rows}
+    readers: list[Callable[[Row], Any]] = [
+        looked_up(select(estimates, column.source)) if column.source in quantities and not column.read else column.of
+        for column in columns
+    ]
+    lines = find(estimates, *quantities[:1])
+    cells = [[read(row) for read in readers] for row in lines]
+    return Table(name, title, columns, cells, shown)
 
-    def cell(row: Row, column: Column) -> Any:
-        return figures.get((column.source, *keys_of(row).items())) if column.source in quantities else column.of(row)
 
-    lines = [row for row in rows if not quantities or row.quantity == quantities[0]]
-    return Table(name, title, columns, [[cell(row, column) for column in columns] for row in lines], shown)
+def whole(estimates: pd.DataFrame) -> Table:
+    """As `run.estimates()` gives it."""
+    table = public(estimates).astype(object)
+    cells = table.where(table.notna(), None).to_numpy().tolist()
+    return Table("estimates", "Every estimate of this run", [Column(key, key) for key in table.columns], cells, False)
 
 
 def looked_up(estimates: pd.DataFrame, *keys: str) -> Callable[[Row], Any]:
-    """For a column that shows another row's figure: that one of `estimates` which has the line's `keys`."""
-    about = attrgetter(*keys)
-    figures = {about(row): row.estimate for row in rows_of(estimates)}
-    return lambda line: figures.get(about(line))
+    """From a line to the figure of the row of `estimates` with the same `keys`: by default, all that those have."""
+    rows = rows_of(estimates)
+    keys = keys or tuple({key: None for row in rows for key in keys_of(row)})
+    figures = {tuple(getattr(row, key) for key in keys): row.estimate for row in rows}
+    return lambda line: figures.get(tuple(getattr(line, key, None) for key in keys))
 
 
 def without_empty_columns(table: Table) -> Table:

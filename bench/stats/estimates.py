@@ -35,7 +35,7 @@ def _results(found: Found) -> dict[str, Any]:
         judged = {"verdict": found.verdict, "reason": found.reason, "noise_floor": found.noise_floor}
         return _results(found.speedup) | judged | {"pairs": found.pairs, "samples": found.samples}
     if isinstance(found, Crossover):
-        return _results(found.temperature) | {"verdict": found.outcome, "samples": found.samples}
+        return _results(found.temperature) | {"estimate": found, "verdict": found.outcome, "samples": found.samples}
     if isinstance(found, Advice):
         return {"verdict": found.verdict, "reason": found.code}
     if isinstance(found, np.ndarray):
@@ -90,7 +90,7 @@ def groups(table: pd.DataFrame, *keys: str) -> dict[Any, pd.DataFrame]:
     places: dict[Any, list[int]] = {}
     for place, values in enumerate(zip(*(table[key].tolist() for key in keys), strict=True)):
         places.setdefault(values if len(keys) > 1 else values[0], []).append(place)
-    return {key: table.iloc[rows] for key, rows in places.items()}
+    return {key: table.take(rows) for key, rows in places.items()}
 
 
 def public(estimates: pd.DataFrame) -> pd.DataFrame:

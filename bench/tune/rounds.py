@@ -43,7 +43,7 @@ def comparison_of(study: Tuning, servers: Sequence[Server]) -> ServerComparison:
 
 def send_warm(endpoint: Endpoint, traffic: Traffic) -> tuple[Round, list[Streamed]]:
     endpoint.warm_up(traffic.load, traffic.requests)
-    round_, answers = endpoint.turn(traffic)
+    round_, answers = endpoint.run_round(traffic)
     if hung := next((answer for answer in answers if answer.response.fault == "stall"), None):
         raise Unusable(endpoint.explain(hung))
     return round_, answers

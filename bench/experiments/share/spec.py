@@ -88,6 +88,10 @@ class InPlace(Sweep[ShareBlock], kw_only=True, tag="share"):
         again = ", again" if self.against == self.samplers[0] else ""
         return f"{self.samplers[0]}/{label}", f"{self.against}/{label}{again}"
 
+    @property
+    def largest_batch(self) -> int:
+        return max(self.batches)
+
     def allows(self, block: ShareBlock) -> bool:
         is_timed = all(arm.steps and arm.sampler_seconds and block.calls(name) > 0 for name, arm in block.arms.items())
         is_planned = block.model in self.models and block.batch in self.batches

@@ -3,28 +3,36 @@
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from statistics import median
 
 from msgspec.structs import replace
 
 import decoder
-from bench.engines.local.samplers import BUILT_IN, resolve
+from bench.engines.local.samplers import BUILT_IN
 from bench.engines.local.strategies import Arm
-from bench.experiments.speculation.drafting import added_up, drafts_of
+from bench.experiments.speculation import count
+from bench.experiments.speculation.drafting import added_up, drafter_after, drafts_of
 from bench.experiments.speculation.placement import places_to_time
-from bench.experiments.speculation.remembering import drafter_after
-from bench.experiments.speculation.spec import CONTROL, StepsBlock, StepTime, StepTimes, Timed, TimedBlock
+from bench.experiments.speculation.spec import (
+    CONTROL,
+    PAIRS_APART,
+    Counted,
+    StepsBlock,
+    StepTime,
+    StepTimes,
+    Timed,
+    TimedBlock,
+)
 from bench.lab.lab import Lab, sampling_of, timings
 from bench.lab.pairing import alternate, steps_on_one_core
 from bench.lab.records import Text
+from bench.lab.seeds import seed_numbers
 from bench.lab.text import describe_text
 from bench.runs.records import ModelFacts
 from bench.runs.schedule import Task
 from decoder import _harness
 
-# Timed pairs take other seeds than counted answers, and a calibration others again.
-_PAIRS_FROM, _CALIBRATION_PAIRS_FROM = 1_000, 2_000
 _WIDTHS, _BATCH_WIDTHS = (1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 17), (1, 2, 3, 5, 9, 17)
 _WORTH_RESIZING = 1.5  # times the model's own vocabulary
 
@@ -39,11 +47,14 @@ def _model_of(lab: Lab, study: Timed) -> decoder.Model | None:
     return lab.heads(study.model, [study.vocabulary]).get(study.vocabulary)
 
 
-def tasks(lab: Lab, study: Timed | StepTimes, round_: int) -> Iterator[Task]:
+def tasks(lab: Lab, study: Timed | StepTimes | Counted, round_: int) -> Iterator[Task]:
+    if isinstance(study, Counted):
+        yield from count.tasks(lab, study, round_)
+        return
     if isinstance(study, StepTimes):
         yield Task((round_,), partial(_time_steps, lab, study, round_))
         return
-    pair = round_ + (_CALIBRATION_PAIRS_FROM if study.calibrates else _PAIRS_FROM)
+    pair = round_ + PAIRS_APART * (2 if study.calibrates else 1)
     places = list(places_to_time(lab.store.run, study, pair)) if _model_of(lab, study) else []
     # The control falls on other cells each round.
     for number, (name, temperature) in enumerate(places, round_ * len(places) if study.is_sparse else round_):
@@ -64,12 +75,12 @@ def _time_steps(lab: Lab, study: StepTimes, pair: int) -> StepsBlock:
         cache.threads = lab.threads(study.model, "best")
     steps[str(widths[-1])]()  # buffers grow now, off the clock
     seconds: dict[str, list[float]] = {name: [] for name in steps}
-    turns = [*steps, "1", "1"]  # every width is divided by the narrowest
-    for name in random.Random(pair).sample(turns, len(turns)):
+    order = [*steps, "1", "1"]  # every width is divided by the narrowest
+    for name in random.Random(pair).sample(order, len(order)):
         seconds[name].append(steps[name]())
     for cache in caches:
         cache.close()
-    return StepsBlock(pair=pair, arms={name: StepTime(median(own)) for name, own in seconds.items()})
+    return StepsBlock(pair=pair, arms={name: StepTime(median(taken)) for name, taken in seconds.items()})
 
 
 def _answers(batch: _harness.Batch) -> list[list[int]]:
@@ -123,12 +134,9 @@ class _Cell:
     def model(self) -> decoder.Model:
         return _model_of(self.lab, self.study) or self.lab.models[self.study.model]
 
-    @cached_property
-    def has_one_seed(self) -> bool:
-        """A user's sampler that takes tensors draws for a whole batch only if that has one seed."""
-        sampling = sampling_of(self.study, self.temperature)
-        samplers = (decoder.make_sampler(resolve(self.lab.located(arm.sampler)), sampling) for arm in self.study.arms)
-        return self.study.batch > 1 and any(map(_harness.takes_tensors, samplers))
+    def seeds(self, pair: int) -> list[int]:
+        samplers = [arm.sampler for arm in self.study.arms]
+        return seed_numbers(self.lab, samplers, sampling_of(self.study, self.temperature), self._members(pair))
 
     @property
     def known_answers(self) -> dict[int, list[list[int]]]:
@@ -144,18 +152,17 @@ class _Cell:
         return [self.lab.prompt(self.study.model, self.name, member)[0] for member in self._members(pair)]
 
     def batch(self, arm: Arm, pair: int) -> _harness.Batch:
-        members, strategy = self._members(pair), None
+        strategy = None
         if arm.traits.remembers:
             stored = self.lab.store.run.blocks_of(self.study)
             earlier = [b.pair for b in stored if (b.set, b.temperature) == (self.name, self.temperature)]
             strategy = drafter_after(arm, earlier, self.prompts, self._answers_of, pair)
-        seeds = [members[0]] * len(members) if self.has_one_seed else members
         return _harness.Batch(
             [
                 self.lab.generation(
                     self.study, arm, prompt, sampling_of(self.study, self.temperature, seed), self.model, strategy
                 )
-                for prompt, seed in zip(self.prompts(pair), seeds, strict=True)
+                for prompt, seed in zip(self.prompts(pair), self.seeds(pair), strict=True)
             ]
         )
 
@@ -184,10 +191,10 @@ def _measure(lab: Lab, study: Timed, arms: Sequence[Arm], name: str, temperature
 
     runs = {arm.name: started(arm) for arm in arms}
     try:
-        if forced := [arm for arm in arms if arm.guesses]:
+        if forced := [arm for arm in arms if arm.forced]:
             coming = started(arms[0]).finish()[0].tokens[len(prompts[0]) :]
             for arm in forced:
-                _harness.force_guesses(runs[arm.name].generations[0], coming, right=arm.guesses == "right")
+                _harness.force_guesses(runs[arm.name].generations[0], coming, right=arm.forced == "right")
         order = random.Random(f"{study.name} {name} {temperature} {pair}")
         placing = steps_on_one_core(
             {arm.name for arm in arms if arm.strategy == "wait" and not _harness.is_on_gpu(model)}
@@ -196,10 +203,10 @@ def _measure(lab: Lab, study: Timed, arms: Sequence[Arm], name: str, temperature
     finally:
         for batch in runs.values():
             batch.close()
-    _check(arms, runs, lab.store.run.conditions.models[study.model], cell.has_one_seed)
+    _check(arms, runs, lab.store.run.conditions.models[study.model], len({*cell.seeds(pair)}) < study.batch)
     if any(arm.traits.remembers for arm in arms):
         cell.known_answers[pair] = _answers(runs[_remembered_arm(study).name])
     category = lab.prompt(study.model, name, pair)[1] if study.batch == 1 else None
-    texts = [_text(lab, study, *own) for own in zip(prefills, runs[arms[0].name].states, strict=True)]
-    text, timed = replace(texts[0], drafts=added_up([own.drafts for own in texts])), timings(runs, seconds)
+    texts = [_text(lab, study, *member) for member in zip(prefills, runs[arms[0].name].states, strict=True)]
+    text, timed = replace(texts[0], drafts=added_up([text.drafts for text in texts])), timings(runs, seconds)
     return TimedBlock(pair=pair, set=name, temperature=temperature, category=category, text=text, arms=timed)
