@@ -176,7 +176,19 @@ class Tuned:
         else:  # a projection can rule a setting out, but never in
             advice = decide(expected, harms=harms, doubts=doubts, biases=["It was not timed."])
         speedups, score = (self._speedups(flags), self._score(flags)) if rounds else ([], 0.0)
-        return Outcome(candidate, rounds, speedups, added, expected, score, failed and failed.failure, check, advice)
+        failure = failed.failure if failed else None
+        return Outcome(candidate, rounds, speedups, added, expected, score, failure, check, advice)
+
+    def _without_levers(self) -> Iterator[Candidate]:
+        """Where the levers prove harmful, the best drafter and the user's own candidates get a trial without them."""
+        seen = {candidate.flags for candidate in self.search.candidates}
+        for rank, candidate in enumerate(self.search.candidates):
+            flags = candidate.flags
+            for trial in self.search.kept_trials:
+                flags = flags[len(trial.flags) :] if flags[: len(trial.flags)] == trial.flags else flags
+            if flags and flags not in seen and (candidate.is_timed or rank == 0):
+                seen.add(flags)
+                yield Candidate(flags=flags, origin=candidate.origin, is_timed=True)
 
     @cached_property
     def outcomes(self) -> list[Outcome]:
@@ -188,7 +200,10 @@ class Tuned:
             # One that was dropped early has few rounds, in which it may have been lucky.
             return not is_on, not outcome.is_faster, bool(outcome.failure), -last_round, -outcome.score, -expected
 
-        return sorted(map(self._outcome, self.search.candidates), key=rank)
+        outcomes = [*map(self._outcome, self.search.candidates)]
+        if any(o.candidate.origin == "levers" and o.advice.code in ("slower", "harm") for o in outcomes):
+            outcomes += map(self._outcome, self._without_levers())
+        return sorted(outcomes, key=rank)
 
     @property
     def best(self) -> Outcome | None:

@@ -37,7 +37,7 @@ _METHOD = (
 
 
 def _server(tuning: Tuned) -> Server | None:
-    return tuning.baseline and tuning.baseline.server
+    return tuning.baseline.server if tuning.baseline else None
 
 
 def _typed(tuning: Tuned, outcome: Outcome) -> str:

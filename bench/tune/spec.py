@@ -57,8 +57,8 @@ class Projected(Record):
 
     @classmethod
     def of(cls, load: int, speedup: Estimate, drafted: float | None = None) -> "Projected":
-        bounds = (speedup.low, speedup.high) if speedup.is_bounded else (None, None)
-        return cls(load, speedup.value, *bounds, drafted)
+        low, high = (speedup.low, speedup.high) if speedup.is_bounded else (None, None)
+        return cls(load, speedup.value, low, high, drafted)
 
     @property
     def estimate(self) -> Estimate:

@@ -153,7 +153,7 @@ class Clock:
 
 class Llama:
     def __init__(self, words, clock, noise, draft_ms=0.0):
-        """`draft_ms` is a cost of each draft in real answers, which no timing of single steps can see."""
+        """`draft_ms` is a cost of each drafted token in real answers, which no timing of single steps can see."""
         parser = argparse.ArgumentParser(allow_abbrev=False)
         parser.add_argument("-np", type=int, default=4)
         parser.add_argument("-kvu", "--kv-unified", action="store_true")
@@ -199,7 +199,7 @@ class Llama:
                 continue
             drafted, written = task.steps.popleft()
             widths[slot], task.drafted, task.accepted = 1 + drafted, task.drafted + drafted, task.accepted + written - 1
-            milliseconds += task.sampling_ms * written + self.draft_ms * bool(drafted and "stream" in task.body)
+            milliseconds += task.sampling_ms * written + self.draft_ms * drafted * ("stream" in task.body)
         for shape in [(len(widths), sum(widths.values()))] if self.args.kv_unified else passes_of(widths):
             sequences, tokens = shape
             milliseconds += PASS + SEQUENCE * sequences + FURTHER_TOKEN * (tokens - sequences)
@@ -241,13 +241,13 @@ class Llama:
 
     def exchanges(self, calls):
         """As `Client._held` gives them."""
-        path, body = calls.visits[0][0]
+        path, body = calls.sessions[0][0]
         if not (body and body.get("stream")):
             reads = [(0.001, json.dumps(self.page(path, body)).encode())]
             return [client._Exchange((path, body), status=200, reads=reads, fault=None)]
-        visits = deque([client._Exchange(call) for call in visit] for visit in calls.visits)
-        exchanges = [exchange for visit in visits for exchange in visit]
-        leads, tails, unfinished = iter(calls.lead), cycle(calls.tail), [len(visits)]
+        sessions = deque([client._Exchange(call) for call in session] for session in calls.sessions)
+        exchanges = [exchange for session in sessions for exchange in session]
+        leads, tails, unfinished = iter(calls.lead), cycle(calls.tail), [len(sessions)]
 
         def sending(exchange):
             yield (task := self.task(exchange.call[1]))
@@ -257,8 +257,8 @@ class Llama:
         def sender():
             if lead := next(leads, None):
                 yield self.task(lead[1])
-            while visits:
-                for exchange in visits.popleft():
+            while sessions:
+                for exchange in sessions.popleft():
                     yield from sending(exchange)
                 unfinished[0] -= 1
             yield from (self.task(tail[1]) for tail in tails)
@@ -288,6 +288,7 @@ class Machine:
 
     seed: int = 0
     lacks: str = ""  # a flag that this build doesn't have
+    turns_slow: str = ""  # a flag that doubles every time, from the launch after its first
     draft_ms: float = 0.0
     clock: Clock = field(default_factory=Clock)
     launched: list = field(default_factory=list)
@@ -300,6 +301,8 @@ class Machine:
             raise NotStarted("ended with status 1", f"error: invalid argument: {self.lacks}", has_ended=True)
         self.clock.now += START_SECONDS
         self.server = Llama(command[1:], self.clock, random.Random(f"{self.seed} {len(self.launched)}"), self.draft_ms)
+        if self.turns_slow in command and any(self.turns_slow in earlier for earlier in self.launched[:-1]):
+            self.server.pace *= 2
         yield SimpleNamespace(address=parse_address("http://127.0.0.1:1/v1", ""), output=str, has_ended=bool)
 
     def check(self, endpoint, against, questions, load, seconds, *_):

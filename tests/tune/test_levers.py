@@ -115,15 +115,32 @@ def test_projections_hold_under_load_where_each_draft_costs_a_pass(tmp_path, mon
         assert candidate["projected"][0]["speedup"].value == pytest.approx(truth, abs=0.05)
 
 
-def test_a_missed_projection_corrects_the_others_and_a_better_drafter_is_found(tmp_path, monkeypatch):
-    """Each draft costs 9 ms that no projection sees, so the drafter that drafts most often is no longer the best."""
-    done = tune(tmp_path, monkeypatch, Machine(draft_ms=9), "-np 1 -bs", loads="1", minutes=2.5)
-    first = done.tuning.search.candidates[0]
+def test_a_missed_projection_corrects_the_others_and_ranks_them_again(tmp_path, monkeypatch):
+    """Each drafted token costs 8 ms that no projection sees, so the settings that draft least are now the best."""
+    done = tune(tmp_path, monkeypatch, Machine(draft_ms=8), "-np 1 -bs", loads="1", minutes=1.5)
+    first, second, *_ = done.tuning.search.candidates
     assert [miss.projected.load for miss in done.tuning.misses(first)] == [1]
     assert "projection_missed" in [point.code for point in primer.findings(done.run).cautions]
-    chosen = done.tuning.best.candidate.flags
-    truth = [simulated_llama.token_ms(flags, 1, laps=1, draft_ms=9) for flags in (first.flags, chosen)]
-    assert truth[1] < 0.97 * truth[0]
+    untimed = [outcome for outcome in done.tuning.outcomes if not outcome.rounds]
+    assert second in [outcome.candidate for outcome in untimed[1:]]
+    for outcome in untimed[:2]:
+        (corrected,) = find(done.estimates, "corrected_speedup", candidate=outcome.name)
+        truth = simulated_llama.token_ms(["-bs"], 1, 1) / simulated_llama.token_ms(
+            ["-bs", *outcome.candidate.flags], 1, 1, 8
+        )
+        assert corrected.value == pytest.approx(truth, abs=0.08)
+        assert outcome.candidate.projected[0].value > truth + 0.2
+
+
+def test_a_users_drafter_is_not_blamed_for_a_lever_that_proves_slower(tmp_path, monkeypatch):
+    monkeypatch.setattr(levers, "_MOST_ROUNDS", 1)
+    monkeypatch.setattr(engine_named("llama.cpp").launching, "timing", ())
+    flags = "-np 8 -bs --spec-type ngram-simple --spec-ngram-simple-size-n 2 --spec-ngram-simple-size-m 8"
+    monkeypatch.setattr(levers, "WORTH_HAVING", 0)  # so that one round keeps it, whatever it reads
+    monkeypatch.setattr(levers, "WORTH_KEEPING", 0)
+    done = tune(tmp_path, monkeypatch, Machine(turns_slow=BOTH[0]), flags, loads="1", minutes=1.5)
+    assert (done.verdict, [*done.command]) == ("on", ["llama-server", *flags.split()])
+    assert [candidate["verdict"] for candidate in done.candidates] == ["on", "off", "off"]
 
 
 def test_hot_chat_is_off_and_a_lever_that_the_build_lacks_is_no_failure(tmp_path, monkeypatch):
