@@ -57,15 +57,19 @@ class TimedRound:
         self.results: dict[str, list[tuple[Round, list[Streamed]]]] = {}  # by arm, at each load
 
     def time(self, endpoint: Endpoint) -> list[float]:
-        """Returns the seconds that each load took in all."""
+        """Returns the seconds that each load took in all.
+
+        The highest load comes first. A server in service has used all of its slots, so a lower load's requests are
+        scattered over them. A fresh llama-server would put them side by side, where a step costs less.
+        """
         results, clock = [], [time.monotonic()]
-        for traffic in self.traffic:
+        for traffic in reversed(self.traffic):
             results.append(send_warm(endpoint, traffic))
             clock.append(time.monotonic())
         if endpoint.client.ask("/health") is None:
             raise Unusable("it no longer answers")
-        self.results[endpoint.server.name] = results
-        return [*map(float, np.diff(clock))]
+        self.results[endpoint.server.name] = results[::-1]
+        return [*map(float, np.diff(clock)[::-1])]
 
     def blocks(self) -> list[ComparisonBlock]:
         return [

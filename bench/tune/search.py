@@ -26,7 +26,8 @@ from bench.tune.rounds import TimedRound, gains
 from bench.tune.spec import AS_CONFIGURED, Candidate, Origin, Search, Tuning, name_of
 
 _MOST_SINGLE_SESSIONS = 4  # for a launch at concurrency 1, where levers do least and answers take longest
-_AMPLE_LAUNCHES = 10
+# In the time of one launch: what the levers and the drafters need, and what leaves room for more than the least.
+_LAUNCHES_TO_CHOOSE, _AMPLE_LAUNCHES = 4, 10
 
 
 @contextmanager
@@ -92,7 +93,7 @@ class Searcher:
     def _time_token_parts(self, endpoint: Endpoint) -> Iterator[SettingBlock]:
         requests = [self.workload.request(entry, None, 2, 0) for entry in self.workload.entries]
         parts, spare_launches = sampling_parts(endpoint.server, requests), self._spare_seconds / self._launch_seconds
-        self.search.skipped_token_parts = bool(parts) and spare_launches < 1
+        self.search.skipped_token_parts = bool(parts) and spare_launches < _LAUNCHES_TO_CHOOSE + 1
         if parts and not self.search.skipped_token_parts:
             note("Timing where a token's time goes")
             least = ROUNDS_TO_SETTLE if spare_launches > _AMPLE_LAUNCHES else 0
@@ -179,7 +180,7 @@ class Searcher:
         drafters, candidates = Drafters(launcher, answers, search.levers, self._token_seconds(first), plain), []
         if engine.launching.timing and not baseline.drafts:  # a projection is over a server that doesn't draft
             has_another = bool(search.levers or self.study.tries or self.speculation_flags)
-            search.skipped_drafters = has_another and self._spare_seconds < 0
+            search.skipped_drafters = has_another and self._spare_seconds < self._launch_seconds
             if not search.skipped_drafters:
                 candidates = drafters.n_grams(engine.release_of(baseline.version or ""), self._seconds(Share.STEPS))
                 note(

@@ -138,7 +138,7 @@ def test_a_users_drafter_is_not_blamed_for_a_lever_that_proves_slower(tmp_path, 
     flags = "-np 8 -bs --spec-type ngram-simple --spec-ngram-simple-size-n 2 --spec-ngram-simple-size-m 8"
     monkeypatch.setattr(levers, "WORTH_HAVING", 0)  # so that one round keeps it, whatever it reads
     monkeypatch.setattr(levers, "WORTH_KEEPING", 0)
-    done = tune(tmp_path, monkeypatch, Machine(turns_slow=BOTH[0]), flags, loads="1", minutes=1.5)
+    done = tune(tmp_path, monkeypatch, Machine(turns_slow=BOTH[0]), flags, loads="1", minutes=3)
     assert (done.verdict, [*done.command]) == ("on", ["llama-server", *flags.split()])
     assert [candidate["verdict"] for candidate in done.candidates] == ["on", "off", "off"]
 
