@@ -73,7 +73,7 @@ def _round(
     with ExitStack() as launches:
         arms = {name_of(flags): launches.enter_context(launcher.launched(flags)) for flags in study.tries}
         comparison = comparison_of(study, [endpoint.server for endpoint in arms.values()])
-        for plan in _in_short_turns(plans[::-1]):  # the highest load first, as in tune
+        for plan in _in_short_turns(plans):
             order, traffic = random.Random(str(plan)).sample([*arms], len(arms)), plan.traffic(comparison, workload)
             results = {name: send_warm(arms[name], traffic) for name in order}
             at_load = answers.setdefault(plan.load, Answers(arms[name_of(plain)], workload))
@@ -137,7 +137,7 @@ def main() -> None:
             break
     overall: dict[Flags, float] = {(): 1.0}
     for flags in settings[1:]:
-        by_load = [gain for _, gain in sorted(gains(blocks, flags, ()).items())]
+        by_load = [*gains(blocks, flags, ()).values()]
         overall[flags] = over_all_loads(by_load).speedup.value
         print(f"{over_all_loads(by_load)} overall, {', '.join(map(str, by_load))}: {name_of(flags)}")
     if tuning:

@@ -59,17 +59,17 @@ class TimedRound:
     def time(self, endpoint: Endpoint) -> list[float]:
         """Returns the seconds that each load took in all.
 
-        The highest load comes first. A server in service has used all of its slots, so a lower load's requests are
-        scattered over them. A fresh llama-server would put them side by side, where a step costs less.
+        The lowest load comes first. After a higher one, llama-server scatters its requests over more slots than a
+        steady load would, which slows the baseline and so would overstate what --kv-unified gains.
         """
         results, clock = [], [time.monotonic()]
-        for traffic in reversed(self.traffic):
+        for traffic in self.traffic:
             results.append(send_warm(endpoint, traffic))
             clock.append(time.monotonic())
         if endpoint.client.ask("/health") is None:
             raise Unusable("it no longer answers")
-        self.results[endpoint.server.name] = results[::-1]
-        return [*map(float, np.diff(clock)[::-1])]
+        self.results[endpoint.server.name] = results
+        return [*map(float, np.diff(clock))]
 
     def blocks(self) -> list[ComparisonBlock]:
         return [

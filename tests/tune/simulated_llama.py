@@ -267,10 +267,10 @@ class Llama:
         return exchanges
 
 
-def token_ms(words, load, laps=2, draft_ms=0.0):
-    """The truth: the mean time per token of a long stream of the log's requests, with no noise between launches."""
-    server, tasks = Llama(words, Clock(), random.Random(0), draft_ms), []
-    server.pace, queue = 1, iter(random.Random(1).sample(REQUESTS * laps, laps * len(REQUESTS)))
+def steady_tasks(words, load, bodies, draft_ms):
+    """One launch answers them all. Those at each end, which had a lighter load, are left out."""
+    server, tasks, queue = Llama(words, Clock(), random.Random(0), draft_ms), [], iter(bodies)
+    server.pace = 1
 
     def sender():
         for body in queue:
@@ -278,8 +278,16 @@ def token_ms(words, load, laps=2, draft_ms=0.0):
             yield tasks[-1]
 
     server.serve([sender() for _ in range(load)])
-    steady = tasks[load:-load]
-    return 1e3 * sum(task.last - task.first for task in steady) / sum(len(task.answer) - 1 for task in steady)
+    return tasks[load:-load]
+
+
+def token_ms(words, load, laps=2, draft_ms=0.0, is_fresh=False):
+    """The truth: the mean time per token over the whole log, in one long stream or else on freshly started servers."""
+    bodies = random.Random(1).sample(REQUESTS * laps, laps * len(REQUESTS))
+    starts = range(0, len(bodies), load)
+    streams = [(2 * bodies)[start : start + 3 * load] for start in starts] if is_fresh else [bodies]
+    tasks = [task for stream in streams for task in steady_tasks(words, load, stream, draft_ms)]
+    return 1e3 * sum(task.last - task.first for task in tasks) / sum(len(task.answer) - 1 for task in tasks)
 
 
 @dataclass

@@ -26,12 +26,14 @@ from bench.runs import gpus
 from bench.runs.records import Gpu
 from bench.stats.bootstrap import Estimate
 from bench.stats.estimates import find
+from bench.stats.verdict import side_of
 from bench.studies import estimates, open_run
 from bench.tune import levers, projection
 from bench.tune.analyse import tuned
 from bench.tune.spec import Projected
 
 BOTH = ["--kv-unified", "--backend-sampling"]
+AGAINST_THE_TRUTH = {"unresolved": "covers", "pays": "too high", "loses": "too low"}
 
 
 def tune(folder, monkeypatch, machine, flags, loads="1,8", minutes=4, requests=simulated_llama.REQUESTS):
@@ -46,9 +48,12 @@ def tune(folder, monkeypatch, machine, flags, loads="1,8", minutes=4, requests=s
     return SimpleNamespace(run=run, tuning=tuned(run), estimates=estimates(run), **primer.findings(run).data)
 
 
-@functools.cache
-def true_speedup(command, flags, load, laps=2):
-    return simulated_llama.token_ms(flags.split(), load, laps) / simulated_llama.token_ms(command, load, laps)
+token_ms = functools.cache(simulated_llama.token_ms)
+
+
+def true_speedup(command, flags, load, laps=1, is_fresh=False):
+    before, after = (token_ms(words, load, laps, is_fresh=is_fresh) for words in (tuple(flags.split()), command))
+    return before / after
 
 
 @pytest.fixture(scope="module")
@@ -68,8 +73,9 @@ def test_it_ends_with_both_levers_and_a_gain_that_covers_the_truth(done):
     assert [*done.command[:5]] == ["llama-server", "-np", "32", *BOTH]
     assert [load["concurrency"] for load in done.loads] == [1, 8]
     for load in done.loads:
+        at_once = load["concurrency"]
         assert load["verdict"] == "pays"
-        assert load["speedup"].includes(true_speedup(done.command, "-np 32", load["concurrency"]))
+        assert load["speedup"].includes(true_speedup(done.command, "-np 32", at_once, is_fresh=at_once > 1))
 
 
 def test_each_part_has_its_own_gain(done):
@@ -205,15 +211,14 @@ def count_coverage(runs, minutes=10):
     for seed in range(runs):
         with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as monkeypatch:
             done = tune(Path(folder), monkeypatch, Machine(seed), "-np 32", "1,8,32", minutes)
-        truths = [true_speedup(done.command, "-np 32", load["concurrency"], laps=10) for load in done.loads]
-        covered = [load["speedup"].includes(truth) for load, truth in zip(done.loads, truths, strict=True)]
-        print(
-            seed,
-            done.verdict,
-            f"both levers: {set(BOTH) <= set(done.command)}",
-            f"covered at 1, 8, 32: {covered}",
-            flush=True,
-        )
+        one, eight, full = (load["speedup"] for load in done.loads)
+        promises = {"1": (one, 1), "8, fresh": (eight, 8), "8, in long service": (eight, 8), "32": (full, 32)}
+        sides = {
+            name: side_of(promise, true_speedup(done.command, "-np 32", load, 10, is_fresh="fresh" in name))
+            for name, (promise, load) in promises.items()
+        }
+        said = "; ".join(f"{name}: {AGAINST_THE_TRUTH[side]}" for name, side in sides.items())
+        print(f"{seed}: {done.verdict}; both levers: {set(BOTH) <= set(done.command)}; {said}", flush=True)
 
 
 if __name__ == "__main__":
