@@ -12,7 +12,7 @@ from bench.experiments.server.speedups import Figures
 from bench.render import words
 from bench.render.charts import Panel, chart
 from bench.render.document import Column, Plot, Table
-from bench.render.tables import tabulate
+from bench.render.tables import tabulate, without_empty_columns
 from bench.runs.run import grouped
 from bench.stats.bootstrap import Estimate
 from bench.stats.estimates import Row, find, groups, select
@@ -47,10 +47,7 @@ _NOTES = {
 
 
 def table(name: str, title: str, estimates: pd.DataFrame, columns: Sequence[Column]) -> Table:
-    """Without the columns in which nothing was measured."""
-    whole = tabulate(name, title, estimates, columns)
-    kept = [place for place in range(len(columns)) if any(row[place] is not None for row in whole.rows)]
-    return replace(whole, columns=[columns[i] for i in kept], rows=[[row[i] for i in kept] for row in whole.rows])
+    return without_empty_columns(tabulate(name, title, estimates, columns))
 
 
 def _verdict(row: Row) -> str:
