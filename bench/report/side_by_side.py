@@ -1,6 +1,7 @@
 """The report on several runs: what changed, by how much, and what differs in their conditions."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -60,10 +61,10 @@ def _rounded(row: Row | None) -> float | str | None:
     return float(f"{row.value:.3g}") if is_finite(row.value) else row.verdict
 
 
-def _distance_from_clear(change: Change) -> float:
-    """How much of the interval lies on the other side of 1, as a factor."""
+def _clearness(change: Change) -> float:
+    """Its size against the width of its interval."""
     ratio = change.interval()
-    return min(ratio.high, 1 / ratio.low)
+    return abs(math.log(ratio.value)) / (math.log(ratio.high / ratio.low) or math.inf)
 
 
 def _as_shown(row: Row | None) -> Any:
@@ -160,11 +161,7 @@ class SideBySide:
             )
         count = words.counted(len(self.changes), "figure")
         if not self.clear:
-            return Point(
-                "Nothing clearly changed.",
-                f"These runs share {count}, and chance could explain every difference.",
-                "unchanged",
-            )
+            return Point("No figure clearly changed.", f"These runs share {count}.", "unchanged")
         largest = self.clear[0]
         text = f"{self._name(largest)} changed most"
         if largest.old and largest.new:
@@ -177,7 +174,7 @@ class SideBySide:
     def _largest(self) -> list[Element]:
         """With no clear change, those that come nearest show how much the runs could have missed."""
         bounded = [change for change in self.changes if change.ratio.is_bounded]
-        listed = (self.clear or sorted(bounded, key=_distance_from_clear))[:_MOST_LISTED]
+        listed = (self.clear or sorted(bounded, key=_clearness, reverse=True))[:_MOST_LISTED]
         title = "The largest clear changes" if self.clear else "The changes that come nearest to being clear"
         columns = [_FIGURE, Column("old", "Old", "{:,g}"), Column("new", "New", "{:,g}"), _RATIO]
         lines = [
@@ -215,7 +212,8 @@ class SideBySide:
         return points
 
     def summary(self) -> list[Element]:
-        verdicts = [*([self._gate_verdict(self.gate)] if self.gate else ()), self._answer(), *self.warnings()]
+        points = [*([self._gate_verdict(self.gate)] if self.gate else ()), self._answer(), *self.warnings()]
+        verdicts = sorted(points, key=lambda point: point.code != "other_answers")  # which outweigh any figure
         return [*verdicts, *self._largest(), *self._requests_tables(), *self._on_drift()]
 
     def _on_drift(self) -> list[str]:

@@ -147,6 +147,11 @@ def test_runs_with_no_time_in_common_fail_the_gate(capsys, tmp_path):
     assert (status, data["gate"]["reason"]) == (3, "no_shared_time")
 
 
+def test_a_server_whose_answers_were_not_recorded_passes_no_gate(capsys, tmp_path):
+    status, data = report(capsys, tmp_path, *[RELEASE / "server-alone"] * 2, "--max-slowdown", 1e9)
+    assert (status, data["gate"]["reason"]) == (3, "answers_unchecked")
+
+
 def test_a_condition_that_only_one_run_recorded_is_a_difference(capsys, tmp_path):
     first, second = (shutil.copytree(RELEASE / "gate", tmp_path / name) for name in "ab")
     header = json.loads((second / "run.json").read_text())

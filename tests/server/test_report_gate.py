@@ -38,8 +38,10 @@ def test_only_a_server_that_is_as_fast_and_answers_alike_passes(compared, new, s
     assert cell["time_ratio"]["high"] > 1.03 * cell["time_ratio"]["value"]
 
 
-@pytest.mark.parametrize(("token_ms", "status", "reason"), [(3, 3, "answers_unchecked"), (6, 1, "times")])
-def test_a_second_server_is_judged_whatever_its_title(compared, token_ms, status, reason):
-    exited, data = compared([{}, {"drafter": "ngram-simple"}], [{}, {"drafter": "ngram-map-k", "token_ms": token_ms}])
-    assert (exited, data["gate"]["reason"]) == (status, reason)
-    assert [cell["candidate"] for cell in data["gate"]["cells"] if "candidate" in cell] == ["server 2"]
+def test_a_second_server_is_judged_whatever_its_title(compared):
+    status, data = compared([{}, {"drafter": "ngram-simple"}], [{}, {"drafter": "ngram-map-k", "token_ms": 6}])
+    assert status == 1
+    assert {cell.get("candidate"): cell["outcome"] for cell in data["gate"]["cells"]} == {
+        None: "within",
+        "server 2": "slower",
+    }
