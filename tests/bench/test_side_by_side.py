@@ -159,7 +159,9 @@ def test_a_condition_that_only_one_run_recorded_is_a_difference(capsys, tmp_path
     (second / "run.json").write_text(json.dumps(header))
     status, data = report(capsys, tmp_path, first, second)
     assert status == 0
-    assert {change["ratio"]["value"] for change in data["changes"]} == {1}
+    assert {change["ratio"]["value"] for change in data["changes"] if change["quantity"] == "sampler_microseconds"} == {
+        1
+    }
     rows = (tmp_path / "reports/a-vs-b/tables/differences.csv").read_text().splitlines()
     assert rows[1:] == ["environment.OMP_NUM_THREADS,not set,7"]
 

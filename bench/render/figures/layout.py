@@ -108,9 +108,15 @@ def _repeats(sides: Sequence[_Side], index: int, columns: int) -> bool:
     return index % columns > 0 and sides[index].scale == sides[index - 1].scale
 
 
+def _alternates(sides: Sequence[_Side]) -> bool:
+    """Whether the panels show two quantities in turn, so that each can have a column."""
+    return sides[0] == sides[2] and sides[0] != sides[1]
+
+
 def _columns(sides: Sequence[_Side]) -> tuple[float, list[float], float]:
     """The figure's width, each column's left margin, and the panels' width, for as many columns as fit."""
-    for columns in range(2 if len(sides) == 4 else min(len(sides), 3), 0, -1):
+    is_in_twos = len(sides) == 4 or (len(sides) > 2 and _alternates(sides))
+    for columns in range(2 if is_in_twos else min(len(sides), 3), 0, -1):
         needed = [0 if _repeats(sides, index, columns) else side.margin for index, side in enumerate(sides)]
         margins = [max(needed[column::columns]) for column in range(columns)]
         whole = _WIDE if columns > 1 else _NARROW
@@ -142,7 +148,7 @@ def _add_legend(figure: Figure, entries: Sequence[tuple[str, Line2D]], top: floa
     if not entries:
         return 0
     room = figure.get_figwidth() - 2 * _EDGE
-    names = [wrap(letters.name(name), room / 2 - _LEGEND_HANDLE) for name, _ in entries]
+    names = [wrap(letters.name(name), room / min(2, len(entries)) - _LEGEND_HANDLE) for name, _ in entries]
     in_one_row = sum(width(name) + _LEGEND_HANDLE for name in names) <= room
     legend = figure.legend(
         [handle for _, handle in entries],

@@ -49,7 +49,7 @@ _BY_BASIS: dict[str, Style] = {
     "counted": {"fillstyle": "left", "markerfacecoloralt": "white"},
 }
 _RESIZED: Style = {"marker": "^", "markersize": 6}
-LOOPS: Style = _POINT | {"marker": "x", "markersize": 9, "markeredgewidth": 0.9, "color": "black", "zorder": 4}
+LOOPS: Style = _POINT | {"marker": "x", "markersize": 10, "markeredgewidth": 0.8, "color": "black", "zorder": 2.5}
 CROSSOVER: Style = {"marker": "D", "markersize": 6.5, "zorder": 5}
 INTERVAL: Style = {"linewidth": 1.5, "alpha": 0.5, "solid_capstyle": "butt"}
 OPEN_INTERVAL: Style = {"linewidth": 1.1, "alpha": 0.6, "linestyle": (0, (1, 2))}

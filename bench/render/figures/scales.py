@@ -15,7 +15,7 @@ from bench.render.figures import lettering
 _LOG_KEYS = "vocabulary", "concurrency", "guesses"
 _MARGIN = 0.06  # of the range, at each end
 _LEAST_SHARE = 1 / 8  # of an axis, that the data keep when it is stretched to reach the level
-_REACH = 3  # how many times the data's spread an interval may stretch the axis by
+_REACH_IN_WIDTHS, _REACH_IN_RANGES = 3, 0.25  # how far an interval may stretch the axis beyond the values
 _LABEL_GAP, _MOST_OVERHANG = 0.07, 0.14  # inches
 _LONGEST_UNIT = 3  # characters after a tick's number, as in " ms"
 
@@ -113,7 +113,7 @@ def _extent(panels: Sequence[Panel], levels: Sequence[float], is_log: bool) -> l
     bounded = [row for row in rows if can_be_drawn(row.low) and can_be_drawn(row.high)]
     usual_width = statistics.median([place(row.high) - place(row.low) for row in bounded] or [math.inf])
     places = [place(value) for value in (*levels, *(row.value for row in rows))]
-    reach = _REACH * max(max(places) - min(places), usual_width)
+    reach = max(_REACH_IN_WIDTHS * usual_width, _REACH_IN_RANGES * (max(places) - min(places)))
     bounds = [bound for row in rows for bound in (row.low, row.high) if can_be_drawn(bound)]
     near = [bound for bound in bounds if min(places) - reach <= place(bound) <= max(places) + reach]
     return [*(row.value for row in rows), *near]
