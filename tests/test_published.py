@@ -27,7 +27,7 @@ def test_committed_reports_are_current(folder):
     }
     assert pages == {path.name: path.read_text(encoding="utf-8") for path in report.glob("*.md")}, remedy
     written = {f"{table.name}.csv": csv_text(table) for table in tables(run)}
-    assert written == {path.name: path.read_text(encoding="utf-8") for path in report.glob("tables/*")}
+    assert written == {path.name: path.read_text(encoding="utf-8") for path in report.glob("tables/*.csv")}
 
 
 def test_the_reference_page_is_short():

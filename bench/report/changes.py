@@ -176,7 +176,7 @@ def sets_that_differ(old: Run, new: Run) -> list[str]:
 @dataclass(frozen=True)
 class Gate:
     outcome: gate.Outcome
-    reason: str  # "times", or why they could not decide: "no_shared_time", "other_answers" or "answers_unchecked"
+    reason: str  # "times", or why they could not decide
     max_slowdown: float
     times: list[tuple[Change, gate.Outcome]]  # each as the new time over the old
 
@@ -190,7 +190,9 @@ def _outcome(time: Change, comparisons: int, max_slowdown: float) -> gate.Outcom
 
 
 def _obstacle(old: Run, new: Run) -> str | None:
-    """A broken model may be fast, so a server passes only if its answers were compared, and are of the same kind."""
+    """Why a run can't pass, whatever its times. A broken model may be fast, so a server's answers must be checked."""
+    if not new.header.finished:
+        return "partial_run"
     if not new.measured(ServerComparison):
         return None
     if any(row.warning for row in rows_of(by_request(old, new))) or find(estimates(new), verdict="differs"):

@@ -27,6 +27,7 @@ _FIGURE, _RATIO = Column("figure", "Figure"), Column("ratio", "New ÷ old", word
 _QUANTITIES = {"speedup": "speed-up", "token_ms": "ms per token"}
 _OBSTACLES = {
     "no_shared_time": "These runs timed nothing in common. Repeat the old run's command, on the same prompts.",
+    "partial_run": "The new run stopped early, so what it didn't reach is untested.",
     "other_answers": "The new run's answers are of another kind, so its speed says nothing.",
     "answers_unchecked": "These runs have no greedy answers in common, by which a broken model would show. Measure "
     "each server alone with this release, on the same prompts.",
@@ -51,7 +52,7 @@ def _key(name: str, value: Any) -> str:
         return words.short(value) if name == "model" else value
     if isinstance(value, bool):
         return name.replace("_", " ") * value
-    return f"T = {value:g}" if name == "temperature" else f"{name.replace('_', ' ')} {value:,}"
+    return f"T = {value:g}" if name == "temperature" else f"{name.replace('_', ' ')} {value}"
 
 
 def _rounded(row: Row | None) -> float | str | None:

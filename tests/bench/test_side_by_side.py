@@ -112,6 +112,13 @@ def test_the_gate(quantity, value, outcome, reason):
     assert gate["passed"] == (outcome == "within")
 
 
+def test_a_run_that_stopped_early_passes_no_gate():
+    old, new = (run_of(row("token_ms", 1)) for _ in range(2))
+    new.header.finished = False
+    gate = SideBySide([old, new], 0.1).gate
+    assert (gate.outcome, gate.reason) == ("unresolved", "partial_run")
+
+
 def test_times_on_other_prompts_pass_no_gate():
     time = row("token_ms", 1, prompt_set="chat")
     data = SideBySide([run_of(time), run_of(time, sets={"chat": {"sha256": "1" * 64}})], 0.1).as_data()

@@ -62,7 +62,9 @@ def record(target):
         for name, command in RUNS.items():
             main([*command.format(plain=plain, drafting=drafting).split(), "--name", name])
             shutil.copytree(f"results/{name}", target / name, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
-            tables = {path.stem: figures(path.read_text()) for path in sorted(Path("reports", name).glob("tables/*"))}
+            tables = {
+                path.stem: figures(path.read_text()) for path in sorted(Path("reports", name).glob("tables/*.csv"))
+            }
             (target / name / "figures.json").write_text(json.dumps(tables, indent=1) + "\n")
 
 
