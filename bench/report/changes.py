@@ -201,13 +201,17 @@ def _obstacle(old: Run, new: Run) -> str | None:
 
 
 def judge(old: Run, new: Run, found: Sequence[Change], max_slowdown: float) -> Gate:
-    """On the times that both runs measured with an interval, on the same prompts."""
+    """On the times that both runs measured on the same prompts.
+
+    One that never has an interval can't be shown to be slower. It only keeps the gate from passing if it looks so.
+    """
     timed = [change for change in found if change.is_time and change.basis == "timed"]
     paired = [change for change in timed if not change.old]
     times = [
         change.as_time
         for change in timed
-        if change.old and change.old.low is not None and change.keys.get("prompt_set") not in sets_that_differ(old, new)
+        if change.old and change.keys.get("prompt_set") not in sets_that_differ(old, new)
+        if change.old.low is not None or change.as_time.ratio.value > (1 + max_slowdown) * (1 + change.drift)
     ]
     if paired:  # they cover the first server, which leaves each other server's time per token
         times = [*paired, *(time for time in times if time.quantity == "token_ms" and "candidate" in time.keys)]

@@ -112,6 +112,12 @@ def test_the_gate(quantity, value, outcome, reason):
     assert gate["passed"] == (outcome == "within")
 
 
+@pytest.mark.parametrize(("step_ms", "outcome"), [(1.05, "within"), (2.0, "unresolved")])
+def test_a_time_with_no_interval_counts_only_if_it_looks_too_slow(step_ms, outcome):
+    runs = [run_of(row("sampler_microseconds", 1), estimate("step_ms", value, "timed")) for value in (1.0, step_ms)]
+    assert SideBySide(runs, 0.1).gate.outcome == outcome
+
+
 def test_a_run_that_stopped_early_passes_no_gate():
     old, new = (run_of(row("token_ms", 1)) for _ in range(2))
     new.header.finished = False
