@@ -28,16 +28,14 @@ def compared(rows: Rows, exact: Rows) -> Agreement:
     return Agreement(float(np.abs(rows - exact).max()), same_top, divergence, len(rows))
 
 
-def _along(
-    loaded: Engines, compared_engines: Sequence[Engine], prompt: list[int], answer: list[int]
-) -> dict[str, Agreement]:
+def _along(loaded: Engines, scored: Sequence[Engine], prompt: list[int], answer: list[int]) -> dict[str, Agreement]:
     import torch
 
     network, found = loaded.network("float32"), {}
     with _harness.torch_threads(loaded.ours.threads), torch.inference_mode():
         ids = torch.tensor([prompt + answer[:-1]], device=network.device)
         exact = network(ids).logits[0, -len(answer) :].cpu().numpy()
-    for engine in compared_engines:
+    for engine in scored:
         prefill = _harness.Prefill(engine.model, prompt, len(prompt) + len(answer))
         found[engine.name] = compared(np.stack([row.copy() for row in _harness.rows_along(prefill, answer)]), exact)
     return found
@@ -58,8 +56,8 @@ def _of_quantised(lab: Lab, study: Peers, pair: int) -> PeersBlock:
     loaded, (index, which) = engines_of(lab, study.model), divmod(pair, len(study.sets))
     prompt = lab.prompt(study.model, study.sets[which], index)[0]
     out = decoder.generate(loaded.ours, prompt, sampling_of(study, _TEMPERATURE, pair), study.max_new_tokens)
-    compared_engines = [engine for engine in loaded.at(Q8, "Q8_0", "Q4_0") if not engine.flash]
-    found = _along(loaded, compared_engines, prompt, out.tokens[len(prompt) :])
+    scored = [engine for engine in loaded.at(Q8, "Q8_0", "Q4_0") if not engine.flash]
+    found = _along(loaded, scored, prompt, out.tokens[len(prompt) :])
     return PeersBlock(pair=pair, model=study.model, work="quality", agreement=found)
 
 

@@ -64,16 +64,14 @@ def prefillers(lab: Lab, study: Peers, precision: str, depth: int) -> dict[str, 
 
 def shallow(lab: Lab, study: Peers, pair: int) -> Iterator[Task]:
     for precision in engines_of(lab, study.model).our_precisions:
-        yield timed_round(
-            lab, study, work_at(DECODING, precision), "token", pair, partial(_decoders, lab, study, precision, DEPTH)
-        )
+        make_arms = partial(_decoders, lab, study, precision, DEPTH)
+        yield timed_round(lab, study, work_at(DECODING, precision), "token", pair, make_arms)
 
 
 def short_prefill(lab: Lab, study: Peers, pair: int) -> Iterator[Task]:
     for precision in engines_of(lab, study.model).our_precisions:
-        yield timed_round(
-            lab, study, work_at(PREFILL, precision), "token", pair, partial(prefillers, lab, study, precision, DEPTH)
-        )
+        make_arms = partial(prefillers, lab, study, precision, DEPTH)
+        yield timed_round(lab, study, work_at(PREFILL, precision), "token", pair, make_arms)
 
 
 def has_room(lab: Lab, study: Peers) -> bool:

@@ -49,9 +49,8 @@ def _ours_and_theirs(
 def shallow(lab: Lab, study: Peers, pair: int) -> Iterator[Task]:
     decoders = partial(_ours_and_theirs, lab, study, engines.decode, _decode, study.max_new_tokens)
     yield timed_round(lab, study, DECODING, "token", pair, decoders)
-    yield timed_round(
-        lab, study, PREFILL, "token", pair, partial(_ours_and_theirs, lab, study, engines.prefill, _prefill)
-    )
+    prefillers = partial(_ours_and_theirs, lab, study, engines.prefill, _prefill)
+    yield timed_round(lab, study, PREFILL, "token", pair, prefillers)
 
 
 def _long_prefillers(lab: Lab, study: Peers) -> dict[str, Arm]:
@@ -62,9 +61,8 @@ def _long_prefillers(lab: Lab, study: Peers) -> dict[str, Arm]:
 
 def long_prefill(lab: Lab, study: Peers, pair: int) -> Iterator[Task]:
     if engines.has_room(lab, study):
-        yield timed_round(
-            lab, study, f"prefill of {engines.DEEP:,}", "token", pair, partial(_long_prefillers, lab, study)
-        )
+        make_arms = partial(_long_prefillers, lab, study)
+        yield timed_round(lab, study, f"prefill of {engines.DEEP:,}", "token", pair, make_arms)
 
 
 def _answerers(lab: Lab, study: Peers, pair: int) -> dict[str, Arm]:

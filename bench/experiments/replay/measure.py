@@ -104,11 +104,8 @@ def replayed(
     for log, progress in zip(logs, state.logs, strict=True):
         log.progress = progress
     for log in logs[state.at :]:
-        state.servers, requests = (
-            state.servers or [drafter.start_at(costs.get(drafter.engine)) for drafter in drafters],
-            iter(log),
-        )
-        started = time.perf_counter()
+        state.servers = state.servers or [drafter.start_at(costs.get(drafter.engine)) for drafter in drafters]
+        requests, started = iter(log), time.perf_counter()
         while rows := [served(logged) for logged in islice(requests, _BLOCK_REQUESTS)]:
             block = _block(log, state.blocks, rows, drafters, costs)
             block.wall_seconds, state.blocks = round(time.perf_counter() - started, 3), state.blocks + 1
