@@ -15,3 +15,4 @@ CONVERTS_HALF = "+f16c" in _FEATURES or not IS_X86
 
 # Floats in a vector. LLVM splits or joins registers to fit, so tests can force any width on any CPU.
 LANES = int(os.environ.get("_DECODER_LANES") or (16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4))
+REGISTERS = 32 if LANES == 16 else 16  # of vectors

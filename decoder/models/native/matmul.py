@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from decoder._jit.compile import kernel
 from decoder._jit.memory import address_of
 from decoder.models.native.panels import PANEL, step_bytes
-from decoder.models.native.tiles import MAX_TILE_TOKENS, PAIRED_TOKENS, tile
+from decoder.models.native.tiles import MAX_TILE_TOKENS, is_paired, tile
 
 # A tile of one panel reads two streams and not four, so it moves faster along each.
 _PREFETCH_BYTES, _ONE_PANEL_PREFETCH_BYTES = 512, 2048
@@ -38,10 +38,9 @@ def multiply(
     run_bytes = matrix.steps * stride  # what a panel has in each of its two planes
     plane_bytes = matrix.chunks * run_bytes
     input_bytes, out_bytes = inputs.strides[0], out.strides[0]
-    # Even shares, so that either every tile of a product takes a pair of panels, or none does.
     tiles = (tokens + MAX_TILE_TOKENS - 1) // MAX_TILE_TOKENS
-    share, remainder = divmod(tokens, tiles)
-    paired = share <= PAIRED_TOKENS
+    share, remainder = divmod(tokens, tiles)  # even shares
+    paired = is_paired(matrix.kind, share + (remainder > 0))
     for panel in range(0, 2 * chunks, 2 if paired else 1):
         start = matrix.address + (first_chunk + panel // 2) * run_bytes + panel % 2 * 2 * plane_bytes
         source, target = address_of(inputs), address_of(out) + 4 * (first_output + panel * PANEL)
@@ -53,10 +52,8 @@ def multiply(
         for index in range(tiles):
             count = share + (index < remainder)
             part = ahead + index * run_bytes // tiles
-            tile(
-                matrix.kind,
-                count,
-                (start, plane_bytes, steps, source, input_bytes, target, out_bytes, part, ahead_bytes),
-            )
+            if panel % 2 == 0 or not is_paired(matrix.kind, count):  # of 7 tokens, only the last 3 are paired
+                operands = start, plane_bytes, steps, source, input_bytes, target, out_bytes, part, ahead_bytes
+                tile(matrix.kind, count, operands)
             source += count * input_bytes
             target += count * out_bytes

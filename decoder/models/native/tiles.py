@@ -6,9 +6,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from decoder._jit.compile import intrinsic
+from decoder._jit.compile import inline, intrinsic
 from decoder._jit.simd import I64
-from decoder._jit.target import LANES
+from decoder._jit.target import REGISTERS
 from decoder.models.native.float_tile import emit_float_tile
 from decoder.models.native.integer_tile import emit_integer_tile
 from decoder.models.native.panels import BF16, F16, F32, Q8
@@ -16,9 +16,15 @@ from decoder.models.native.tile_parts import Operands
 
 # Twelve sums, two vectors of weights and one input fill sixteen registers.
 MAX_TILE_TOKENS = 6
-# Up to this many tokens a tile takes both panels of a chunk, which keeps four streams going.
-# AVX-512 has twice the registers, so there every tile does.
-PAIRED_TOKENS = MAX_TILE_TOKENS if LANES == 16 else 2
+
+
+@inline
+def is_paired(kind: int, tokens: int) -> bool:
+    """Whether a tile takes both panels of a chunk, which keeps four streams going and more sums in flight.
+
+    With 32 registers every tile does. With 16, a quantised tile needs more of them for its weights.
+    """
+    return REGISTERS == 32 or tokens <= (2 if kind == Q8 else 3)
 
 
 def tile_function(module: Any, kind: int, tokens: int) -> Any:
@@ -28,7 +34,8 @@ def tile_function(module: Any, kind: int, tokens: int) -> Any:
     function.linkage = "internal"
     function.attributes.add("noinline")
     builder = ir.IRBuilder(function.append_basic_block())
-    panels, operands = 2 if tokens <= PAIRED_TOKENS else 1, Operands(*function.args)
+    panels = 2 if is_paired.py_func(kind, tokens) else 1  # type: ignore[attr-defined]
+    operands = Operands(*function.args)
     if kind == Q8:
         emit_integer_tile(builder, tokens, panels, operands)
     else:
@@ -39,7 +46,7 @@ def tile_function(module: Any, kind: int, tokens: int) -> Any:
 
 @intrinsic
 def tile(_: Any, kind: Any, tokens: Any, operands: Any) -> Any:
-    """Multiply `tokens` inputs by one panel, or by two for up to `PAIRED_TOKENS` tokens. See `Operands`."""
+    """Multiply `tokens` inputs by one panel, or by two if `is_paired`. See `Operands`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         arguments = cgutils.unpack_tuple(builder, values[2])
