@@ -2,7 +2,7 @@
 
 import datetime
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -201,13 +201,10 @@ def force_guesses(generation: Generation, answer: Sequence[int], right: bool) ->
 
     def forced(likeliest: list[int]) -> list[int]:
         coming = answer[min(state.new_tokens, len(answer) - 1)]
-        guesses = [coming] if right else []
-        for token in chain(likeliest, vocabulary):
-            if len(guesses) >= len(likeliest):
-                break
-            if token != coming and token not in state.eos and token not in guesses:
-                guesses.append(token)
-        return guesses
+        candidates = chain(likeliest, (token for token in vocabulary if token not in likeliest))
+        allowed = (token for token in candidates if token not in state.eos and (right or token != coming))
+        guesses = list(islice(allowed, len(likeliest)))
+        return [*guesses[:-1], coming] if right and coming not in guesses else guesses
 
     state.controls.guesses = forced
 

@@ -51,8 +51,9 @@ class NativeCache(Cache):
         scheduler.replace_job.compile("(int64[::1], int64)")  # type: ignore[attr-defined]
 
     def keep(self, step: Step, row: int) -> None:
-        rivals = self._rivals.ctypes.data
-        phases.keep_rival(self._workspace.job_address, self._spans_address, step.position, rivals, row)
+        if row:  # attention leaves the first rival in place
+            rivals = self._rivals.ctypes.data
+            phases.keep_rival(self._workspace.job_address, self._spans_address, step.position, rivals, row)
 
     def fork(self) -> Cache:
         twin = NativeCache(self._workspace, self._workspace.threads)

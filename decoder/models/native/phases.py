@@ -242,7 +242,8 @@ def _attend_span(job: Job, phase: Phase, piece: Piece, span: int, kv_head: int, 
         attention.attend_span(queries, rows_a_position, offset, phase.window, keys, values, scores, parts)
         return
     # Each rival takes the position in turn, so that its sums are those of a step on it alone, bit for bit.
-    for row in range(piece.tokens):
+    # The first goes last and stays there: it is the likeliest to be kept.
+    for row in range(piece.tokens - 1, -1, -1):
         _place_rival(job, piece.cache, piece.position, piece.rivals, row, phase.layer, kv_head)
         first, end = row * group, (row + 1) * group
         attention.attend_span(queries[first:end], group, offset, phase.window, keys, values, scores, parts[first:end])
