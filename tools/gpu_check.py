@@ -10,6 +10,7 @@ import argparse
 import gc
 import importlib.util
 import json
+import random
 import subprocess
 import sys
 import tempfile
@@ -35,6 +36,7 @@ ROOT = Path(__file__).parents[1]
 _TARGETS = {"1.5B": (1.95, 4.5, 3.0), "7B": (5.8, 8.5, 8.0)}
 _DRAW_MICROSECONDS, _CROSSOVER_WIDTH, _BENCH_MINUTES = 16, 0.03, 5
 _SAMPLING = decoder.Sampling(temperature=0.8, top_p=0.9)
+_GUESSES = (1, 4, 16)
 _FILTERS = {
     "temperature": {},
     "top-p 0.9": {"top_p": 0.9},
@@ -82,6 +84,26 @@ def _milliseconds_a_step(model: decoder.Model, sequences: int, amounts: Amounts)
         stats = decoder.generate_batch(model, prompts, samplings, amounts.new_tokens, ())[0].stats
         values.append(1e3 * stats.decode_seconds / stats.steps)
     return values[1:]
+
+
+def guess_figures(model: decoder.Model, name: str, amounts: Amounts) -> Iterator[Figure]:
+    """Optimistic forward against plain decoding, with `reference` on the host. The first round only warms up."""
+    counts = [count for count in _GUESSES if count <= _harness.most_guesses(model)]
+    strategies = {0: decoder.Plain()} | {count: decoder.Optimistic(1, guesses=count) for count in counts}
+    speedups: dict[int, list[float]] = {count: [] for count in counts}
+    differing = dict.fromkeys(counts, 0)
+    for repeat, prompt in enumerate(_prompts(model, amounts.repeats + 1, amounts.prompt_tokens)):
+        request = model, prompt, replace(_SAMPLING, seed=repeat * amounts.new_tokens), amounts.new_tokens, ()
+        order = random.Random(repeat).sample(list(strategies), len(strategies))
+        outputs = {count: decoder.generate(*request, "reference", strategies[count]) for count in order}
+        for count in counts:
+            speedups[count].append(outputs[0].stats.decode_seconds / outputs[count].stats.decode_seconds)
+            differing[count] += outputs[count].tokens != outputs[0].tokens
+    most_differing = 0 if _harness.facts(model)["same_logits_at_any_width"] else None
+    for count in counts:
+        label = f"{name}, `Optimistic(guesses={count})`"
+        yield Figure(f"{label}, speed-up over plain", speedups[count][1:], "×")
+        yield Figure(f"{label}, answers that differ from plain's", [differing[count]], "", most_differing)
 
 
 def _microseconds(works: dict[str, Callable[[], object]], amounts: Amounts) -> dict[str, list[float]]:
@@ -141,12 +163,14 @@ def model_figures(folder: Path, size: str, amounts: Amounts) -> Iterator[Figure]
     yield Figure(f"{size}, a token on `native`", _milliseconds_a_step(model, 1, amounts), "ms", native)
     together = _milliseconds_a_step(model, amounts.sequences, replace(amounts, repeats=min(3, amounts.repeats)))
     yield Figure(f"{size}, a step of {amounts.sequences} sequences", together, "ms", batch)
+    yield from guess_figures(model, f"{size} on `native`", amounts)
     if size == next(iter(_TARGETS)):
         yield from sampler_figures(model, amounts)
     del model
     gc.collect()
     model = decoder.load(folder, "transformers", device="cuda")
     yield Figure(f"{size}, a token on `transformers`", _milliseconds_a_step(model, 1, amounts), "ms", under_graphs)
+    yield from guess_figures(model, f"{size} on `transformers`", amounts)
 
 
 def crossover_figures(crossovers: list[dict]) -> Iterator[Figure]:  # type: ignore[type-arg]
