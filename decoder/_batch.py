@@ -116,7 +116,9 @@ def generate_batch(
     prompts = [checked_prompt(model, prompt, f"prompts[{index}]") for index, prompt in enumerate(prompts)]
     samplings = _for_each("sampling", sampling, len(prompts))
     lengths = _for_each("max_new_tokens", max_new_tokens, len(prompts))
-    waiting = [Generation(model, *own, eos, sampler, strategy) for own in zip(prompts, samplings, lengths, strict=True)]
+    waiting = [
+        Generation(model, *request, eos, sampler, strategy) for request in zip(prompts, samplings, lengths, strict=True)
+    ]
     size = _MOST_TOGETHER if model._capabilities.batches else 1
     outputs: list[Output] = []
     while waiting:

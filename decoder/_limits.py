@@ -16,8 +16,8 @@ def _groups(controller: str) -> Iterator[Path]:
     for line in lines:
         _, controllers, path = line.split(":", 2)
         if controllers == "" or controller in controllers.split(","):  # version 2 names none
-            own = PurePosixPath(path.lstrip("/"))
-            yield from (HIERARCHY / controllers / group for group in (own, *own.parents))
+            innermost = PurePosixPath(path.lstrip("/"))
+            yield from (HIERARCHY / controllers / group for group in (innermost, *innermost.parents))
 
 
 def _numbers(group: Path, *names: str) -> list[int]:

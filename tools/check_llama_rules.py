@@ -48,14 +48,14 @@ def record(url: str, max_tokens: int) -> Iterator[dict[str, Any]]:
         prompt = ask("/tokenize", {"content": chat})["tokens"]
         temperature = TEMPERATURES[seed % len(TEMPERATURES)]
         body = {"prompt": prompt, "n_predict": max_tokens, "temperature": temperature, "seed": seed}
-        reply = ask("/completion", body | {"return_tokens": True})
+        response = ask("/completion", body | {"return_tokens": True})
         yield {
             "prompt_token_ids": prompt,
-            "token_ids": reply["tokens"],
+            "token_ids": response["tokens"],
             "max_tokens": max_tokens,
             "temperature": temperature,
-            "draft_n": reply["timings"].get("draft_n", 0),
-            "draft_n_accepted": reply["timings"].get("draft_n_accepted", 0),
+            "draft_n": response["timings"].get("draft_n", 0),
+            "draft_n_accepted": response["timings"].get("draft_n_accepted", 0),
         }
 
 

@@ -23,7 +23,7 @@ from decoder import _harness
 def tokens_per_step(log: list[Transcript]) -> np.ndarray:
     """Under each setting of the sweep."""
     steps = [
-        sum(own.by_draft.sum() for own in map(rule.start(), log))
+        sum(counts.by_draft.sum() for counts in map(rule.start(), log))
         for rule in (rule for engine in ENGINES.values() for rule in engine.sweep())
     ]
     return sum(len(request.places) - 1 for request in log) / np.array(steps)

@@ -34,7 +34,7 @@ def main() -> None:
         for _ in range(args.requests):
             asked = draw.choices(pieces, k=1000 // PIECE)
             answered = [draw.choice(draw.choice((asked, pieces))) for _ in range(300 // PIECE)]  # half are copied
-            prompt, answer = ([token for piece in own for token in piece] for own in (asked, answered))
+            prompt, answer = ([token for piece in side for token in piece] for side in (asked, answered))
             record: dict[str, object] = {"prompt_token_ids": prompt, "token_ids": answer}
             if args.text:
                 turns = ("user", prompt), ("assistant", answer)

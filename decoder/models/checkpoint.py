@@ -114,7 +114,7 @@ def find_tokenizer(folder: Path, config: Any) -> HubTokenizer | None:
     tokenizer = _lightest_tokenizer(folder)
     tokenizer.eos = listed_ends(folder, config)
     with suppress(ValueError):  # a model with a broken tokenizer still runs on ids, and `encode` names the fault
-        end = tokenizer.own_end
+        end = tokenizer.eos_id
         if end is not None and end not in tokenizer.eos and end < getattr(config, "vocab_size", end + 1):
             tokenizer.eos += (end,)
     return tokenizer

@@ -19,7 +19,7 @@ class HubTokenizer(Tokenizer):
     def _text(self, ids: Sequence[int], special: bool) -> str: ...
 
     @property
-    def own_end(self) -> int | None:
+    def eos_id(self) -> int | None:
         """The end token that the tokenizer names, which a generation config may leave out."""
         end = self._markers.get("eos_token")
         return None if end is None else self._id_of(end)

@@ -117,14 +117,16 @@ def fix_costs(model: Model, relative: Sequence[float]) -> None:
     costs.relative = list(relative)
 
 
-def best_length(chances: Sequence[float], step_costs: Sequence[float], draft_cost: float = 0.0) -> tuple[int, float]:
+def best_length(
+    acceptance_rates: Sequence[float], step_costs: Sequence[float], draft_cost: float = 0.0
+) -> tuple[int, float]:
     """The draft length with the most tokens for its cost, and that speed-up over plain decoding.
 
-    `chances[i]` is that of token i being accepted once those before it are.
+    `acceptance_rates[i]` is the probability of token i being accepted once those before it are.
     """
     best, best_speedup, tokens, reached = 0, 1.0, 1.0, 1.0
-    for length, chance in enumerate(chances, 1):
-        reached *= chance
+    for length, rate in enumerate(acceptance_rates, 1):
+        reached *= rate
         tokens += reached
         speedup = tokens / (step_costs[length] + length * draft_cost)
         if speedup > best_speedup:

@@ -125,7 +125,7 @@ class _ModelDrafter(Drafter):
         self._cache = state.prefill.through(model, readable(model, state.tokens)).cache()
         self._cache.threads = min(model.threads, state.cache.threads)
         self._cached = len(state.tokens)  # how much of the sequence its cache holds
-        self._own_costs = step_costs(model, self._cache.threads)
+        self._draft_costs = step_costs(model, self._cache.threads)
         self._greedy = state.sampling.temperature == 0
         self._races = not (length or self._greedy)
         # A greedy distribution is all on one token, so confidence is read at temperature 1.
@@ -146,7 +146,7 @@ class _ModelDrafter(Drafter):
         pending = self._model._launch([Step(self._cache, readable(self._model, tokens), self._cached)])
         row = self.state.on_host(pending.wait()[0])[0]
         self._cached += len(tokens)
-        self._own_costs.record(len(tokens), pending.seconds)
+        self._draft_costs.record(len(tokens), pending.seconds)
         self.state.stats.step_seconds += pending.seconds
         return fitted_row(row, self.state.prefill.logits.vocab_size)
 
@@ -197,7 +197,7 @@ class _ModelDrafter(Drafter):
         state, draft, costs = self.state, Draft(), self.costs
         if self._model.context_length:
             most = min(most, self._model.context_length - len(state.tokens) + 1)
-        draft_cost = self._own_costs.seconds / costs.seconds if costs.seconds else 0.0
+        draft_cost = self._draft_costs.seconds / costs.seconds if costs.seconds else 0.0
         if not self._length and (costs.needs_single_step or not self._policy.begins(costs.relative, draft_cost)):
             return draft
         unseen = list(state.tokens[self._cached :])

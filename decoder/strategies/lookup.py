@@ -84,8 +84,8 @@ class _LookupDrafter(Drafter):
             return 0
         # Each accepted token makes the match one longer.
         lengths = range(self._index.matched, self._index.matched + min(most, MAX_DRAFT))
-        chances = [self._rates[_LOOKED_UP_AS[min(length, _LONGEST)]].value for length in lengths]
-        length, speedup = best_length(chances, self.costs.relative)
+        acceptance_rates = [self._rates[_LOOKED_UP_AS[min(length, _LONGEST)]].value for length in lengths]
+        length, speedup = best_length(acceptance_rates, self.costs.relative)
         return length if speedup >= _MIN_SPEEDUP else 0
 
     def propose(self, most: int) -> Draft:

@@ -51,7 +51,7 @@ def results(outputs):
 )
 def test_each_sequence_gets_its_own_tokens(native, strategy):
     options = {"eos": [2, *range(50, 60)], "strategy": strategy(native)}
-    alone = [decoder.generate(native, *own, **options) for own in zip(PROMPTS, SAMPLINGS, LENGTHS, strict=True)]
+    alone = [decoder.generate(native, *request, **options) for request in zip(PROMPTS, SAMPLINGS, LENGTHS, strict=True)]
     assert results(decoder.generate_batch(native, PROMPTS, SAMPLINGS, LENGTHS, **options)) == results(alone)
     assert {out.stop_reason for out in alone} == {"eos", "max_new_tokens", "context_length"}
 
@@ -100,7 +100,7 @@ def test_a_shared_step_counts_once_and_other_backends_are_not_called_batched(nat
 
 def test_another_backend_gives_the_same_results(tiny_folder):
     model = decoder.load(tiny_folder, "transformers", threads=1)
-    alone = [decoder.generate(model, *own, 4) for own in zip(PROMPTS[:3], SAMPLINGS, strict=False)]
+    alone = [decoder.generate(model, *request, 4) for request in zip(PROMPTS[:3], SAMPLINGS, strict=False)]
     assert results(decoder.generate_batch(model, PROMPTS[:3], SAMPLINGS[:3], 4)) == results(alone)
 
 

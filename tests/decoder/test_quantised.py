@@ -54,17 +54,19 @@ def test_a_real_model_takes_half_the_memory_and_keeps_its_distribution(smol):
     model = decoder.load(SMOL, threads=2, weights="q8_0")
     assert (model._facts["dtype"], model._facts["weight_bytes"]) == ("q8_0", smol._facts["weight_bytes"] * 17 // 32)
     text = smol.encode("Why is the sky blue at noon, but red when the sun sets over the sea?", chat=True)
-    exact, ours = (log_softmax(Stepper(own).step(text, 0, len(text)), axis=1) for own in (smol, model))
+    exact, ours = (log_softmax(Stepper(variant).step(text, 0, len(text)), axis=1) for variant in (smol, model))
     assert 0 < (np.exp(exact) * (exact - ours)).sum(axis=1).mean() < 0.01
 
 
 def test_batches_drafts_guesses_and_resized_heads_work_on_it(tiny_folder):
     model, sampling = decoder.load(tiny_folder, threads=2, weights="q8_0"), decoder.Sampling(temperature=0.2)
     prompts = [TOKENS[:5], TOKENS[:140], [7]]
-    guessed = [decoder.generate(model, own, sampling, 12, strategy=decoder.Optimistic()).tokens for own in prompts]
+    guessed = [
+        decoder.generate(model, prompt, sampling, 12, strategy=decoder.Optimistic()).tokens for prompt in prompts
+    ]
     outputs = decoder.generate_batch(model, prompts, sampling, 12, strategy=decoder.PromptLookup(4))
     assert [out.tokens for out in outputs] == guessed
-    real, cut, wide = (Stepper(own).step([7], 0)[0] for own in (model, *model._with_head_sizes([100, 999])))
+    real, cut, wide = (Stepper(variant).step([7], 0)[0] for variant in (model, *model._with_head_sizes([100, 999])))
     assert (cut.tolist(), wide[:203].tolist(), len(set(wide.tolist())) > 900) == (
         real[:100].tolist(),
         real.tolist(),

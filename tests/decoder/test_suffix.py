@@ -38,14 +38,16 @@ def accepted(strategy, number, model=None):
 def test_it_equals_plain_decoding_at_any_temperature_alone_and_in_a_batch(length):
     model, strategy = BigramModel(TABLE), SuffixLookup(length)
     fix_costs(model, line(0.05))
-    prompts, ways = [[0, 1, 2, 0], [5], [3, 3, 3]], (decoder.Plain(), strategy)
+    prompts, strategies = [[0, 1, 2, 0], [5], [3, 3, 3]], (decoder.Plain(), strategy)
     for seed, temperature in enumerate([0, 0.3, 1.0, 2.0]):
         sampling = Sampling(temperature=temperature, top_p=0.9, frequency_penalty=0.01, seed=seed)
-        plain, out = (decoder.generate(model, prompts[0], sampling, 80, strategy=own) for own in ways)
+        plain, out = (decoder.generate(model, prompts[0], sampling, 80, strategy=compared) for compared in strategies)
         assert (out.tokens, out.stats.steps + out.stats.accepted) == (plain.tokens, 79)
         assert out.stats.accepted > 0
-        plain, out = (decoder.generate_batch(model, prompts, sampling, 40, strategy=own) for own in ways)
-        assert [own.tokens for own in out] == [own.tokens for own in plain]
+        plain, out = (
+            decoder.generate_batch(model, prompts, sampling, 40, strategy=compared) for compared in strategies
+        )
+        assert [output.tokens for output in out] == [output.tokens for output in plain]
 
 
 def test_only_the_one_object_remembers():

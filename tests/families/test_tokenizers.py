@@ -58,7 +58,7 @@ def checked_reading(folder):
     ours, theirs = _harness.load_tokenizer(folder), transformers.AutoTokenizer.from_pretrained(folder)
     assert ours.pieces == theirs.convert_ids_to_tokens(list(range(len(theirs))))
     assert ours.special_ids == {*theirs.all_special_ids, *theirs.added_tokens_decoder}
-    assert (ours._markers, ours.own_end) == (theirs.special_tokens_map, theirs.eos_token_id)
+    assert (ours._markers, ours.eos_id) == (theirs.special_tokens_map, theirs.eos_token_id)
     for text in TEXTS:
         ids = theirs.encode(text)
         assert ours.encode(text) == ids

@@ -39,5 +39,5 @@ class Matrix:
         if self.kind == Q8:
             quantised.pack(panels.widen(bits, kind), places, self.panels)
         else:
-            own = bits if kind == self.kind else panels.narrow(panels.widen(bits, kind), self.kind)
-            panels.pack(own, places, self.kind, self.panels)
+            stored = bits if kind == self.kind else panels.narrow(panels.widen(bits, kind), self.kind)
+            panels.pack(stored, places, self.kind, self.panels)

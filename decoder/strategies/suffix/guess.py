@@ -1,7 +1,7 @@
-"""The likeliest next token, and its chance.
+"""The likeliest next token, and its probability.
 
-Each earlier place with a like context votes for the token that it holds. A token's chance is a logistic function of a
-few facts about its votes, each with a table of weights that is learnt from every token that comes.
+Each earlier place with a like context votes for the token that it holds. A token's probability is a logistic function
+of a few facts about its votes, each with a table of weights that is learnt from every token that comes.
 """
 
 import math
@@ -29,7 +29,7 @@ _VOTE = np.fromfunction(
     lambda source, length, more: (2 - source) * (length + 0.1 * more + 0.8) ** 2.5, (2, CONTEXT + 1, CONTEXT + 1)
 )
 # The columns of a token's tally. The request's own text comes first in each pair, and then the memory.
-_LENGTH, _VOTES, _COUNT, _ALIKE, _IS_OWN, _COLUMNS = 0, 2, 4, 6, 7, 8
+_LENGTH, _VOTES, _COUNT, _ALIKE, _IN_ANSWER, _COLUMNS = 0, 2, 4, 6, 7, 8
 
 
 class Learnt(NamedTuple):
@@ -42,7 +42,7 @@ class Scratch(NamedTuple):
     tokens: Ints
     tallies: Floats
     facts: Ints
-    chances: Floats
+    probabilities: Floats
 
 
 def new_learnt() -> Learnt:
@@ -80,7 +80,7 @@ def _find_places(text: Text, context: Ints, end: int, places: Ints) -> int:
 
 
 @kernel
-def _vote(text: Text, source: int, own_from: int, context: Ints, end: int, scratch: Scratch, count: int) -> int:
+def _vote(text: Text, source: int, answer_start: int, context: Ints, end: int, scratch: Scratch, count: int) -> int:
     """Adds to `count` tallies, and returns how many there are now."""
     mask = len(text.tokens) - 1
     for index in range(_find_places(text, context, end, scratch.places)):
@@ -98,7 +98,7 @@ def _vote(text: Text, source: int, own_from: int, context: Ints, end: int, scrat
             scratch.tokens[row], tally[:] = token, 0
             count += 1
         if length > tally[_LENGTH + source] and source == 0:
-            tally[_IS_OWN] = place >= own_from
+            tally[_IN_ANSWER] = place >= answer_start
         tally[_LENGTH + source], tally[_ALIKE] = max(tally[_LENGTH + source], length), max(tally[_ALIKE], alike)
         tally[_COUNT + source] += 1
         tally[_VOTES + source] += _VOTE[source, length, alike - length]
@@ -123,7 +123,7 @@ def _put_first(scratch: Scratch, count: int, rank: int) -> None:
 
 
 @kernel
-def _chance(scratch: Scratch, count: int, rank: int, last: int, hits: int, learnt: Learnt) -> float:
+def _probability(scratch: Scratch, count: int, rank: int, last: int, hits: int, learnt: Learnt) -> float:
     tally, facts, token = scratch.tallies[rank], scratch.facts[rank], scratch.tokens[rank]
     here = there = 1e-9
     rival = 0
@@ -141,7 +141,7 @@ def _chance(scratch: Scratch, count: int, rank: int, last: int, hits: int, learn
     facts[4] = 16 * _band(tally[_VOTES + 1] / there) + _COUNT_BANDS[int(tally[_COUNT + 1])] + 128 * (there > 1e-9)
     facts[5] = 16 * _LENGTH_BANDS[int(tally[_ALIKE])] + length
     facts[6] = 2 * (hits & 15) + min(rank, 1)
-    facts[7] = 2 * near + int(tally[_IS_OWN])
+    facts[7] = 2 * near + int(tally[_IN_ANSWER])
     facts[8] = 2 * token + (near > far)
     facts[9] = 2 * last + (near > far)
     odds = _BASE + _FOR_SHARE * share + _FOR_LENGTH * length + _FOR_VOTES * votes
@@ -153,16 +153,16 @@ def _chance(scratch: Scratch, count: int, rank: int, last: int, hits: int, learn
 
 @kernel
 def guess(
-    request: Text, memory: Text, own_from: int, context: Ints, end: int, hits: int, learnt: Learnt, scratch: Scratch
+    request: Text, memory: Text, answer_start: int, context: Ints, end: int, hits: int, learnt: Learnt, scratch: Scratch
 ) -> tuple[int, int]:
     """How many tokens were scored into `scratch`, and which is the likeliest. `hits` has a bit for each last guess."""
-    count = _vote(request, int64(0), own_from, context, end, scratch, int64(0))
-    count = _vote(memory, int64(1), own_from, context, end, scratch, count)
+    count = _vote(request, int64(0), answer_start, context, end, scratch, int64(0))
+    count = _vote(memory, int64(1), answer_start, context, end, scratch, count)
     scored, best = min(count, _MOST_RIVALS), 0
     for rank in range(scored):
         _put_first(scratch, count, rank)
-        scratch.chances[rank] = _chance(scratch, count, rank, context[end - 1], hits, learnt)
-        best = rank if scratch.chances[rank] > scratch.chances[best] else best
+        scratch.probabilities[rank] = _probability(scratch, count, rank, context[end - 1], hits, learnt)
+        best = rank if scratch.probabilities[rank] > scratch.probabilities[best] else best
     return scored, best
 
 
@@ -170,7 +170,7 @@ def guess(
 def learn(scratch: Scratch, scored: int, token: int, learnt: Learnt) -> None:
     """From the last guess, now that `token` has come. A weight that is often used moves less, but never stops."""
     for rank in range(scored):
-        error = (scratch.tokens[rank] == token) - scratch.chances[rank]
+        error = (scratch.tokens[rank] == token) - scratch.probabilities[rank]
         for fact in scratch.facts[rank]:
             learnt.uses[fact] += error * error
             learnt.weights[fact] += error * max(_LEARNING / math.sqrt(1 + learnt.uses[fact]), _LEAST_LEARNING)

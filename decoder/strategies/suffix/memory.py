@@ -9,14 +9,14 @@ from decoder.strategies.suffix.guess import Floats, Learnt, Scratch, guess, lear
 from decoder.strategies.suffix.text import CONTEXT, Ints, Text, append, new_text
 
 _LONGEST_ANSWER = 2**16  # past it, a request forgets its own oldest tokens
-_LEAST_SPEEDUP = 1.02  # a smaller gain is within the error of the chances
+_LEAST_SPEEDUP = 1.02  # a smaller gain is within the error of the probabilities
 
 
 @kernel
 def _add(
     request: Text,
     memory: Text,
-    own_from: int,
+    answer_start: int,
     tokens: Ints,
     start: int,
     end: int,
@@ -25,7 +25,7 @@ def _add(
     scratch: Scratch,
 ) -> int:
     for place in range(start, end):
-        scored, best = guess(request, memory, own_from, tokens, place, hits, learnt, scratch)
+        scored, best = guess(request, memory, answer_start, tokens, place, hits, learnt, scratch)
         hits = (2 * hits + (scored > 0 and scratch.tokens[best] == tokens[place])) & 255
         learn(scratch, scored, tokens[place], learnt)
         append(request, tokens, place, place + 1, end > start)
@@ -36,7 +36,7 @@ def _add(
 def _draft(
     request: Text,
     memory: Text,
-    own_from: int,
+    answer_start: int,
     tokens: Ints,
     end: int,
     hits: int,
@@ -49,11 +49,11 @@ def _draft(
     reached = expected = 1.0
     best_length, best_speedup = 0, _LEAST_SPEEDUP
     for length in range(1, len(costs)):
-        scored, best = guess(request, memory, own_from, tokens, end + length - 1, hits, learnt, scratch)
+        scored, best = guess(request, memory, answer_start, tokens, end + length - 1, hits, learnt, scratch)
         if not scored:
             break
         tokens[end + length - 1], hits = scratch.tokens[best], (2 * hits + 1) & 255
-        reached *= scratch.chances[best]
+        reached *= scratch.probabilities[best]
         expected += reached
         if expected >= best_speedup * costs[length]:
             best_length, best_speedup = length, expected / max(costs[length], 1)

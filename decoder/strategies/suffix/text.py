@@ -49,8 +49,8 @@ def append(text: Text, tokens: Ints, start: int, end: int, is_indexed: bool) -> 
         place = text.state[0]
         text.tokens[place & mask] = tokens[index]
         for chain in range(len(KEYS) * is_indexed):
-            own = slot(text, tokens, index, chain)
-            back = place - text.latest[chain, own]
+            bucket = slot(text, tokens, index, chain)
+            back = place - text.latest[chain, bucket]
             text.earlier[chain, place & mask] = back if back <= mask else 0
-            text.latest[chain, own] = place
+            text.latest[chain, bucket] = place
         text.state[0] = place + 1
