@@ -123,10 +123,12 @@ def _replace_files(folder: Path, files: dict[str, bytes]) -> None:
         (folder / name).write_bytes(content)
 
 
-def write_report(elements: Sequence[Element], folder: Path, appendix: Sequence[Element] = ()) -> None:
+def write_report(elements: Sequence[Element], folder: Path, appendix: Sequence[Element] = (), estimates: Table | None = None) -> None:
     everything = [*elements, *appendix]
     files, notes = _figure_files([*{plot.name: plot for plot in everything if isinstance(plot, Plot)}.values()])
     files |= _table_files([table for table in everything if isinstance(table, Table) and table.rows])
+    if estimates and estimates.rows:
+        files[f"{estimates.name}.csv"] = csv_text(estimates).encode()
     for page, text_name, page_name in ((elements, "README", "index"), (appendix, APPENDIX, APPENDIX)):
         if shown := _as_shown(page, notes):
             title = shown[0].text if isinstance(shown[0], Heading) else folder.name

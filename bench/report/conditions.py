@@ -138,10 +138,11 @@ def cautions(run: Run) -> list[Point]:
 def how_to_repeat(run: Run) -> list[Element]:
     conditions, machine = run.conditions, run.conditions.machine
     minutes, versions = sum(block.wall_seconds for block in run.blocks) / 60, msgspec.to_builtins(conditions.software)
+    is_a_client = any(study.kind == "server" for study in run.studies)
     rows = {
         "Started": run.header.started,
         "Time measuring": f"{minutes:.1f} minutes, in {len(run.blocks)} blocks",
-        "Machine": f"{machine.cpu}, {machine.cores} cores, {machine.memory_gib} GiB, {machine.system}",
+        "Client's machine" if is_a_client else "Machine": f"{machine.cpu}, {machine.cores} cores, {machine.memory_gib} GiB, {machine.system}",
         "Software": ", ".join(f"{name} {version}" for name, version in versions.items() if version),
         "Environment": ", ".join(f"{name}={value}" for name, value in conditions.environment.items()) or "nothing set",
     }

@@ -79,7 +79,7 @@ def appendix(run: Run) -> list[Element]:
         "A speed-up is the baseline's total time over the candidate's. The noise floor is how far the baseline "
         "differs from itself when it is timed twice, and nothing inside it is called a win or a loss.",
         *found.checks,
-        whole(estimates(run)),
+        "estimates.csv, beside this page, has every figure of this report in one table.",
         *conditions.how_to_repeat(run),
     ]
 
@@ -89,11 +89,11 @@ def tables(run: Run) -> list[Table]:
 
 
 def write_pages(run: Run, folder: Path) -> None:
-    write.write_report(first_page(run), folder, appendix(run))
+    write.write_report(first_page(run), folder, appendix(run), whole(estimates(run)))
 
 
 def as_data(run: Run) -> dict[str, Any]:
-    found, by_name = findings(run), {table.name: as_json.records(table) for table in tables(run)}
+    found = findings(run)
     points = [*(headline.answer for headline in found.headlines), *found.verdict, *found.advice]
     return {
         "run": run.name,
@@ -106,6 +106,6 @@ def as_data(run: Run) -> dict[str, Any]:
         "warnings": [str(point) for point in found.cautions],
         "warning_codes": [point.code for point in found.cautions],
         **found.data,
-        "estimates": by_name.pop("estimates", []),
-        "tables": by_name,
+        "estimates": as_json.records(whole(estimates(run))),
+        "tables": {table.name: as_json.records(table) for table in tables(run)},
     }

@@ -4,6 +4,8 @@ import json
 import math
 import re
 import shlex
+from dataclasses import astuple
+from functools import cache
 from numbers import Real
 from pathlib import Path
 
@@ -17,6 +19,9 @@ from bench.cli import parse
 from bench.render.as_json import print_json
 from bench.render.write import csv_text
 from bench.report.primer import as_data, tables
+from bench.stats.bootstrap import Estimate
+from bench.stats.estimates import keys_of
+from bench.stats.estimates import rows_of as rows_of_estimates
 from bench.studies import STUDIES, estimates, open_run
 
 # The first two releases' timed figures are now the check beside each estimate, which replaces their projections.
@@ -29,6 +34,10 @@ CHANGED = {
     "batch-guesses": ["Hit rate", "All hit", "Projected, at best high"],  # from the answers of every batch size
     "server-filters": ["Beyond greedy, µs low", "Beyond greedy, µs high", "Share"],  # noise passed for a cost
 }
+
+
+LATEST_RUNS = [run for run in RUNS if run.parent.name == "ccac70a"]
+opened = cache(open_run)
 
 
 def test_every_kind_of_study_is_pinned():
@@ -63,7 +72,7 @@ def is_among(changes, table, column):
 
 @pytest.mark.parametrize("folder", RUNS, ids=lambda folder: f"{folder.parent.name}/{folder.name}")
 def test_a_released_run_opens_whole_with_the_same_figures(folder):
-    run, is_latest = open_run(folder), folder.parent.name == "ccac70a"
+    run, is_latest = opened(folder), folder.parent.name == "ccac70a"
     assert len(run.blocks) == len((folder / "blocks.jsonl").read_text().splitlines())
     now = {table.name: figures(csv_text(table)) for table in tables(run)}
     estimated = {f"{cell:.5g}" for cell in estimates(run).to_numpy().flat if isinstance(cell, Real)}
@@ -85,7 +94,7 @@ def test_a_released_run_opens_whole_with_the_same_figures(folder):
 
 @pytest.mark.parametrize("pinned", sorted(RELEASES.glob("*/*/crossovers.json")), ids=lambda path: path.parent.name)
 def test_a_released_run_has_the_same_crossovers(pinned, capsys):
-    print_json(as_data(open_run(pinned.parent)))
+    print_json(as_data(opened(pinned.parent)))
     now = json.loads(capsys.readouterr().out)
     found = now.get("crossovers") or [{**row, "temperature": row["crossover"]} for row in now["projections"]]
     expected = json.loads(pinned.read_text())
@@ -93,6 +102,17 @@ def test_a_released_run_has_the_same_crossovers(pinned, capsys):
     for crossover, was in zip(found, expected, strict=True):
         assert crossover.pop("temperature") == pytest.approx(was.pop("temperature"))
         assert {key: crossover[key] for key in was} == was
+
+
+@pytest.mark.parametrize("folder", LATEST_RUNS, ids=lambda folder: folder.name)
+def test_every_interval_in_a_table_is_one_row_of_the_estimates(folder):
+    run = opened(folder)
+    rows = rows_of_estimates(estimates(run))
+    assert len({(row.quantity, *keys_of(row).items()) for row in rows}) == len(rows)
+    known = {repr((row.value, row.low, row.high)) for row in rows}
+    shown = [(table.name, cell) for table in tables(run) for line in table.rows for cell in line]
+    unknown = {name for name, cell in shown if isinstance(cell, Estimate) and repr(astuple(cell)[:3]) not in known}
+    assert unknown == set()
 
 
 def test_a_program_with_positional_arguments_still_runs(tiny_folder):

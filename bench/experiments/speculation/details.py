@@ -53,12 +53,14 @@ def _drafted(pairs: pd.DataFrame, about: dict[str, Any]) -> Iterator[Row]:
             yield estimate("tried_tokens", tried, "counted", **place)
 
 
-def _sampler_cost(pairs: pd.DataFrame, about: dict[str, Any]) -> Iterator[Row]:
+def _baseline_costs(pairs: pd.DataFrame, about: dict[str, Any]) -> Iterator[Row]:
     bootstrap, seconds = Bootstrap(pairs["unit"], "sampler"), pairs["sampler_seconds_of_baseline"]
     microseconds = 1e6 * bootstrap.ratio(pairs["unit"], seconds, pairs["tokens_of_baseline"])
     yield estimate("baseline_sampler_microseconds", microseconds, "timed", **about)
     share = bootstrap.ratio(pairs["unit"], seconds, pairs["seconds_of_baseline"], 1)
     yield estimate("baseline_sampler_share", share, "timed", **about)
+    token_ms = 1e3 * bootstrap.ratio(pairs["unit"], pairs["seconds_of_baseline"], pairs["work_of_baseline"])
+    yield estimate("baseline_token_ms", token_ms, "timed", pairs=len(pairs), **about)
 
 
 def _guesses_in_a_batch(run: Run, pairs: pd.DataFrame, bootstrap: Bootstrap, about: dict[str, Any]) -> Iterator[Row]:
@@ -83,7 +85,7 @@ def details(run: Run, study: Timed, about: dict[str, Any], timed: pd.DataFrame, 
     candidate, baseline = about["candidate"], about["baseline"]
     arm, is_main = study.arm(candidate), (candidate, baseline) == study.comparisons[0]
     if is_main and not pairs.empty:
-        yield from _sampler_cost(pairs, about)
+        yield from _baseline_costs(pairs, about)
     if arm.traits.is_optimistic and (costs := guess_costs(run, study, candidate, baseline)):
         yield estimate("hit_cost", costs.hit, "timed", **about)
         yield estimate("miss_cost", costs.miss, "timed", **about)

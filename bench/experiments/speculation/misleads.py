@@ -137,7 +137,7 @@ def _confounds(run: Run, estimates: pd.DataFrame) -> Iterator[Point]:
         ours, theirs = run.sets[name], run.sets[real]
         if ours.chat != theirs.chat:
             chat, raw = (name, real) if ours.chat else (real, name)
-            remedy = "Some of the gap may be the template's. Put :chat or :raw after a file's name to set its mode."
+            remedy = "Some of the gap may be the template's. End a set's name with :chat or :raw to change its mode."
             yield Point(f"{chat} goes through the chat template, and {raw} is raw text.", remedy, "modes_differ")
         if max(ours.median_tokens, theirs.median_tokens) > _VERY_DIFFERENT_LENGTH * min(
             ours.median_tokens, theirs.median_tokens
