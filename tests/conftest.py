@@ -25,6 +25,7 @@ def few_collections():
     """With every test's imports in the process, the full collection that begins each run takes half a second."""
     gc.freeze()
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("bench.render.write.FIGURE_FORMATS", ())
         patch.setattr("bench.runs.schedule.gc", SimpleNamespace(collect=int, freeze=int, unfreeze=int))
         yield
 

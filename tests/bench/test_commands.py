@@ -29,6 +29,7 @@ def texts(folder):
 
 def test_run_then_report_offline_and_without_torch(command, tmp_path, talking_folders, monkeypatch):
     monkeypatch.setenv("NUMBA_NUM_THREADS_UNUSED", "7")
+    monkeypatch.setattr("bench.render.write.FIGURE_FORMATS", ("png",))
     status, out, _ = command("run", "--model", talking_folders[0], "--draft-model", talking_folders[0])
     assert status == 0
     assert "What does my sampler cost?" in out
