@@ -112,6 +112,19 @@ def test_the_gate(quantity, value, outcome, reason):
     assert gate["passed"] == (outcome == "within")
 
 
+@pytest.mark.parametrize(("step_ms", "outcome"), [(1.05, "within"), (2.0, "unresolved")])
+def test_a_time_with_no_interval_counts_only_if_it_looks_too_slow(step_ms, outcome):
+    runs = [run_of(row("sampler_microseconds", 1), estimate("step_ms", value, "timed")) for value in (1.0, step_ms)]
+    assert SideBySide(runs, 0.1).gate.outcome == outcome
+
+
+def test_a_run_that_stopped_early_passes_no_gate():
+    old, new = (run_of(row("token_ms", 1)) for _ in range(2))
+    new.header.finished = False
+    gate = SideBySide([old, new], 0.1).gate
+    assert (gate.outcome, gate.reason) == ("unresolved", "partial_run")
+
+
 def test_times_on_other_prompts_pass_no_gate():
     time = row("token_ms", 1, prompt_set="chat")
     data = SideBySide([run_of(time), run_of(time, sets={"chat": {"sha256": "1" * 64}})], 0.1).as_data()
@@ -147,6 +160,11 @@ def test_runs_with_no_time_in_common_fail_the_gate(capsys, tmp_path):
     assert (status, data["gate"]["reason"]) == (3, "no_shared_time")
 
 
+def test_a_server_whose_answers_were_not_recorded_passes_no_gate(capsys, tmp_path):
+    status, data = report(capsys, tmp_path, *[RELEASE / "server-alone"] * 2, "--max-slowdown", 1e9)
+    assert (status, data["gate"]["reason"]) == (3, "answers_unchecked")
+
+
 def test_a_condition_that_only_one_run_recorded_is_a_difference(capsys, tmp_path):
     first, second = (shutil.copytree(RELEASE / "gate", tmp_path / name) for name in "ab")
     header = json.loads((second / "run.json").read_text())
@@ -154,7 +172,9 @@ def test_a_condition_that_only_one_run_recorded_is_a_difference(capsys, tmp_path
     (second / "run.json").write_text(json.dumps(header))
     status, data = report(capsys, tmp_path, first, second)
     assert status == 0
-    assert {change["ratio"]["value"] for change in data["changes"]} == {1}
+    assert {change["ratio"]["value"] for change in data["changes"] if change["quantity"] == "sampler_microseconds"} == {
+        1
+    }
     rows = (tmp_path / "reports/a-vs-b/tables/differences.csv").read_text().splitlines()
     assert rows[1:] == ["environment.OMP_NUM_THREADS,not set,7"]
 
