@@ -25,6 +25,7 @@ from bench.tune.rounds import comparison_of
 from bench.tune.spec import AS_CONFIGURED, name_of
 
 _FLAGS_QUESTION = "Which flags make my server faster?"
+_SERVE = "Start your server with:"
 _MANY_PASSES = 2  # through the same prompts. Then more time adds little
 _AT_A_LOAD = {"pays": "pays", "loses": "loses", "unresolved": "is unresolved", "failed": "failed"}
 _METHOD = (
@@ -112,7 +113,7 @@ def _verdict(tuning: Tuned) -> tuple[Point, str, list[Element]]:
         gain, pasted = f"Tokens come {words.listed(gains)}.", _to_paste(tuning, best.candidate.flags)
         gain += "" if tuning.baseline_title == "your command" else f" That is against {tuning.baseline_title}."
         if advice.verdict == "on":
-            return Point("Turn it on.", gain, advice.code), "Serve with:", pasted
+            return Point("Turn it on.", gain, advice.code), _SERVE, pasted
         action = "Keep your command as it is until that is tested. The faster one is:"
         return Point("Unresolved.", f"{gain} {advice.reasons[0]}", advice.code), action, pasted
     if not best or advice.code == "out_of_time":
@@ -125,7 +126,7 @@ def _verdict(tuning: Tuned) -> tuple[Point, str, list[Element]]:
         return Point("Unresolved.", text, advice.code), action, []
     answer = Point("Keep your own setting." if tuning.baseline_drafts else "Leave it off.", text, advice.code)
     if tuning.command != tuning.as_typed(tuning.study.command):
-        return answer, "Serve with:", _to_paste(tuning, ())
+        return answer, _SERVE, _to_paste(tuning, ())
     paying = ",".join(str(row.concurrency) for row in best.speedups if row.verdict == "pays")
     if paying and advice.code == "slower":
         return answer, f"Keep your command, or tune again with --concurrency {paying} if you never serve more.", []
@@ -198,7 +199,8 @@ def _cautions(run: Run, tuning: Tuned) -> Iterator[Point]:
     if (best := tuning.best) and best.speedups:
         servers = [server for server in tuning.comparison.servers if server.name in (name_of(()), best.name)]
         blocks = [block for block in tuning.blocks if best.name in block.arms]
-        yield from cautions(comparison_of(tuning.study, servers), blocks, estimates(run))
+        for point in cautions(comparison_of(tuning.study, servers), blocks, estimates(run)):
+            yield replace(point, text=point.text.replace("use --save-log", "use `decoder-bench server --save-log`"))
 
 
 def _load_as_data(load: int, figures: Figures) -> dict[str, Any]:

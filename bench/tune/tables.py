@@ -79,7 +79,8 @@ def gains_chart(tuning: Tuned, estimates: pd.DataFrame, best: Outcome) -> list[P
     if not tuning.search.levers:
         lines["Its projection"] = find(estimates, "projected_speedup", candidate=best.name)
     elif best.candidate.flags != tuning.search.levers:
-        lines["The levers alone"] = find(estimates, "speedup", candidate=name_of(tuning.search.levers))
+        levers = name_of(tuning.search.levers)
+        lines[f"{levers} alone"] = find(estimates, "speedup", candidate=levers)
     points = table_of(Row(**vars(row), line=line) for line, rows in lines.items() for row in rows if row.value)
     speedup = replace(words.SPEEDUP, name="Speed-up, by time per token")
     panel = Panel("", points, _LOAD, speedup, [Column("line", "Flags")], level=1)

@@ -170,7 +170,7 @@ def test_a_command_as_people_write_it_runs(tune, command):
 def test_the_command_to_paste_is_the_one_that_ran(tune):
     command = [*SERVER, "--chat-template", "{{ a }}\n\t'b' \\n é\u200b"]
     done = tune(*TRY_EAGLE, "--", *command, as_json=False)
-    line = done.out.partition("Serve with:")[2] or done.out.partition("with:")[2]
+    line = done.out.partition("server with:")[2].partition("Compared with")[0]
     echoed = subprocess.run(["bash", "-c", f"printf '%s\\0' {line.strip()}"], capture_output=True, text=True).stdout
     assert echoed.split("\0")[:-1] == [*command, *EAGLE]
 

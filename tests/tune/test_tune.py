@@ -60,6 +60,7 @@ def pretend(tmp_path, monkeypatch):
 
 def test_failures_are_reported_and_the_rest_go_on(pretend, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(client, "RETRY_SECONDS", ())
+    monkeypatch.setattr(measuring, "write_pages", lambda *_: None)
     monkeypatch.setattr(stages.Stages, "_left", property(lambda self: 999 * (len(self._tuned.rounds) < 4)))
     monkeypatch.setattr("bench.tune.launcher._SLOWER_START", 100)
     tries = [
