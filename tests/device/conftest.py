@@ -20,6 +20,8 @@ def gpu():
     from device.simulated import install
 
     with pytest.MonkeyPatch.context() as patch:
+        # This fills new tensors with NaN, so that a read of memory that was never written fails every time.
+        torch.use_deterministic_algorithms(True, warn_only=True)
         yield install(patch)
 
 

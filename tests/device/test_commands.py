@@ -31,6 +31,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture
 def command(folder, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("bench.experiments.speculation.plans._GUESSES_ON_A_GPU", (1, 4))
     if not torch.cuda.is_available():  # for the vocabulary sweep
         monkeypatch.setitem(tiles.TILES, "head", tuple(tile._replace(columns=4096) for tile in tiles.TILES["head"]))
         monkeypatch.setattr("bench.runs.foreign_load._MOST_REPEATS", 0)  # the other test process is other load
@@ -73,13 +74,17 @@ def test_run_times_both_sides_and_names_the_card(command, tmp_path, gpu, monkeyp
     assert len({row["vocabulary"] for row in costs}) == 2
 
     timed = bench.load(tmp_path / "results/tiny").frame("timed")
-    assert set(timed.arm) == {"plain", "control", "wait", "wait, all right", "wait, all wrong", "lookup"}
-    assert [row["comparison"] for row in found["tables"]["crossovers"]] == ["wait against plain"]
+    assert set(timed.arm) == {"plain", "control", "lookup"} | {
+        f"wait{guesses}{forced}"
+        for guesses in ("", ", 4 guesses")
+        for forced in ("", ", all right", ", all wrong")
+    }
+    assert [row["comparison"] for row in found["tables"]["crossovers"]] == ["wait against plain", "wait, 4 guesses against plain"]
     assert f"{gpu.label}, driver 580.1" in found["holds_for"]
     assert any(warning.startswith("Other processes shared the GPU. Up to 2") for warning in found["warnings"])
     pages = "".join(page.read_text() for page in (tmp_path / "reports/tiny").glob("*.md"))
-    assert "with the model on the GPU and the sampler on the host" in pages
-    assert [word for word in ("spare core", "CPU core", "reserved", "thread count") if word in pages] == []
+    assert "The model ran on the GPU and the sampler on the host" in pages
+    assert [word for word in ("a core to itself", "CPU core that", "reserved", "thread count") if word in pages] == []
 
 
 def test_a_study_is_rehearsed_once_before_anything_is_stored(command, tmp_path, monkeypatch):
