@@ -36,7 +36,6 @@ ROOT = Path(__file__).parents[1]
 _TARGETS = {"1.5B": (1.95, 4.5, 3.0), "7B": (5.8, 8.5, 8.0)}
 _DRAW_MICROSECONDS, _CROSSOVER_WIDTH, _BENCH_MINUTES = 16, 0.03, 5
 _SAMPLING = decoder.Sampling(temperature=0.8, top_p=0.9)
-_GUESSES = (1, 4, 16)
 _FILTERS = {
     "temperature": {},
     "top-p 0.9": {"top_p": 0.9},
@@ -57,6 +56,7 @@ class Amounts:
     sequences: int = 64
     draw_rows: tuple[int, ...] = (1, 8, 64, 256)
     draws_a_graph: int = 20
+    guesses: tuple[int, ...] = (1, 4, 16)
 
 
 class Figure(NamedTuple):
@@ -88,7 +88,7 @@ def _milliseconds_a_step(model: decoder.Model, sequences: int, amounts: Amounts)
 
 def guess_figures(model: decoder.Model, name: str, amounts: Amounts) -> Iterator[Figure]:
     """Optimistic forward against plain decoding, with `reference` on the host. The first round only warms up."""
-    counts = [count for count in _GUESSES if count <= _harness.most_guesses(model)]
+    counts = [count for count in amounts.guesses if count <= _harness.most_guesses(model)]
     strategies = {0: decoder.Plain()} | {count: decoder.Optimistic(1, guesses=count) for count in counts}
     speedups: dict[int, list[float]] = {count: [] for count in counts}
     differing = dict.fromkeys(counts, 0)

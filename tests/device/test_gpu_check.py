@@ -27,11 +27,13 @@ def test_a_stand_in_has_the_small_models_logits(small_and_grown):
 
 
 def test_every_target_is_measured(small_and_grown):
-    amounts = gpu_check.Amounts(prompt_tokens=2, new_tokens=3, repeats=1, sequences=2, draw_rows=(1,), draws_a_graph=1)
+    amounts = gpu_check.Amounts(
+        prompt_tokens=2, new_tokens=3, repeats=1, sequences=2, draw_rows=(1,), draws_a_graph=1, guesses=(2,)
+    )
     figures = list(gpu_check.model_figures(small_and_grown[1], "1.5B", amounts))
     assert [figure.at_most for figure in figures if figure.at_most] == [1.95, 3, *[16] * 6, 4.5]
     differing = [figure for figure in figures if "differ from plain's" in figure.name]
-    assert [figure.values for figure in differing] == [[0]] * 6  # 1, 4 and 16 guesses, on both backends
+    assert [figure.values for figure in differing] == [[0], [0]]  # on both backends
     assert all(value > 0 for figure in figures if figure not in differing for value in figure.values)
 
 

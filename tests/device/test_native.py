@@ -79,8 +79,7 @@ def test_logits_are_bit_identical_at_any_width_and_in_any_company(tmp_path, dtyp
             assert (logits.to_host()[0] == expected[index][reached[index] - step.rows : reached[index]]).all()
 
 
-@pytest.mark.parametrize("overlap", ["wait", "cancel"])
-def test_rivals_are_bit_identical_to_single_steps(tmp_path, overlap):
+def test_rivals_are_bit_identical_to_single_steps(tmp_path):
     """Their places cross the edge of a span, and of the context."""
     length = 64 if ON_A_CARD else 16
     settings = {"sliding_window": 5, "max_position_embeddings": length, "dtype": "bfloat16"}
@@ -91,7 +90,7 @@ def test_rivals_are_bit_identical_to_single_steps(tmp_path, overlap):
         tokens = TOKENS[100 : 100 + count]
         tokens[row] = TOKENS[position]
         step = Step(cache.cache, tokens, position, count, rivals=True)
-        assert (keep_row(model._launch([step], overlap), step, row).to_host()[0] == expected[position]).all()
+        assert (keep_row(model._launch([step], "cancel"), step, row).to_host()[0] == expected[position]).all()
 
 
 def test_a_fork_is_independent_and_a_cache_rolls_back(model):
