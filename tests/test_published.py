@@ -9,7 +9,7 @@ import pytest
 from bench.cli import main, parse
 from bench.render.document import Table
 from bench.render.write import csv_text, markdown
-from bench.report.primer import appendix, first_page, tables
+from bench.report.pages import appendix, first_page, tables
 from bench.studies import open_run
 
 ROOT = Path(__file__).parents[1]
@@ -22,9 +22,7 @@ def test_committed_reports_are_current(folder):
     run, report = open_run(folder), folder.parents[1] / "reports" / folder.name
     remedy = f"run `decoder-bench report {folder} --out {folder.parents[1]}`"
     pages = {"README.md": first_page(run), "appendix.md": appendix(run)}
-    pages = {
-        name: markdown([e for e in own if not isinstance(e, Table) or e.rows]) for name, own in pages.items() if own
-    }
+    pages = {name: markdown([e for e in page if not isinstance(e, Table) or e.rows]) for name, page in pages.items()}
     assert pages == {path.name: path.read_text(encoding="utf-8") for path in report.glob("*.md")}, remedy
     written = {f"{table.name}.csv": csv_text(table) for table in tables(run)}
     assert written == {path.name: path.read_text(encoding="utf-8") for path in report.glob("tables/*.csv")}

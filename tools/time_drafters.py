@@ -15,7 +15,7 @@ import decoder
 from bench.lab.pairing import alternate
 from bench.prompts.files import PromptStream
 from bench.runs.plan import MEDIUM
-from bench.stats.bootstrap import Bootstrap, Estimate, show_estimate
+from bench.stats.bootstrap import Bootstrap, Estimate
 from decoder._batch import Batch
 from decoder._generation import Generation, shared_prefill
 from decoder.strategies.base import Strategy
@@ -69,7 +69,7 @@ def main(more_arms: Mapping[str, Strategy] | None = None) -> None:
     units = [("", number) for number in range(len(timed))]
     for ours, theirs in ((a, b) for place, a in enumerate(timed[0]) for b in [*timed[0]][:place]):
         samples = Bootstrap(units, "").ratio(units, [row[theirs] for row in timed], [row[ours] for row in timed])
-        print(f"{settings.file.name}: {ours} over {theirs}, {show_estimate(Estimate.of(samples), '{:.3f}×')}")
+        print(f"{settings.file.name}: {ours} over {theirs}, {Estimate.of(samples).show('{:.3f}×')}")
 
 
 if __name__ == "__main__":

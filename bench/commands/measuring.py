@@ -17,9 +17,9 @@ from bench.prompts.catalogue import is_named, set_names
 from bench.prompts.encoded import Source, read_source
 from bench.render import as_json, terminal
 from bench.render.document import Element
-from bench.report import primer
+from bench.report import pages
 from bench.report.conditions import unused_gpu
-from bench.report.primer import write_pages
+from bench.report.pages import write_pages
 from bench.runs.lifecycle import complete
 from bench.runs.records import Block, Study
 from bench.runs.run import Run
@@ -47,22 +47,22 @@ def _refuse_early(options: InProcess, studies: Sequence[Study[Any]], samplers: S
         _harness.require_two_cores(options.threads or 2)
 
 
-def report(options: Saving, run: Run, shown: Callable[[Run], list[Element]] = primer.for_terminal) -> None:
+def report(options: Saving, run: Run, shown: Callable[[Run], list[Element]] = pages.for_terminal) -> None:
     """The answer is printed first, so that a full disk can't keep it from the user."""
     if options.json:
-        as_json.print_json(primer.as_data(run))
+        as_json.print_json(pages.as_data(run))
     else:
         terminal.show(shown(run))
     run = Run(run.header, run.blocks) if run.locations else run  # a report names no folder
-    results, pages = (options.out / kind / run.name for kind in ("results", "reports"))
+    results, folder = (options.out / kind / run.name for kind in ("results", "reports"))
     try:
-        write_pages(run, pages)
+        write_pages(run, folder)
     except OSError as stop:
         command = shlex.join(["decoder-bench", "report", str(results), "--out", str(options.out)])
         stop.add_note(f"The results are whole, and only the report is missing. Write it with: {command}")
         raise
     note(f"Results: {results}")
-    note(f"Report: {pages / 'index.html'}")
+    note(f"Report: {folder / 'index.html'}")
 
 
 def measure(

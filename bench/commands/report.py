@@ -15,7 +15,7 @@ from bench.commands.flags import Options, argument, flag, number
 from bench.errors import InputError
 from bench.printable import note, printable
 from bench.render import as_json, terminal, write
-from bench.report.primer import as_data, write_pages
+from bench.report.pages import as_data, write_pages
 from bench.report.side_by_side import SideBySide
 from bench.runs.run import Run
 from bench.stats.gate import EXIT_STATUS

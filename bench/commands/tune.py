@@ -35,7 +35,7 @@ from bench.errors import InputError
 from bench.experiments.server.workload import Workload
 from bench.printable import note
 from bench.render import words
-from bench.report.primer import findings
+from bench.report.pages import findings
 from bench.runs.conditions import conditions_here
 from bench.runs.deadline import Deadline
 from bench.runs.lifecycle import complete

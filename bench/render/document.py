@@ -4,11 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from bench.stats.bootstrap import Estimate, show_estimate
+from bench.stats.bootstrap import Estimate
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from bench.render.charts import Panel
 
 
@@ -55,7 +53,7 @@ class Column:
 
     def show(self, value: Any) -> str:
         if isinstance(value, Estimate):
-            return show_estimate(value, self.format)
+            return value.show(self.format)
         if isinstance(value, bool):
             return "yes" if value else "no"
         return (
@@ -76,9 +74,7 @@ class Table:
 class Plot:
     name: str  # of its files
     question: str
-    draw: Callable[["Figure"], None] = lambda figure: None
-    inches: tuple[float, float] = 6.5, 4.0
-    panels: Sequence["Panel"] = ()
+    panels: Sequence["Panel"]
 
 
 @dataclass(frozen=True)
@@ -112,7 +108,6 @@ class Findings:
     details: Sequence[Element] = ()
     cautions: Sequence[Point] = ()
     checks: Sequence[Element] = ()  # how far to trust the run
-    comparable: Sequence[Table] = ()
     data: dict[str, Any] = field(default_factory=dict)  # keys for --json
 
     def __add__(self, other: "Findings") -> "Findings":

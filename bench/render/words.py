@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bench.render.document import Column
-from bench.stats.bootstrap import Estimate, show_estimate
+from bench.stats.bootstrap import Estimate
 
 TIMES, PERCENT, RATE = "{:.2f}×", "{:.1%}", "{:.2f}"
 SPEEDUP, TEMPERATURE, PAIRS = (
@@ -35,7 +35,7 @@ _SAMPLERS = {
 
 
 def times(estimate: Estimate) -> str:
-    return show_estimate(estimate, TIMES)
+    return estimate.show(TIMES)
 
 
 def short(model: str) -> str:

@@ -11,7 +11,6 @@ import jinja2
 
 from bench.printable import printable
 from bench.render.document import APPENDIX, Code, Element, Heading, Link, Plot, Point, Table
-from bench.render.style import render_png
 from bench.render.table_files import csv_text, latex_text
 from bench.runs.store import writing_in
 
@@ -81,13 +80,9 @@ def _figure_files(plots: Sequence[Plot]) -> tuple[dict[str, bytes], dict[str, li
 
     files, notes, colours = {}, {}, looks.named_colours(plots)
     for plot in plots:
-        if not plot.panels:
-            files[f"figures/{plot.name}.png"], marks = render_png(plot)
-        else:
-            drawn = layout.draw(plot, colours, FIGURE_FORMATS)
-            files |= {f"figures/{plot.name}.{kind}": content for kind, content in drawn.files.items()}
-            marks = drawn.marks
-        notes[plot.name] = [f"In the figure, {mark} stands for {text}." for text, mark in marks.items()]
+        drawn = layout.draw(plot, colours, FIGURE_FORMATS)
+        files |= {f"figures/{plot.name}.{kind}": content for kind, content in drawn.files.items()}
+        notes[plot.name] = [f"In the figure, {mark} stands for {text}." for text, mark in drawn.marks.items()]
     return files, notes
 
 
@@ -123,7 +118,9 @@ def _replace_files(folder: Path, files: dict[str, bytes]) -> None:
         (folder / name).write_bytes(content)
 
 
-def write_report(elements: Sequence[Element], folder: Path, appendix: Sequence[Element] = (), estimates: Table | None = None) -> None:
+def write_report(
+    elements: Sequence[Element], folder: Path, appendix: Sequence[Element] = (), estimates: Table | None = None
+) -> None:
     everything = [*elements, *appendix]
     files, notes = _figure_files([*{plot.name: plot for plot in everything if isinstance(plot, Plot)}.values()])
     files |= _table_files([table for table in everything if isinstance(table, Table) and table.rows])

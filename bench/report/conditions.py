@@ -142,7 +142,9 @@ def how_to_repeat(run: Run) -> list[Element]:
     rows = {
         "Started": run.header.started,
         "Time measuring": f"{minutes:.1f} minutes, in {len(run.blocks)} blocks",
-        "Client's machine" if is_a_client else "Machine": f"{machine.cpu}, {machine.cores} cores, {machine.memory_gib} GiB, {machine.system}",
+        "Client's machine"
+        if is_a_client
+        else "Machine": f"{machine.cpu}, {machine.cores} cores, {machine.memory_gib} GiB, {machine.system}",
         "Software": ", ".join(f"{name} {version}" for name, version in versions.items() if version),
         "Environment": ", ".join(f"{name}={value}" for name, value in conditions.environment.items()) or "nothing set",
     }

@@ -7,7 +7,7 @@ import pandas as pd
 
 from bench.errors import InputError
 from bench.render.words import filters
-from bench.report.primer import write_pages
+from bench.report.pages import write_pages
 from bench.runs.measurements import LEADING, measurements
 from bench.stats.estimates import public
 from bench.studies import estimates, open_run

@@ -21,10 +21,10 @@ _FUTILE_BLOCKS = 3  # once this many in a row stay disturbed, the load is lastin
 
 def foreign_seconds() -> float:
     """A running total of the time on our cores that went to other processes, or to the hypervisor."""
-    times, own = psutil.cpu_times(percpu=True), os.times()
+    times, ours = psutil.cpu_times(percpu=True), os.times()
     fields = ("user", "nice", "system", "irq", "softirq", "steal")
     busy = sum(getattr(times[core], name, 0.0) for core in usable_cores() if core < len(times) for name in fields)
-    return float(busy) - time.process_time() - own.children_user - own.children_system
+    return float(busy) - time.process_time() - ours.children_user - ours.children_system
 
 
 class LoadGuard:

@@ -68,10 +68,6 @@ class Estimate:
         return f"{pattern.format(self.value)} ({bare.format(self.low)} to {bare.format(self.high)})"
 
 
-def show_estimate(estimate: Estimate, pattern: str) -> str:
-    return estimate.show(pattern)
-
-
 @cache
 def student_factor(count: int, comparisons: int = 1) -> float:
     """The two-sided 95% point of Student's t for a mean of `count` values, with Bonferroni's correction."""

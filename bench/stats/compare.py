@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from bench.stats.bootstrap import Bootstrap, Estimate, Samples, geometric_mean, show_estimate, student_factor
+from bench.stats.bootstrap import Bootstrap, Estimate, Samples, geometric_mean, student_factor
 from bench.stats.verdict import Verdict, side_of
 
 Reason = Literal["clear", "no_interval", "interval_includes_1", "within_noise"]
@@ -48,7 +48,7 @@ class Comparison:
         return "interval_includes_1" if self.speedup.includes(1) else "within_noise"
 
     def __str__(self) -> str:
-        return f"{show_estimate(self.speedup, '{:.2f}×')} {self.where}".strip()
+        return f"{self.speedup.show('{:.2f}×')} {self.where}".strip()
 
 
 def paired(measurements: pd.DataFrame, candidate: str, baseline: str) -> pd.DataFrame:

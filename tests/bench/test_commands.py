@@ -39,7 +39,8 @@ def test_run_then_report_offline_and_without_torch(command, tmp_path, talking_fo
     assert run.conditions.environment["NUMBA_NUM_THREADS_UNUSED"] == "7"
     assert "Continue this text" not in (results / "blocks.jsonl").read_text()
     assert {path.stem for path in report.glob("figures/*.png")} == {
-        "overview",
+        "sampler-share",
+        "guesses",
         "sampler-cost",
         "crossover",
         "prompt-sets",
@@ -166,7 +167,7 @@ def test_answers_that_share_their_steps_are_scored_as_they_are_alone(command, tm
         return [(block.id, block.text) for block in open_run(tmp_path / "results/tiny").blocks]
 
     together = answers()
-    monkeypatch.setattr("bench.experiments.speculation.count._MOST_CACHED_TOKENS", 1)
+    monkeypatch.setattr("bench.experiments.speculation.answering._MOST_CACHED_TOKENS", 1)
     assert (len(together), together) == (8, answers())
 
 

@@ -17,7 +17,7 @@ from bench.experiments.speculation.projection import drafts_key
 from bench.experiments.speculation.spec import StepsBlock, StepTime
 from bench.lab.pairing import alternate
 from bench.lab.records import AnswerBlock, DraftSteps, Text
-from bench.report.primer import as_data
+from bench.report.pages import as_data
 from bench.runs.plan import Choices
 from bench.runs.run import Run
 from bench.stats import bootstrap

@@ -18,6 +18,7 @@ def test_a_toy_experiment_is_measured_stored_and_reported(tmp_path, talking_fold
     measure(options, [Lengths(name="lengths", stage="", models=options.choices().models, sets=("filler",), seconds=1)])
     assert json.loads(capsys.readouterr().out)["summary"] == ["The longest prompt has 128 tokens."]
     assert "has 128 tokens" in (tmp_path / "reports/tiny/index.html").read_text()
+    assert bench.load(tmp_path / "results/tiny").estimates().value.tolist() == [128]
     assert list(bench.load(tmp_path / "results/tiny").frame("lengths").tokens) == [128, 128]
 
 

@@ -19,7 +19,7 @@ from bench.printable import printable
 from bench.render import terminal
 from bench.render.document import Point, Table
 from bench.render.write import markdown
-from bench.report.primer import as_data, findings, first_page, for_terminal, tables, write_pages
+from bench.report.pages import as_data, findings, first_page, for_terminal, tables, write_pages
 from bench.runs.plan import PRESETS, Choices
 from bench.runs.run import Run
 from bench.stats.estimates import groups

@@ -12,7 +12,7 @@ from simulation import add, empty_run, timed_block, timing
 from bench.cli import main
 from bench.experiments.speculation.spec import Arm, Timed
 from bench.report import changes, drift
-from bench.report.primer import as_data
+from bench.report.pages import as_data
 from bench.report.side_by_side import SideBySide
 from bench.stats.bootstrap import Estimate
 from bench.stats.estimates import estimate, table_of

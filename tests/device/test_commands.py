@@ -75,11 +75,12 @@ def test_run_times_both_sides_and_names_the_card(command, tmp_path, gpu, monkeyp
 
     timed = bench.load(tmp_path / "results/tiny").frame("timed")
     assert set(timed.arm) == {"plain", "control", "lookup"} | {
-        f"wait{guesses}{forced}"
-        for guesses in ("", ", 4 guesses")
-        for forced in ("", ", all right", ", all wrong")
+        f"wait{guesses}{forced}" for guesses in ("", ", 4 guesses") for forced in ("", ", all right", ", all wrong")
     }
-    assert [row["comparison"] for row in found["tables"]["crossovers"]] == ["wait against plain", "wait, 4 guesses against plain"]
+    assert [row["comparison"] for row in found["tables"]["crossovers"]] == [
+        "wait against plain",
+        "wait, 4 guesses against plain",
+    ]
     assert f"{gpu.label}, driver 580.1" in found["holds_for"]
     assert any(warning.startswith("Other processes shared the GPU. Up to 2") for warning in found["warnings"])
     pages = "".join(page.read_text() for page in (tmp_path / "reports/tiny").glob("*.md"))

@@ -18,7 +18,7 @@ import decoder
 from bench.cli import parse
 from bench.render.as_json import print_json
 from bench.render.write import csv_text
-from bench.report.primer import as_data, tables
+from bench.report.pages import as_data, tables
 from bench.stats.bootstrap import Estimate
 from bench.stats.estimates import keys_of
 from bench.stats.estimates import rows_of as rows_of_estimates

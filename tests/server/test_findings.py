@@ -19,7 +19,7 @@ from bench.experiments.server.speedups import speedup_estimates
 from bench.experiments.server.workload import workload_of
 from bench.prompts.encoded import read_source
 from bench.prompts.files import ReadOptions
-from bench.report.primer import as_data, findings
+from bench.report.pages import as_data, findings
 from bench.runs.conditions import conditions_here
 from bench.runs.plan import Choices
 from bench.runs.records import Header

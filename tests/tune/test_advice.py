@@ -14,7 +14,7 @@ from bench.cli import main
 from bench.commands import measuring
 from bench.engines import engine_named
 from bench.engines.vllm.ngram import VllmNgram
-from bench.report import primer
+from bench.report import pages
 from bench.stats.estimates import find
 from bench.studies import estimates, open_run
 from bench.tune import stages
@@ -58,7 +58,7 @@ def tune(tmp_path, capsys, monkeypatch, log, paced):
 
 
 def verdict_of(folder):
-    return primer.findings(open_run(folder)).headlines[-1]
+    return pages.findings(open_run(folder)).headlines[-1]
 
 
 @pytest.mark.parametrize("faults", [["hot", "no-ids"], ["crashes-on-scoring"]], ids=" ".join)
@@ -203,7 +203,7 @@ SECRETS = [
 
 
 def test_no_secret_reaches_the_results_or_the_report(tune, tmp_path, monkeypatch):
-    monkeypatch.setattr(measuring, "write_pages", primer.write_pages)
+    monkeypatch.setattr(measuring, "write_pages", pages.write_pages)
     monkeypatch.setenv("INHERITED", "planted9")
     (script := tmp_path / "serve.sh").write_text(
         f'case "$*" in *--broken*) env | grep planted; exit 1;; esac; exec {shlex.join(SERVER)} "$@"'
@@ -230,8 +230,8 @@ def test_minutes_is_a_limit_however_long_the_answers(tune):
 
 def test_a_clear_loss_at_one_load_is_off_and_says_where_it_pays():
     run = open_run(folder := Path(__file__).parents[1] / "release/ccac70a/gpu-tune-7b")
-    assert primer.as_data(run)["verdict"] == "off"
-    loads = {load["concurrency"]: load["verdict"] for load in primer.findings(run).data["loads"]}
+    assert pages.as_data(run)["verdict"] == "off"
+    loads = {load["concurrency"]: load["verdict"] for load in pages.findings(run).data["loads"]}
     assert loads == {1: "pays", 8: "unresolved", 32: "loses"}
     assert verdict_of(folder).answer.text.endswith("It pays at concurrency 1, is unresolved at 8, and loses at 32.")
     assert [row.concurrency for row in find(estimates(run), "projected_speedup", warning="projection_missed")] == [32]

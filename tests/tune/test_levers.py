@@ -21,7 +21,7 @@ from bench.cli import main
 from bench.commands import measuring
 from bench.engines import engine_named
 from bench.engines.records import Request, Server
-from bench.report import primer
+from bench.report import pages
 from bench.runs import gpus
 from bench.runs.records import Gpu
 from bench.stats.bootstrap import Estimate
@@ -45,7 +45,7 @@ def tune(folder, monkeypatch, machine, flags, loads="1,8", minutes=4, requests=s
     ours = ["tune", log, "--concurrency", loads, "--minutes", minutes, "--out", folder, "--name", "run"]
     assert main([*map(str, ours), "--", "llama-server", *flags.split()]) == 0
     run = open_run(folder / "results/run")
-    return SimpleNamespace(run=run, tuning=tuned(run), estimates=estimates(run), **primer.findings(run).data)
+    return SimpleNamespace(run=run, tuning=tuned(run), estimates=estimates(run), **pages.findings(run).data)
 
 
 token_ms = functools.cache(simulated_llama.token_ms)
@@ -88,7 +88,7 @@ def test_each_part_has_its_own_gain(done):
 
 
 def test_the_page_begins_with_where_a_tokens_time_goes(done):
-    sampler, command = primer.findings(done.run).headlines
+    sampler, command = pages.findings(done.run).headlines
     assert (sampler.answer.code, command.answer.code) == ("measured", "gain")
     (grammar,) = find(done.estimates, "grammar_ms", concurrency=1)
     assert grammar.value == pytest.approx(simulated_llama.GRAMMAR, rel=0.1)
@@ -126,7 +126,7 @@ def test_a_missed_projection_corrects_the_others_and_ranks_them_again(tmp_path, 
     done = tune(tmp_path, monkeypatch, Machine(draft_ms=8), "-np 1 -bs", loads="1", minutes=1.5)
     first, second, *_ = done.tuning.search.candidates
     assert [miss.projected.load for miss in done.tuning.misses(first)] == [1]
-    assert "projection_missed" in [point.code for point in primer.findings(done.run).cautions]
+    assert "projection_missed" in [point.code for point in pages.findings(done.run).cautions]
     untimed = [outcome for outcome in done.tuning.outcomes if not outcome.rounds]
     assert second in [outcome.candidate for outcome in untimed[1:]]
     for outcome in untimed[:2]:
@@ -161,7 +161,7 @@ def test_hot_chat_is_off_and_a_lever_that_the_build_lacks_is_no_failure(tmp_path
 def test_with_little_time_the_levers_are_confirmed_together_and_with_an_interval(tmp_path, monkeypatch):
     done = tune(tmp_path, monkeypatch, Machine(), "-np 32", loads="32", minutes=2.2)
     assert {lever["outcome"] for lever in done.levers} == {"untimed"}
-    assert "search_cut_short" in [point.code for point in primer.findings(done.run).cautions]
+    assert "search_cut_short" in [point.code for point in pages.findings(done.run).cautions]
     assert done.loads[0]["speedup"].is_bounded
 
 

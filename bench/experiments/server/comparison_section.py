@@ -16,7 +16,6 @@ from bench.experiments.server.speedups import conditions, place_of
 from bench.render import stand_in, words
 from bench.render.document import Code, Element, Findings, Heading, Headline, Point
 from bench.runs.run import Run, grouped
-from bench.stats.bootstrap import show_estimate
 from bench.stats.estimates import Row, find, groups, select
 from bench.stats.stand_in import overall
 
@@ -43,7 +42,7 @@ def _where_the_gain_ends(estimates: pd.DataFrame, server: Server) -> Iterator[st
     for along, (sweep, *_) in grouped(ending, lambda sweep: sweep.along).items():
         last_win, first_loss, crossover = _ends(estimates, sweep).values()
         if last_win is not None and first_loss is not None:
-            end = f"at {along} {show_estimate(crossover, '{:.2f}')}" if crossover else None
+            end = f"at {along} {crossover.show('{:.2f}')}" if crossover else None
             end = end or f"between {along} {last_win:g} and {first_loss:g}"
             row = sweep.rows[0]
             fixed = "" if row.temperature is None else f" at T = {row.temperature:g}"

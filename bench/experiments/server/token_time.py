@@ -13,7 +13,6 @@ from bench.render import words
 from bench.render.charts import Panel, chart
 from bench.render.document import Column, Element, Headline, Point
 from bench.runs.run import grouped
-from bench.stats.bootstrap import show_estimate
 from bench.stats.estimates import select
 
 _MOST_NAMED = 3
@@ -44,7 +43,7 @@ def _name(cost: Figures) -> str:
 
 def _share_of_a_token(cost: Figures) -> str:
     share = cost["setting_share"]
-    return f"{show_estimate(share.estimate, '{:.0%}')} of a token at concurrency {share.concurrency}"
+    return f"{share.estimate.show('{:.0%}')} of a token at concurrency {share.concurrency}"
 
 
 def _upper_bound(costs: list[Figures]) -> str:

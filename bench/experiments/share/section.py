@@ -14,7 +14,7 @@ from bench.render.charts import Panel, chart
 from bench.render.document import Column, Element, Findings, Heading, Headline, Point, Table
 from bench.render.tables import tabulate, without_empty_columns
 from bench.runs.run import Run, grouped
-from bench.stats.bootstrap import Estimate, show_estimate
+from bench.stats.bootstrap import Estimate
 from bench.stats.estimates import Row, find, groups, keys_of, select, table_of
 
 _NEGLIGIBLE_SHARE = 0.03
@@ -118,7 +118,7 @@ def _headline(run: Run, study: InPlace, costs: pd.DataFrame) -> list[Headline]:
         f"with its vocabulary of {main.vocabulary:,} tokens. A call takes {figures['sampler_microseconds']:,.0f} µs"
         + (f", of which {copying:,.0f} go to copying the logits to the host." if copying else ".")
     )
-    answer = Point(show_estimate(main.estimate, words.PERCENT), " ".join([text, *_context(costs, main, smallest)]))
+    answer = Point(main.estimate.show(words.PERCENT), " ".join([text, *_context(costs, main, smallest)]))
     advised = [main, smallest] if main.high < _NEGLIGIBLE_SHARE <= smallest.high else [main]
     shares, lines = select(costs, "sampler_share"), [words.MODEL, words.SAMPLER]
     if costs["concurrency"].max() > 1:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 import decoder
 from bench.engines.local.samplers import BUILT_IN
 from bench.engines.local.strategies import Arm
-from bench.experiments.speculation import count
+from bench.experiments.speculation import answering
 from bench.experiments.speculation.drafting import added_up, drafter_after, drafts_of
 from bench.experiments.speculation.placement import places_to_time
 from bench.experiments.speculation.spec import (
@@ -49,7 +49,7 @@ def _model_of(lab: Lab, study: Timed) -> decoder.Model | None:
 
 def tasks(lab: Lab, study: Timed | StepTimes | Counted, round_: int) -> Iterator[Task]:
     if isinstance(study, Counted):
-        yield from count.tasks(lab, study, round_)
+        yield from answering.tasks(lab, study, round_)
         return
     if isinstance(study, StepTimes):
         yield Task((round_,), partial(_time_steps, lab, study, round_))

@@ -1,7 +1,9 @@
 from bench.render.document import Findings, Point
-from toys.lengths.spec import Lengths
+from bench.stats.estimates import rows_of
+from toys.lengths.analyse import estimates
 
 
 def findings(run):
-    longest = [max(block.tokens for block in run.blocks_of(study)) for study in run.measured(Lengths)]
-    return Findings(verdict=[Point("The longest prompt", f"has {tokens} tokens.") for tokens in longest])
+    return Findings(
+        verdict=[Point("The longest prompt", f"has {row.value} tokens.") for row in rows_of(estimates(run))]
+    )
