@@ -32,11 +32,9 @@ def _answers(run: Run) -> Iterator[Element]:
     for headline in found.headlines:
         yield from (Heading(headline.question), headline.answer)
         if len(headline.actions) > 2:
-            yield from (
-                Heading("What to do", 3),
-                *headline.actions,
-                *[Heading("The figures", 3)] * bool(headline.shown),
-            )
+            yield Heading("What to do", 3)
+            yield from headline.actions
+            yield from [Heading("The figures", 3)] if headline.shown else ()
         elif headline.actions:
             yield Point("What to do:", " ".join(headline.actions))
         yield from headline.shown

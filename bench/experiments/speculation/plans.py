@@ -31,7 +31,7 @@ _FUSED = Arm("fused", "plain", "fused", "best")
 _COARSE = 0.1, 0.3, 0.7, 1.0, 1.5
 _GRID = 0.05, *(tenths / 10 for tenths in range(1, 14)), 1.5  # where answers may be counted and pairs timed
 RESIZED_VOCABULARY = 151_936  # that of goinfer's Qwen models
-_GUESSES, _GUESSES_ON_A_GPU = (1, 2, 4, 8), (1, 4, 8, 16)  # where rows cost almost nothing
+_GUESSES, _GUESSES_ON_A_GPU = (1, 2, 3, 4, 8), (1, 4, 8, 16)  # where rows cost almost nothing
 _GUESSED_TOKENS = 24  # enough to time a guess or a sampler, which cost the same all along an answer
 _ALL_PROMPTS, _TOGETHER = 48, 16  # a shipped set's size, and the answers that fill a batch
 
