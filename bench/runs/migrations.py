@@ -52,6 +52,15 @@ class _Price(Record):
     widest: int | None
 
 
+class _Arm(msgspec.Struct):
+    guesses: str | None  # whether they were forced
+
+
+class _Timed(msgspec.Struct):
+    arms: list[_Arm]
+    focuses: None
+
+
 class _Guesses(msgspec.Struct):
     guesses: int
     hits: int
@@ -170,9 +179,9 @@ def _study_from_3(study: _Object) -> _Object:
     if "servers" in study:
         return _server_study_from_3(study)
     if study.get("kind") == "timed":
-        arms = msgspec.convert(study.get("arms"), list[_Object])
-        study = {key: value for key, value in study.items() if key != "focuses"}
-        return study | {"arms": [arm | {"guesses": 1, "forced": arm.get("guesses")} for arm in arms]}
+        msgspec.convert(study, _Timed)
+        arms = [arm | {"guesses": 1, "forced": arm["guesses"]} for arm in study["arms"]]
+        return {key: value for key, value in study.items() if key != "focuses"} | {"arms": arms}
     if study.get("kind") == "curves":
         return {"guesses": [1]} | study
     return {"identity": ""} | study if study.get("kind") == "tune" else study
@@ -180,7 +189,7 @@ def _study_from_3(study: _Object) -> _Object:
 
 def _without_additions(studies: list[_Object]) -> list[_Object]:
     """Formats 1 and 2 timed more pairs near a crossover as a study apart. `study_name` gives them to its parent."""
-    return [study for study in studies if study.get("focuses") is None]
+    return [study for study in studies if not isinstance(study.get("focuses"), str)]
 
 
 def study_name(stored: str, version: int) -> str:
@@ -210,25 +219,25 @@ def _family(name: str) -> str:
     return "Floor" if name in _FLOORS else name.replace(" float32", "").replace(" bfloat16", "")
 
 
-class _Reply(msgspec.Struct):
+class _Response(msgspec.Struct):
     first_seconds: float = 0.0
     seconds: float = 0.0
 
 
-def _with_writing(turn: _Object) -> _Object:
-    """A turn's requests were all sent at once, so their own times show how far they overlapped."""
-    replies = msgspec.convert(turn.get("replies"), list[_Reply])
+def _with_writing(round_: _Object) -> _Object:
+    """A round's requests were all sent at once, so their own times show how far they overlapped."""
+    replies = msgspec.convert(round_.get("replies"), list[_Response])
     spans, covered, reached = sorted((r.first_seconds, r.first_seconds + r.seconds) for r in replies), 0.0, 0.0
     for start, end in spans:
         covered, reached = covered + max(0.0, end - max(start, reached)), max(reached, end)
-    return turn | {"writing": sum(reply.seconds for reply in replies) / covered if covered else len(spans)}
+    return round_ | {"writing": sum(reply.seconds for reply in replies) / covered if covered else len(spans)}
 
 
 def _with_hit_rate(block: _Object) -> _Object:
     """Where the text wasn't scored, the timed guesses give its hit rate."""
     text = msgspec.convert(block.get("text"), _Object)
     arms = [arm for arm in msgspec.convert(block.get("arms"), dict[str, _Guesses]).values() if arm.guesses]
-    return block | {"text": {"hit_rate": arms[0].hits / arms[0].guesses} | text} if arms else block
+    return block | {"text": {"hit_rate": round(arms[0].hits / arms[0].guesses, 9)} | text} if arms else block
 
 
 def block(stored: dict[str, Any], kind: str, version: int) -> dict[str, Any]:
@@ -237,8 +246,8 @@ def block(stored: dict[str, Any], kind: str, version: int) -> dict[str, Any]:
     if version < 4 and kind == "share":  # a backend that can't decode a batch is now refused before it is measured
         return {field: value for field, value in stored.items() if field != "batches_left_out"}
     if version < 3 and kind == "server":
-        turns = msgspec.convert(stored.get("arms"), dict[str, _Object])
-        return stored | {"arms": {name: _with_writing(turn) for name, turn in turns.items()}}
+        rounds = msgspec.convert(stored.get("arms"), dict[str, _Object])
+        return stored | {"arms": {name: _with_writing(round_) for name, round_ in rounds.items()}}
     if version > 1 or kind != "peers" or "arms" not in stored:
         return stored
     arms = {

@@ -40,7 +40,6 @@ def test_run_then_report_offline_and_without_torch(command, tmp_path, talking_fo
     assert "Continue this text" not in (results / "blocks.jsonl").read_text()
     assert {path.stem for path in report.glob("figures/*.png")} == {
         "sampler-share",
-        "guesses",
         "sampler-cost",
         "crossover",
         "prompt-sets",

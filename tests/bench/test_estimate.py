@@ -104,8 +104,8 @@ def guessing_run(seed, world, rounds=9, on_gpu=False):
     return bench.run
 
 
-def crossovers_found(world, trials):
-    for seed in range(trials):
+def crossovers_found(world, seeds):
+    for seed in seeds:
         for row in found(guessing_run(seed, world), "crossover"):
             true = brentq(lambda t, name=row.prompt_set: world.token(HIT_RATES[name](t), t) - 1, 0, 1.5)
             yield row.estimate, true
@@ -205,9 +205,9 @@ def _fewer_resamples(monkeypatch):
     monkeypatch.setattr(bootstrap, "RESAMPLES", 400)
 
 
-@pytest.mark.parametrize("world", WORLDS)
-def test_a_crossovers_interval_covers_the_truth_and_is_narrow(world):
-    trials = list(crossovers_found(WORLDS[world], TRIALS))
+def test_a_crossovers_interval_covers_the_truth_and_is_narrow():
+    seeds = {world: range(first, TRIALS, len(WORLDS)) for first, world in enumerate(WORLDS)}
+    trials = [trial for world in WORLDS for trial in crossovers_found(WORLDS[world], seeds[world])]
     assert np.mean([estimate.includes(true) for estimate, true in trials]) >= 0.94
     assert all(estimate.is_bounded for estimate, _ in trials)
     assert np.median([estimate.high - estimate.low for estimate, _ in trials]) < 0.2

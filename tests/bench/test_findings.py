@@ -137,7 +137,7 @@ def test_the_first_conclusion(cost, ruling):
     assert rulings(run) == [ruling] * 2
 
 
-def compared(hit_gap=0.0, run_length=2, pairs=60, seed=0, names=("mine", "real"), sets=None, **texture):
+def compared(hit_gap=0.0, run_length=2, pairs=40, seed=0, names=("mine", "real"), sets=None, **texture):
     study = Counted(
         name="curves", stage="", models=("m",), compares=True, seconds=1, sets=names, temperatures=(0.2, 0.7, 1.0)
     )
@@ -156,7 +156,7 @@ def verdicts(run):
 @pytest.mark.parametrize(
     ("change", "verdict", "code"),
     [
-        ({}, "fair", "fair"),
+        ({"pairs": 120}, "fair", "fair"),
         ({"hit_gap": 0.15}, "overstates", "misleads"),
         ({"run_length": 0}, "understates", "misleads"),
         ({"hit_gap": -0.2, "run_length": 8}, "mixed", "misleads"),

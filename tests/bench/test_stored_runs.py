@@ -61,6 +61,8 @@ def stored_again(name, folder):
 
 def places(value, parent=None):
     """Each (container, key) in a JSON value, with the container's own key."""
+    if isinstance(value, dict) and value.get("focuses"):
+        return  # the migration drops such a study's plan, and gives its blocks to another
     for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
         yield value, key, parent
         yield from places(value[key], key)

@@ -39,14 +39,14 @@ def response(token_seconds, tokens=51, **more):
 
 
 def endpoint(turn):
-    return SimpleNamespace(turn=turn, warm_up=lambda *_: None)
+    return SimpleNamespace(run_round=run_round, warm_up=lambda *_: None)
 
 
 def simulate(*paces, seed=0, noise=0.02, pairs=6, loads=(1,), client=0.0, widths=None, **choices):
     """Each pace gives a token's seconds from a request and the load. The machine drifts, and every turn jitters."""
     draw, machine = random.Random(seed), SimpleNamespace(drift=1.0)
 
-    def turn(pace, traffic):
+    def run_round(pace, traffic):
         requests = traffic.requests
         machine.drift *= draw.lognormvariate(0, noise / 2)
         slowness = machine.drift * draw.lognormvariate(0, noise)
@@ -270,7 +270,7 @@ def drafted_run(seed, counts):
         [Server(name=name, engine="llama.cpp", model="m", remembers=False) for name in "AB"],
     )
 
-    def turn(drafts, traffic):
+    def run_round(drafts, traffic):
         replies = []
         for request in traffic.requests:
             accepted = random.Random(f"{seed} {request.seed}").randint(0, 40) * drafts

@@ -82,7 +82,7 @@ def test_an_answer_under_a_grammar_keeps_the_splits_that_the_model_made(urls):
     assert endpoint.engine.tokenise_again(ask, request, answer)[1] == ids
     in_letters = replace(answer, pieces=list(answer.text))  # too many for the server's count, so not its tokens
     assert endpoint.engine.tokenise_again(ask, request, in_letters)[1] == steps.tokenize(ask, answer.text)
-    fenced = replace(answer, reply=Response(tokens=7))  # it counts a code fence around JSON, and doesn't send it
+    fenced = replace(answer, response=Response(tokens=7))  # it counts a code fence around JSON, and doesn't send it
     assert endpoint.engine.tokenise_again(ask, request, fenced)[1] == ids
 
 

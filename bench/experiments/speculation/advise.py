@@ -10,7 +10,7 @@ from bench.experiments.speculation import pays, wording
 from bench.experiments.speculation.spec import Timed
 from bench.lab import host
 from bench.render import as_json, words
-from bench.render.document import Code, Column, Element, Findings, Headline, Point, Table
+from bench.render.document import Code, Column, Element, Findings, Headline, Table
 from bench.render.tables import tabulate
 from bench.runs.run import Run
 from bench.stats.estimates import Row, find, groups, rows_of, select, table_of
@@ -82,15 +82,13 @@ def findings(run: Run, estimates: pd.DataFrame) -> Findings:
         return Findings(verdict=["Every answer ended at its first token, so there was nothing to time."])
     by_set = groups(select(estimates, prompt_set=[*filter(run.is_realistic, study.sets)]), "prompt_set")
     lines = {name: _python_line(run, rows) for name, rows in by_set.items()}
-    shown: list[Element] = [choices := _choices(speedups)]
-    if not select(estimates, strategy="optimistic").empty:
-        shown.append(
-            f"{wording.traits(find(estimates, strategy='optimistic')[0]).explained.capitalize()} {pays.WHEN_WORTH_IT}"
-        )
-    advice: list[Element] = []
+    shown: list[Element] = []
     for name, line in lines.items():
         wrapped = re.sub(r", (?=decoder\.Sampling\(|sampler=|strategy=)", ",\n    ", line)
-        advice += [Point(f"Fastest on {name},", "counting only clear wins:"), Code(wrapped)]
+        shown += [f"On {name}, the fastest clear win is:", Code(wrapped)]
+    shown.append(choices := _choices(speedups))
+    for row in find(speedups, strategy="optimistic")[:1]:
+        shown.append(f"{wording.traits(row).explained.capitalize()} {pays.WHEN_WORTH_IT}")
     data = {
         "sampling": _sampling(study),
         "strategies": as_json.records(choices),
@@ -99,4 +97,4 @@ def findings(run: Run, estimates: pd.DataFrame) -> Findings:
         "fastest": lines,
         "batch": study.batch,
     }
-    return Findings(_headline(run, estimates, speedups, shown), advice=[*advice, host.advice(run)], data=data)
+    return Findings(_headline(run, estimates, speedups, shown), verdict=[host.advice(run)], data=data)

@@ -181,8 +181,9 @@ def findings(run: Run) -> Findings:
         found += Findings(verdict=[_self_check(estimates)])
     elif not compares:
         found += Findings(pays.by_temperature(run, estimates, drafts))
+    if found.headlines and not has_a_share:
+        found = Findings(verdict=[*_sampler(estimates)]) + found
     found += Findings(
-        verdict=[*_sampler(estimates)] if found.headlines and not has_a_share else [],
         details=[*_optimistic_details(estimates), *_draft_details(drafts), *_batch_details(estimates)],
         cautions=[*_warnings(run, estimates)],
         checks=[*_checks(estimates)],

@@ -242,6 +242,7 @@ def calibration(study: Timed, seconds: float) -> Timed:
         sets=study.sets[-1:],
         temperatures=(study.temperatures[len(study.temperatures) // 2],),
         seconds=seconds,
+        least_pairs=2,
         draft_model=None,
         arms=tuple(arms.values()),
         comparisons=tuple((arm.name, baseline) for arm, baseline in forced),
