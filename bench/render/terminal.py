@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from bench.printable import printable
-from bench.render.document import Code, Element, Heading, Point, Table
+from bench.render.document import Code, Element, Heading, Plot, Point, Table
 
 _PROSE_COLUMNS, _TABLE_COLUMNS = 80, 200
 _FEW_CELLS = 3  # a table with no more in a row is kept as narrow as prose
@@ -23,20 +23,32 @@ def _paragraph(console: Console, text: str, lead: str = "", bullet: str = "") ->
     console.print(filled, soft_wrap=True)
 
 
+def _needs_a_gap(before: Element | None, element: Element) -> bool:
+    """A blank line parts all but a heading from its text, a list's items, and code from what introduces it."""
+    is_list = isinstance(before, Point) and isinstance(element, Point)
+    return not (before is None or isinstance(before, Heading) or isinstance(element, Code) or is_list)
+
+
 def show(elements: Iterable[Element]) -> None:
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = _TABLE_COLUMNS
+    before: Element | None = None
     for element in elements:
+        if isinstance(element, Plot) or (isinstance(element, Table) and not (element.shown and element.rows)):
+            continue
+        if _needs_a_gap(before, element):
+            console.line()
+        before = element
         if isinstance(element, Heading):
-            console.print(Text("\n" + printable(element.text), "bold underline"))
+            console.print(Text(printable(element.text), "bold underline"))
         elif isinstance(element, Point):
             _paragraph(console, element.text, element.lead, "• ")
         elif isinstance(element, Code):
             console.print(
                 Text("\n".join(f"    {printable(line)}" for line in element.text.split("\n"))), soft_wrap=True
             )
-        elif isinstance(element, Table) and element.shown and element.rows:
+        elif isinstance(element, Table):
             table = rich.table.Table(
                 title=Text(printable(element.title)), box=rich.box.SIMPLE_HEAD, padding=(0, 1, 0, 0), show_edge=False
             )
@@ -44,8 +56,6 @@ def show(elements: Iterable[Element]) -> None:
                 table.add_column(Text(printable(column.name)), overflow="fold")
             for row in element.rows:
                 table.add_row(*(Text(printable(c.show(value))) for c, value in zip(element.columns, row, strict=True)))
-            console.line()
             console.print(table, width=_PROSE_COLUMNS if len(element.columns) <= _FEW_CELLS else None)
-            console.line()
         elif isinstance(element, str):
             _paragraph(console, element)

@@ -51,8 +51,7 @@ def _answers(run: Run) -> Iterator[Element]:
 
 
 def for_terminal(run: Run) -> list[Element]:
-    cautions = findings(run).cautions
-    return [*_answers(run), *([Heading("Warnings"), *cautions] if cautions else ()), "", _holds_for(run)]
+    return [*_answers(run), Heading("Before you rely on it"), _holds_for(run), *findings(run).cautions]
 
 
 def first_page(run: Run) -> list[Element]:

@@ -130,6 +130,7 @@ def test_each_number_of_guesses_gets_its_own_crossover():
     choices = Choices(models=("m",), sets=("prose",), guesses=(1, 2, 4))
     first, calibration, near, timed = studies = plans.crossover(choices, "optimistic")
     bench, names = Bench(studies, 0), {arm.guesses: arm.name for arm in timed.arms if arm.strategy == "wait"}
+    bench.machine.noise = 0.1
 
     def hit_rate(one_guess, guesses):
         return 1 - (1 - one_guess) / guesses
@@ -160,7 +161,8 @@ def test_each_number_of_guesses_gets_its_own_crossover():
     crossovers = {row.guesses: row.estimate for row in found(bench.run, "crossover")}
     for guesses in names:
         true = brentq(lambda t, n=guesses: token(hit_rate(HIT_RATES["prose"](t), n), n) - 1, 0, 1.5)
-        assert crossovers[guesses].value == pytest.approx(true, abs=0.06)
+        assert crossovers[guesses].includes(true)
+    assert crossovers[4].low > crossovers[1].high
     data = as_data(bench.run)
     assert [entry["guesses"] for entry in data["crossovers"]] == [1, 2, 4]
     assert "optimistic forward with 4 guesses" in data["replies"][0]["action"]

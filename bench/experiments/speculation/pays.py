@@ -128,12 +128,16 @@ def _by_guesses(optimistic: pd.DataFrame) -> Iterator[Element]:
         if len(rows) > 1
         for row in sorted(rows_of(rows), key=lambda row: row.guesses)
     ]
-    axes = Column("guesses", "Guesses in each step"), Column("crossover", "Crossover temperature", words.RATE)
+    for row in crossovers:  # these rows are copies
+        if row.verdict == "never pays":
+            row.value = row.low = row.high = 0.0
+    height = Column("crossover", "Crossover temperature (0 if it never pays)", words.RATE)
+    axes = Column("guesses", "Guesses in each step"), height
     panels = [
         Panel(wording.model(rows_of(rows)[0]), rows, *axes, [words.PROMPT_SET], log_x=True)
         for rows in groups(table_of(crossovers), "model", "vocabulary").values()
     ]
-    yield from chart("guesses", "More guesses move the temperature at which it stops paying", panels)
+    yield from chart("guesses", "Where optimistic forward stops paying, by the number of guesses", panels)
     if not crossovers:  # there is one temperature, so the speed-ups themselves say it
         columns = [words.PROMPT_SET, wording.GUESSES, words.TEMPERATURE, words.SPEEDUP, words.VERDICT]
         columns.append(Column("speedup_over_one_guess", "Over one guess", words.TIMES))

@@ -192,13 +192,14 @@ class _Sweep:
 
     def rows(self) -> Iterator[Row]:
         drafts, basis = self._study.arm(self._about["candidate"]).traits.drafts, self.speedups[0].basis
+        pairs = sum(timed.pairs for timed in self._timed.values())
         yield self._advice()
         yield from self.speedups
         yield from (self._timed_row(temperature, "timed_speedup") for temperature in self._timed)
         if len(self.speedups) > 1 and self._about["strategy"] != "plain":
-            yield estimate("crossover", self._crossover(1), basis, **self._about)
+            yield estimate("crossover", self._crossover(1), basis, pairs=pairs, **self._about)
             if drafts:  # they rarely lose outright
-                yield estimate("gain_ends", self._crossover(WORTH_HAVING), basis, **self._about)
+                yield estimate("gain_ends", self._crossover(WORTH_HAVING), basis, pairs=pairs, **self._about)
         if drafts:
             yield from (part for row in self.speedups for part in self._by_category(row))
 
