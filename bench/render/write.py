@@ -78,7 +78,7 @@ def _figure_files(plots: Sequence[Plot]) -> tuple[dict[str, bytes], dict[str, li
         return {}, {}
     from bench.render.figures import layout, looks  # matplotlib is slow to import, and most commands draw nothing
 
-    files, notes, colours = {}, {}, looks.named_colours(plots)
+    files, notes, colours = dict[str, bytes](), {}, looks.named_colours(plots)
     for plot in plots:
         drawn = layout.draw(plot, colours, FIGURE_FORMATS)
         files |= {f"figures/{plot.name}.{kind}": content for kind, content in drawn.files.items()}

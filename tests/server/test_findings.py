@@ -55,7 +55,7 @@ def simulate(*paces, seed=0, noise=0.02, pairs=6, loads=(1,), client=0.0, widths
         return Round(replies=replies, seconds=seconds, client_seconds=client * seconds), [*map(Streamed, replies)]
 
     servers = [Server(name=name, engine="llama.cpp", model="m", remembers=False) for name in "ABC"[: len(paces)]]
-    endpoints = {server.name: endpoint(partial(turn, pace)) for server, pace in zip(servers, paces, strict=True)}
+    endpoints = {server.name: endpoint(partial(run_round, pace)) for server, pace in zip(servers, paces, strict=True)}
     studies = spec.for_servers(Choices(pairs=pairs, **choices), servers, loads, WORKLOADS, widths)
     run = Run(Header(name="run", command=["server"], started="", finished=True, conditions=CONDITIONS, studies=studies))
     for study in studies[:2]:
