@@ -38,7 +38,7 @@ def test_run_then_report_offline_and_without_torch(command, tmp_path, talking_fo
     assert all(run.blocks_of(study) for study in run.studies)
     assert run.conditions.environment["NUMBA_NUM_THREADS_UNUSED"] == "7"
     assert "Continue this text" not in (results / "blocks.jsonl").read_text()
-    assert {path.stem for path in report.glob("figures/*.png")} == {
+    assert {path.stem for path in report.glob("figures/*.png")} - {"guesses"} == {
         "sampler-share",
         "sampler-cost",
         "crossover",
@@ -157,6 +157,30 @@ def test_an_answer_keeps_its_hit_rate_by_length():
     for place in range(40):
         scorer.add(np.log(np.float32([0.9, 0.1] if place < 16 else [0.5, 0.5])), 0)
     assert [scorer.text().hit_rate_within(length) for length in (16, 32, 64)] == [(16, 0.9), (32, 0.7), (40, 0.66)]
+
+
+def test_the_hit_rate_for_several_guesses_is_the_mass_of_the_likeliest_tokens():
+    scorer = Scorer([0], decoder.Sampling(top_k=3))
+    scorer.add(np.log(np.float32([0.1, 0.4, 0.05, 0.3, 0.15])), 1)
+    rates = [scorer.text().hit_rate_of(guesses) for guesses in (1, 2, 3, 16)]
+    assert rates == pytest.approx([0.4 / 0.85, 0.7 / 0.85, 1, 1], abs=1e-4)
+
+
+def test_several_guesses_are_timed_or_refused_by_the_backend(command, tmp_path, monkeypatch):
+    words = "crossover", "--guesses", "1,3", "--prompts", "chat", "--temperatures", "0.5,1", "--json", "--overwrite"
+    status, out, _ = command(*words)
+    assert (status, [entry["guesses"] for entry in json.loads(out)["crossovers"]]) == (0, [1, 3])
+    forced = (
+        bench.load(tmp_path / "results/tiny")
+        .frame("timed")
+        .query("guesses_per_step == 3 and forced_guesses == 'right'")
+    )
+    assert forced.hits.tolist() == forced.guesses.tolist() == [9, 9]
+    monkeypatch.setattr("decoder.models.base.Model._why_no_rivals", lambda _: "it is a test")
+    status, _, err = command(*words)
+    assert (status, "can't step on 3 guesses at once, since it is a test" in err) == (2, True)
+    status, out, _ = command("advise", "--temperature", 0.7, "--json", "--overwrite")
+    assert (status, {row["guesses"] for row in json.loads(out)["estimates"]}) == (0, {None, 1})
 
 
 def test_answers_that_share_their_steps_are_scored_as_they_are_alone(command, tmp_path, talking_folders, monkeypatch):

@@ -163,6 +163,8 @@ def test_each_number_of_guesses_gets_its_own_crossover():
         true = brentq(lambda t, n=guesses: token(hit_rate(HIT_RATES["prose"](t), n), n) - 1, 0, 1.5)
         assert crossovers[guesses].includes(true)
     assert crossovers[4].low > crossovers[1].high
+    one, _, four = found(bench.run, "hit_rate_by_guesses", temperature=0.7)
+    assert four.value == pytest.approx(hit_rate(one.value, 4))
     data = as_data(bench.run)
     assert [entry["guesses"] for entry in data["crossovers"]] == [1, 2, 4]
     assert "optimistic forward with 4 guesses" in data["replies"][0]["action"]

@@ -38,7 +38,7 @@ def response(token_seconds, tokens=51, **more):
     return Response(**{"tokens": tokens, "timed_tokens": tokens - 1, "seconds": seconds, "first_seconds": 0.1} | more)
 
 
-def endpoint(turn):
+def endpoint(run_round):
     return SimpleNamespace(run_round=run_round, warm_up=lambda *_: None)
 
 
@@ -281,7 +281,9 @@ def drafted_run(seed, counts):
 
     (study,) = spec.for_servers(Choices(temperatures=(0.7,)), servers, (1, 4), WORKLOADS)
     run = Run(Header(name="run", command=["server"], started="", conditions=CONDITIONS, studies=[study]))
-    site = LiveServers(run, {"A": endpoint(partial(turn, False)), "B": endpoint(partial(turn, True))}, WORKLOADS)
+    site = LiveServers(
+        run, {"A": endpoint(partial(run_round, False)), "B": endpoint(partial(run_round, True))}, WORKLOADS
+    )
     for task in (task for round_ in range(6) for task in tasks(site, study, round_)):
         run.add(replace(task.measure(), study=study.name))
     return compared(run)

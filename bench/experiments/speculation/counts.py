@@ -107,6 +107,16 @@ def _predictability(answers: Answers, drafters: Sequence[str], prefix: str = "")
         yield row(name, float(answers.mean(answers.rows[f"text_{name}"], math.inf)[0]))
 
 
+def _by_guesses(run: Run, cells: Sequence[Answers]) -> Iterator[Row]:
+    """For each number of guesses that the run times or projects, if there are several."""
+    numbers = {arm.guesses for study in run.studies for arm in study.decodes_with}
+    numbers |= {number for study in run.planned(Counted) for number in study.guesses}
+    for answers in cells if len(numbers) > 1 else ():
+        for number in sorted(numbers):
+            about = answers.about | {"guesses": number, "answers": len(answers.rows)}
+            yield estimate("hit_rate_by_guesses", answers.hit_rate(number), "counted", **about)
+
+
 def _by_category(cells: Sequence[Answers], drafters: Sequence[str]) -> Iterator[Row]:
     parts = [
         Answers(rows, Bootstrap(rows["unit"], name), answers.about | {"category": name})
@@ -152,5 +162,6 @@ def counts(run: Run, study: Counted) -> Iterator[Row]:
     cells = list(by_set_and_temperature(study, measurements(run, [study])))
     rows = [row for answers in cells for row in _predictability(answers, drafters)]
     yield from rows
+    yield from _by_guesses(run, cells)
     yield from _by_category(cells, drafters)
     yield from _biases(run, table_of(rows))

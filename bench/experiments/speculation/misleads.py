@@ -21,6 +21,10 @@ from bench.stats.stand_in import overall
 _VERY_DIFFERENT_LENGTH = 2.0
 _HIT_RATE = "The hit rate is how often the likeliest token is the one that is drawn."
 _PER_STEP = f"Tokens per step is how many tokens each step of the model yields, with drafts of {DRAFT_LENGTH}."
+_BY_GUESSES = (
+    *(words.MODEL, words.PROMPT_SET, words.TEMPERATURE, wording.GUESSES, wording.ANSWERS),
+    Column("hit_rate", "Hit rate", words.RATE, "hit_rate_by_guesses"),
+)
 
 
 def _measure(row: Row) -> str:
@@ -237,6 +241,7 @@ def findings(run: Run, estimates: pd.DataFrame) -> Findings:
         *([] if is_charted else _predictability_chart(estimates)),
         _sets(run),
         *_tables(estimates).values(),
+        tabulate("hit-rates-by-guesses", "The hit rate for each number of guesses", estimates, _BY_GUESSES, False),
     ]
     if not compares:
         return Findings(headlines, details=details)

@@ -10,7 +10,7 @@ from bench.experiments.speculation.spec import GPU_BASELINE
 from bench.render import words
 from bench.render.charts import Panel, chart
 from bench.render.document import Column, Element, Headline, Point, Table
-from bench.render.tables import tabulate
+from bench.render.tables import tabulate, without_empty_columns
 from bench.runs.run import Run, grouped
 from bench.stats.estimates import Row, find, groups, keys_of, rows_of, select, table_of
 from bench.stats.verdict import last_win, lasting_loss
@@ -122,26 +122,26 @@ def _crossovers_table(crossovers: list[Row]) -> Table:
 
 
 def _by_guesses(optimistic: pd.DataFrame) -> Iterator[Element]:
-    crossovers = [
-        row
-        for rows in groups(select(optimistic, "crossover"), "model", "vocabulary", "prompt_set").values()
-        if len(rows) > 1
-        for row in sorted(rows_of(rows), key=lambda row: row.guesses)
-    ]
+    """Its crossovers, and where some lie beyond the sweep, its speed-ups."""
+    places = groups(optimistic, "model", "vocabulary", "prompt_set").values()
+    rows = [row for place in places if len(groups(select(place, "advice"), "guesses")) > 1 for row in rows_of(place)]
+    tried = table_of(sorted(rows, key=lambda row: row.guesses))
+    crossovers = find(tried, "crossover")
     for row in crossovers:  # these rows are copies
         if row.verdict == "never pays":
             row.value = row.low = row.high = 0.0
     height = Column("crossover", "Crossover temperature (0 if it never pays)", words.RATE)
     axes = Column("guesses", "Guesses in each step"), height
     panels = [
-        Panel(wording.model(rows_of(rows)[0]), rows, *axes, [words.PROMPT_SET], log_x=True)
-        for rows in groups(table_of(crossovers), "model", "vocabulary").values()
+        Panel(wording.model(rows_of(points)[0]), points, *axes, [words.PROMPT_SET], log_x=True)
+        for points in groups(table_of(crossovers), "model", "vocabulary").values()
     ]
     yield from chart("guesses", "Where optimistic forward stops paying, by the number of guesses", panels)
-    if not crossovers:  # there is one temperature, so the speed-ups themselves say it
+    if not (crossovers and all(math.isfinite(row.value) for row in crossovers)):
+        shown = select(tried, temperature=at_the_usual_temperature(find(tried, "speedup")).temperature)
         columns = [words.PROMPT_SET, wording.GUESSES, words.TEMPERATURE, words.SPEEDUP, words.VERDICT]
         columns.append(Column("speedup_over_one_guess", "Over one guess", words.TIMES))
-        yield tabulate("guesses", "Speed-up by the number of guesses", optimistic, columns)
+        yield without_empty_columns(tabulate("guesses", "Speed-up by the number of guesses", shown, columns))
 
 
 def _optimistic_forward(optimistic: pd.DataFrame, best: dict[tuple[str, int], int]) -> Iterator[Element]:
@@ -157,7 +157,7 @@ def _optimistic_forward(optimistic: pd.DataFrame, best: dict[tuple[str, int], in
     may_never_pay = " An interval from 0.00 means that it may never pay." if any(r.low == 0 for r in crossovers) else ""
     yield wording.setting(find(optimistic, "advice")[0]) + may_never_pay
     yield from chart("crossover", "Where optimistic forward stops paying", wording.speedup_panels(shown))
-    if len(groups(optimistic, "guesses")) > 1:
+    if len(find(optimistic, "advice")) > len(groups(select(optimistic, "advice"), "model", "vocabulary", "prompt_set")):
         yield "It can also step on several likely tokens at once, which hits more often and costs a little more."
         yield from _by_guesses(optimistic)
     yield f"Optimistic forward {WHEN_WORTH_IT}"
