@@ -24,7 +24,7 @@ def finding(rows: list[Row], figure: Callable[[Row], str]) -> str:
     text = f"{rows[0].prompt_set} {_JUDGED[overall(row.verdict for row in rows)]}."
     if clear := [row for row in rows if row.verdict in ("overstates", "understates")]:
         largest = max(clear, key=lambda row: abs(math.log(row.value)))
-        text += f" At most, {figure(largest)} is {words.times(largest.estimate)} that on {largest.real_set}."
+        text += f" At the largest gap, {figure(largest)} is {words.times(largest.estimate)} that on {largest.real_set}."
     return text
 
 

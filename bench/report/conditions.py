@@ -33,7 +33,8 @@ def holds_for(run: Run) -> Point:
     is_batched = any(study.largest_batch > 1 for study in run.studies)
     load = "one request at a time" + (" unless a batch size is named" if is_batched else "")
     files = [name for name, facts in run.sets.items() if facts.origin == "file"]
-    prompts = words.listed(files) if files else "built-in prompts"
+    sources = [f"the prompts of {words.listed(files)}"] if files else []
+    prompts = " and ".join(sources + ["built-in prompts"] * (len(files) < len(run.sets)))
     each = " Each figure is for the model that it names." if len(run.conditions.models) > 1 else ""
     text = f"{models} on {engine} ({setup}), with {prompts}, {load}.{each}"
     return Point("This holds for", text)

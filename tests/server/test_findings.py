@@ -43,7 +43,7 @@ def endpoint(run_round):
 
 
 def simulate(*paces, seed=0, noise=0.02, pairs=6, loads=(1,), client=0.0, widths=None, **choices):
-    """Each pace gives a token's seconds from a request and the load. The machine drifts, and every turn jitters."""
+    """Each pace gives a token's seconds from a request and the load. The machine drifts, and every round jitters."""
     draw, machine = random.Random(seed), SimpleNamespace(drift=1.0)
 
     def run_round(pace, traffic):
@@ -178,8 +178,8 @@ def test_rounds_are_shuffled_and_an_unknown_baseline_meets_a_prompt_before_its_c
     assert len({tuple(block.arms) for block in run.blocks if "control" in block.arms}) >= 5
     (study,) = run.studies
     study.servers[0].engine = "other"
-    turn = Round(replies=[response(1)], seconds=1, client_seconds=0)
-    endpoints = dict.fromkeys("AB", endpoint(lambda _: (turn, [Streamed()])))
+    round_ = Round(replies=[response(1)], seconds=1, client_seconds=0)
+    endpoints = dict.fromkeys("AB", endpoint(lambda _: (round_, [Streamed()])))
     blocks = [
         task.measure() for pair in range(8) for task in tasks(LiveServers(run, endpoints, WORKLOADS), study, pair)
     ]

@@ -76,7 +76,7 @@ def _by_set(estimates: pd.DataFrame) -> Table:
                 lines.append([words.short(model), label, name, counted.temperature, counted.estimate, *timed, verdict])
     columns = [words.MODEL, wording.STRATEGY, words.PROMPT_SET, words.TEMPERATURE]
     columns += [Column("counted", "Hit rate or tokens per step", words.RATE), words.SPEEDUP, wording.CROSSOVER]
-    columns.append(Column("verdict", "As a stand-in"))
+    columns.append(Column("verdict", "As a stand-in, over every T"))
     return without_empty_columns(Table("sets-compared", "Each strategy on each prompt set", columns, lines))
 
 
