@@ -202,7 +202,8 @@ def test_resized_heads_are_the_cpus(folder, model):
     sizes = [100, 384]
     on_the_host = _harness.with_head_sizes(decoder.load(folder, threads=1), sizes)
     for ours, theirs in zip(_harness.with_head_sizes(model, sizes), on_the_host, strict=True):
-        assert np.abs(Stepper(ours).step([5, 6], 0) - Stepper(theirs).step([5, 6], 0)).max() < 1e-3
+        tokens = [5, ours.vocab_size - 1]  # under the wider head, the last has no embedding of its own
+        assert np.abs(Stepper(ours).step(tokens, 0) - Stepper(theirs).step(tokens, 0)).max() < 1e-3
     assert Stepper(model).step([5], 0).shape == (1, 203)
 
 
