@@ -252,11 +252,9 @@ def draft_rows(prefill: Prefill, draft: Model, answer: Sequence[int]) -> Iterato
     return (fitted_row(row, prefill.logits.vocab_size) for row in rows_along(start, readable(draft, answer)))
 
 
-def step_seconds(
-    model: Model, caches: Sequence[Cache], tokens: list[int], position: int, rivals: bool = False
-) -> float:
-    """The time of one step that scores each of `tokens` in each cache: as a draft, or as `rivals` for one position."""
-    pending = model._launch([Step(cache, tokens, position, len(tokens), rivals) for cache in caches])
+def step_seconds(model: Model, caches: Sequence[Cache], tokens: list[int], position: int) -> float:
+    """The time of one step that scores each of `tokens` in each cache, as verifying a draft does."""
+    pending = model._launch([Step(cache, tokens, position, len(tokens)) for cache in caches])
     pending.wait()
     return pending.seconds
 

@@ -3,14 +3,14 @@
 from bench.render.document import Point
 from bench.runs.run import Run
 
-_ELSEWHERE = "vLLM and SGLang sample on the GPU, and llama.cpp can"
+_ELSEWHERE = "vLLM and SGLang sample on the GPU, and llama.cpp can too"
 _COPYING = "On the host, a sampler's time includes copying the logits there."
 
 
 def shares(run: Run) -> Point:
     if run.gpu:
         return Point(f"The model ran on {run.gpu}.", f"{_COPYING} On the GPU, it includes fetching the token.")
-    return Point("The sampler ran on the host CPU.", f"{_ELSEWHERE}: shares there differ.")
+    return Point("The sampler ran on the host CPU.", f"{_ELSEWHERE}, so these shares don't apply there.")
 
 
 def advice(run: Run) -> Point:

@@ -111,7 +111,7 @@ def findings_of(run: Run, estimates: pd.DataFrame) -> Findings:
         verdict += _drafting(rows) if strategy not in ("optimistic", None) else ()
     if not select(estimates, "draft_length").empty:
         verdict.append(
-            Point("vLLM and llama-server draft by other rules.", "`decoder-bench replay LOG` projects theirs.")
+            Point("vLLM and llama-server draft by other rules.", "decoder-bench replay LOG projects theirs.")
         )
     sweeps = groups(select(estimates, "speedup"), "strategy", "guesses", "prompt_set").values()
     data = {

@@ -38,13 +38,13 @@ def headline(estimates: pd.DataFrame, figure: Callable[[Row], str], shown: Seque
     misleading = [name for name, verdict in verdicts.items() if verdict not in ("fair", "unresolved")]
     real = words.listed([*groups(biases, "real_set")])
     if misleading:
-        answer = Point("Yes:", f"{words.listed(misleading)} can't stand in for {real}.", "misleads")
-        action = f"Benchmark speculation on prompts like {real}, and on the model that you serve."
+        answer = Point("Yes:", f"{words.listed(misleading)} can't stand in for the prompt set {real}.", "misleads")
+        action = f"Benchmark speculation on prompts like those of {real}, and on the model that you serve."
     elif set(verdicts.values()) == {"fair"}:
         answer = Point("No:", f"{words.listed([*by_set])} can stand in for {real}.", "fair")
         action = f"Go on benchmarking with {words.listed([*by_set])}."
     else:
-        answer = Point("This run can't tell.", f"No set is clearly biased against {real}.", "unresolved")
+        answer = Point("This run can't tell.", f"No set clearly differs from {real}.", "unresolved")
         action = "To settle it, give it more --minutes, or more prompts."
     findings = [finding(rows, figure) for rows in by_set.values()]
     return [Headline(words.PROMPTS_QUESTION, answer, [action], [*findings, *shown])]

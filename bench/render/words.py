@@ -26,9 +26,9 @@ USUAL_TEMPERATURE = 0.7  # at which a first answer is given, where the user name
 _ON_GPU = " on the GPU"
 _SAMPLERS = {
     "reference": "a plain PyTorch sampler",
-    "fused": "decoder's fused sampler",
+    "fused": "this library's fused sampler",
     "reference-device": f"the plain PyTorch sampler{_ON_GPU}",
-    "fused-host": "decoder's fused sampler on the host",
+    "fused-host": "this library's fused sampler on the host",
     "transformers": "transformers' sampler",
     "llama.cpp": "llama.cpp's sampler",
 }

@@ -10,6 +10,8 @@ from bench.render import words
 from bench.render.document import Code, Column, Element, Point, Table
 from bench.runs.records import Conditions, ModelFacts
 from bench.runs.run import Run, grouped
+from bench.stats.estimates import select
+from bench.studies import estimates
 
 
 def _ran_on(run: Run, facts: ModelFacts) -> str:
@@ -22,7 +24,10 @@ def legend(run: Run) -> str:
     """What a new reader needs before the first figure."""
     shipped = [f'"{name}" is {DESCRIPTIONS[name]}' for name in run.sets if name in DESCRIPTIONS]
     sets = f" Of the built-in prompts, {'; '.join(shipped)}." if shipped else ""
-    return f"Ranges in brackets are 95% intervals, and T is the sampling temperature.{sets}"
+    sets += "".join(f' "{name}" is your own prompt set.' for name, facts in run.sets.items() if facts.origin == "file")
+    hollow = " A hollow point in a figure is projected from counts and the cost of a step, and was not timed."
+    has_projections = not select(estimates(run), basis=["projected", "corrected"]).empty
+    return f"Ranges in brackets are 95% intervals, and T is the sampling temperature.{hollow * has_projections}{sets}"
 
 
 def holds_for(run: Run) -> Point:
@@ -117,7 +122,7 @@ def cautions(run: Run) -> list[Point]:
     points = [*unused_gpu(run.conditions), *_load(run), *_gpu_load(run), *_loops(run), *_thinking(run)]
     if run.header.out_of_time:
         stages = dict.fromkeys(study.stage for study in run.studies if study.name in run.header.out_of_time)
-        text = f"Some figures are missing, or rest on too few pairs: {words.listed([*stages])}. Give it more --minutes."
+        text = f"Figures may be missing or imprecise for {words.listed([*map(repr, stages)])}. Give it more --minutes."
         points.insert(0, Point("The time ran out.", text, "out_of_time"))
     for name, model in run.conditions.models.items():
         if model.eager:

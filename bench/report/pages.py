@@ -46,7 +46,8 @@ def _answers(run: Run) -> Iterator[Element]:
     yield from found.overview
     if found.headlines and run.conditions.models:
         yield Heading("If you serve with vLLM or llama-server")
-        yield "These figures don't carry over, since their samplers, drafters and costs differ. Measure yours:"
+        yield "These figures don't carry over, since their samplers, drafters and costs differ."
+        yield "To measure your server, give this a log of its requests, with one request's JSON body on each line:"
         yield Code("decoder-bench tune requests.jsonl -- YOUR LAUNCH COMMAND")
 
 

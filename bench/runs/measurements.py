@@ -19,6 +19,7 @@ def _rows(study: Study[Any], block: Block) -> Iterator[dict[str, Any]]:
     row["unit"] = block.study, block.pair  # what is resampled, so that all of a pair's blocks stay together
     if text := row.get("text"):
         row |= {f"text_{name}": value for name, value in asdict(text).items()}
+    # A block of `peers` may hold each engine's agreement with float32 in place of times. A counted answer has no arms.
     arms = row.pop("arms", None) or row.pop("agreement", None) or {None: None}
     row.pop("agreement", None)
     for name, arm in arms.items():
@@ -26,7 +27,7 @@ def _rows(study: Study[Any], block: Block) -> Iterator[dict[str, Any]]:
 
 
 def measurements(run: Run, studies: Iterable[Study[Any]]) -> pd.DataFrame:
-    """Study by study, in the order of measuring. A study's `describe` adds columns, such as each arm's `work`."""
+    """In the order of `studies`. A study's `describe` adds columns, such as `work`: the tokens made."""
     rows = [row for study in studies for block in run.blocks_of(study) for row in _rows(study, block)]
     table = pd.DataFrame(rows, columns=None if rows else [*LEADING, "id", "unit", "seconds", "work"], dtype=object)
     # Names stay objects. As pandas' strings, each column would be stored apart, and selecting rows takes far longer.

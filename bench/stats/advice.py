@@ -61,8 +61,12 @@ def decide(
     if losses:
         return Advice("unresolved", [f"It may be slower: {losses[0]}.", *won], "may_be_slower")
     if not wins:
-        reason = f"It gives {best}, which doesn't clearly reach the {least} that is worth recommending."
-        return Advice("unresolved", [reason], "unclear")
+        why = {
+            "no_interval": "there were too few pairs to be sure",
+            "interval_includes_1": "that may be no gain at all",
+            "within_noise": "the baseline differs from itself by as much",
+        }.get(best.reason, f"a gain under {least} is too small to recommend")
+        return Advice("unresolved", [f"It gives {best}, but {why}."], "unclear")
     if not _is_beyond_chance(wins, len(gains), candidates):
         reason = f"Among {len(gains) * candidates} comparisons, a gain of {wins[-1]} could be chance."
         return Advice("unresolved", [reason], "chance")

@@ -12,7 +12,7 @@ from bench.stats.bootstrap import Estimate, Samples, widening
 from bench.stats.compare import Comparison
 from bench.stats.verdict import Verdict
 
-# Enough for a hit rate that falls from certain to hopeless within half a degree.
+# The error of interpolating between two temperatures. It allows for a hit rate that falls from 1 to 0 over 0.5 of T.
 _BEND_PER_DEGREE, _MOST_BEND = 3.0, 0.7
 
 Outcome = Literal["crosses", "bounded", "never pays", "pays throughout", "unresolved"]
@@ -22,7 +22,7 @@ Outcome = Literal["crosses", "bounded", "never pays", "pays throughout", "unreso
 class Crossover(Estimate):
     """It is -inf where the curve starts below 1, and +inf where it never falls to it.
 
-    "crosses" has both bounds, and "bounded" has one.
+    The outcome "crosses" has both bounds, and "bounded" has only one. `samples` are as in bootstrap.py.
     """
 
     outcome: Outcome
@@ -39,14 +39,14 @@ class Crossover(Estimate):
             return self.outcome
         if self.low == math.inf or self.high == -math.inf:
             return f"above {self.swept[1]:g}" if self.low == math.inf else f"below {self.swept[0]:g}"
-        if self.high == 0:
-            return "never pays"
         if math.isnan(self.value) or (self.low, self.high) == (-math.inf, math.inf):
             return "unresolved"
         if self.is_bounded:
             return super().show(pattern)
-        bound = f"above {self.low:.2f}" if math.isfinite(self.low) else f"below {self.high:.2f}"
-        return f"about {self.value:.2f}, and {bound}" if math.isfinite(self.value) else bound
+        if math.isinf(self.value):
+            return f"above {self.low:.2f}" if math.isfinite(self.low) else f"below {self.high:.2f}"
+        bound = f"at least {self.low:.2f}" if math.isfinite(self.low) else f"at most {self.high:.2f}"
+        return f"{self.value:.2f} ({bound})"
 
 
 def first_crossing(temperatures: Sequence[float], values: Sequence[float] | Samples, level: float) -> float:
@@ -67,7 +67,7 @@ def _crossings(temperatures: Sequence[float], curves: Samples) -> Samples:
 
 
 def _with_unknown_bends(temperatures: Sequence[float], crossings: Samples) -> Samples:
-    """Nothing is known between two temperatures, so each resample's line is bent at random, more over a wider gap."""
+    """Adds interpolation error: each resample's line between two temperatures is bent at random."""
     inside, swept = np.flatnonzero(np.isfinite(crossings[1:])) + 1, np.array(temperatures)
     above = np.searchsorted(swept, crossings[inside]).clip(1, len(swept) - 1)
     gaps = swept[above] - swept[above - 1]
@@ -121,13 +121,16 @@ def find_crossover(
 def crossover_from_zero(sweep: Mapping[float, Comparison], at_zero: Samples, level: float = 1.0) -> Crossover:
     """For a falling curve whose limit at T = 0 is known. If it may never pay, the lower bound is 0."""
     weight = 100 * max(point.pairs for point in sweep.values())  # so that smoothing leaves that limit alone
-    # The limit holds the curve's start, so a point near it needn't clear the noise floor too.
+    # The value at T = 0 anchors the curve, so the points that bound the crossover needn't clear the noise floor.
     points = {0.0: Comparison.of(at_zero, weight)} | {at: replace(point, noise_floor=0) for at, point in sweep.items()}
     found = replace(find_crossover(points, level, falls=True, pays_at_first=True), swept=(min(sweep), max(sweep)))
+    if found.outcome == "pays throughout" and all(point.against(level) != "pays" for point in sweep.values()):
+        return replace(found, outcome="unresolved", low=-math.inf)
     if found.outcome == "never pays" or not math.isfinite(found.high):
         return found
     samples = np.maximum(found.samples, 0)
-    return replace(found, **asdict(Estimate.of(samples)), outcome="crosses", samples=samples)
+    bounded = Estimate.of(samples)
+    return replace(found, **asdict(bounded), outcome="crosses" if bounded.high else "never pays", samples=samples)
 
 
 def projected_crossover(sweep: Mapping[float, Comparison]) -> Crossover:

@@ -200,7 +200,7 @@ def _cautions(run: Run, tuning: Tuned) -> Iterator[Point]:
         servers = [server for server in tuning.comparison.servers if server.name in (name_of(()), best.name)]
         blocks = [block for block in tuning.blocks if best.name in block.arms]
         for point in cautions(comparison_of(tuning.study, servers), blocks, estimates(run)):
-            yield replace(point, text=point.text.replace("use --save-log", "use `decoder-bench server --save-log`"))
+            yield replace(point, text=point.text.replace("use --save-log", "use decoder-bench server --save-log"))
 
 
 def _load_as_data(load: int, figures: Figures) -> dict[str, Any]:
@@ -275,7 +275,8 @@ def findings(run: Run) -> Findings:
         details.append(server_tables.by_kind(select(estimates(run), candidate=best.name)))
         details += check_words.details(best.check) if best.check else []
     details = [element for element in details if not isinstance(element, Table) or element.rows]
-    question = _FLAGS_QUESTION if tuning.search.levers else words.SPECULATION_QUESTION
+    is_about_flags = tuning.search.levers or (best and best.candidate.origin == "--try")
+    question = _FLAGS_QUESTION if is_about_flags else words.SPECULATION_QUESTION
     return Findings(
         headlines=[*_token_time(run, tuning), Headline(question, answer, [action], shown)],
         holds_for=[_holds_for(tuning)],

@@ -55,10 +55,7 @@ def test_the_original_findings_are_recognised():
     assert rulings(run) == [HOLDS] * 8
     (crossover,) = found(run, "crossover", model="mm", prompt_set="prose")
     assert crossover.value == pytest.approx(-math.log(0.9 / 0.98) / 0.4, abs=0.03)
-    assert (
-        f"mm with this library, switch on optimistic forward: it pays on prose below T = {crossover.low:.2f}"
-        in reply(run)["action"]
-    )
+    assert f"decoder.Optimistic(max_temperature={round(crossover.low, 2)}, on_miss='wait')" in reply(run)["action"]
     assert reply(run, 1)["code"] == "misleads"
 
 
@@ -172,7 +169,7 @@ def test_each_verdict_on_a_stand_in(change, verdict, code):
 
 def test_compare_answers_for_every_set_in_one_table():
     run = compared(hit_gap=0.2, names=("one", "two", "three", "real"))
-    assert "one, two and three can't stand in for real" in reply(run)["answer"]
+    assert "one, two and three can't stand in for the prompt set real" in reply(run)["answer"]
     lines = as_data(run)["tables"]["sets-compared"]
     assert [(line["prompt_set"], line["verdict"]) for line in lines if line["strategy"] == "optimistic forward"] == [
         *((name, "overstates") for name in ("one", "two", "three")),

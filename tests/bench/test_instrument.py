@@ -25,7 +25,7 @@ from bench.runs.records import Block
 from bench.stats import bootstrap
 from bench.stats.bootstrap import Estimate
 from bench.stats.compare import Comparison
-from bench.stats.crossover import Crossover, difference, find_crossover
+from bench.stats.crossover import Crossover, crossover_from_zero, difference, find_crossover
 
 STUDY = spec.optimistic("headline", "m", "reference", ["original"], seconds=1, sets=("prose",), temperatures=SWEEP)
 HIT, MISS = 0.7, 1.6
@@ -47,9 +47,9 @@ def statuses(run):
 @pytest.mark.parametrize(
     ("speedups", "words"),
     [
-        ((1.003, 1.001, 0.93), r"about 0\.10, and below 0\.1\d"),
+        ((1.003, 1.001, 0.93), r"0\.10 \(at most 0\.1\d\)"),
         ((0.995, 0.99, 0.93), r"below 0\.1\d"),
-        ((1.1, 1.05, 0.999), r"about 0\.20, and above 0\.1\d"),
+        ((1.1, 1.05, 0.999), r"0\.20 \(at least 0\.1\d\)"),
         ((1.1, 1.05, 0.93), r"0\.14 \(0\.1\d to 0\.1\d\)"),
         ((1.003, 1.001, 0.999), "unresolved"),
     ],
@@ -94,6 +94,15 @@ def test_one_pair_gives_no_interval_and_no_verdict():
     run = headline(0, pairs=1)
     assert {(row.verdict, row.reason) for row in found(run, "speedup")} == {("unresolved", "no_interval")}
     assert found(run, "crossover")[0].verdict == "unresolved"
+
+
+def test_a_curve_inside_the_noise_floor_is_not_said_to_pay_throughout():
+    samples = np.linspace(1.009, 1.011, 100)
+    outcomes = [
+        crossover_from_zero(dict.fromkeys((0.5, 1.0), Comparison.of(samples, 9, floor)), samples).outcome
+        for floor in (0.005, 0.02)
+    ]
+    assert outcomes == ["pays throughout", "unresolved"]
 
 
 def test_no_shape_is_assumed_for_drafts():

@@ -34,11 +34,11 @@ class LlamaCpp(Engine):
     can_skip_cache = counts_its_work = True
     how_to_sample_on_device = (
         "Serve with --backend-sampling, if you don't already. It can delay the first token, and requests with a "
-        "grammar stay on the host, so compare the two with `decoder-bench server BEFORE AFTER`."
+        "grammar stay on the host, so compare the two with decoder-bench server BEFORE AFTER."
     )
     how_to_time_steps = (
-        f"Start it with {LONG_DRAFTS}, and run `decoder-bench server URL --concurrency LOAD --name costs` at your "
-        "usual load. Then give `replay` --costs results/costs."
+        f"Start it with {LONG_DRAFTS}, and run decoder-bench server URL --concurrency LOAD --name costs at your "
+        "usual load. Then give replay --costs results/costs."
     )
 
     def fields(self, request: Request, settings: Mapping[str, Any], server: Server) -> dict[str, Any]:

@@ -11,9 +11,7 @@ if TYPE_CHECKING:
 
 class Local(Engine):
     name = label = "decoder"
-    how_to_time_steps = (
-        "Run `decoder-bench advise --model MODEL --name costs`, and give `replay` --costs results/costs."
-    )
+    how_to_time_steps = "Run decoder-bench advise --model MODEL --name costs, and give replay --costs results/costs."
 
     def sweep(self) -> Sequence["DrafterSimulator"]:
         from bench.engines.local.lookup import Lookup

@@ -63,7 +63,7 @@ class Vllm(Engine):
     how_to_count_drafts = "Start it with --per-request-spec-decode-metrics summary."
     how_to_time_steps = (
         "Start one with no drafter, and one with ngram, 8 speculative tokens and --per-request-spec-decode-metrics "
-        "summary. Run `decoder-bench server PLAIN NGRAM --concurrency LOAD --name costs`, and give `replay` --costs "
+        "summary. Run decoder-bench server PLAIN NGRAM --concurrency LOAD --name costs, and give replay --costs "
         "results/costs."
     )
 

@@ -19,7 +19,7 @@ from bench.runs.run import Run, grouped, once
 from bench.stats.estimates import Row, find, groups, keys_of, select
 
 _MOST_LISTED = 12  # with more settings, the first page has only the defaults and the chosen ones
-_MEASURE_IT = "This is projected, not measured: `decoder-bench tune LOG -- YOUR LAUNCH COMMAND` measures it."
+_MEASURE_IT = "This is projected, not measured: decoder-bench tune LOG -- YOUR LAUNCH COMMAND measures it."
 
 _SETTING = Column("setting", "Setting", shows="strategy")
 _RATE = Column("tokens_per_step", "Tokens per step", words.RATE)

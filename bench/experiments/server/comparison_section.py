@@ -67,8 +67,8 @@ def _finding(estimates: pd.DataFrame, server: Server, advice: Row) -> Point:
 
 def _action(study: ServerComparison, best: Server, advice: Row) -> str:
     if advice.verdict == "on":
-        check = f"`decoder-bench check-sampler {best.name}`"
-        return f"Serve with {best.title}, once {check} has passed its sampling. {how_it_differs(study.baseline, best)}"
+        check = f"decoder-bench check-sampler {best.name}"
+        return f"Check its sampling with {check}, and then switch to it. {how_it_differs(study.baseline, best)}"
     if advice.reason in ("unclear", "chance", "may_be_slower"):
         more = "more prompts" if best.may_remember else "more --minutes"
         return f"Keep the baseline for now. To settle it, measure again with {more}."

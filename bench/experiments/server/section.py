@@ -30,7 +30,7 @@ _HOW_WIDTHS = {
     "padded": "Steps were timed on the candidates' own drafts, which all have one width, with the drafter's time.",
 }
 _BY_PROMPT = (
-    "They were timed as added prompt tokens, of which only the last is scored, where a draft's all are. So `replay` "
+    "They were timed as added prompt tokens, of which only the last is scored, where a draft's all are. So replay "
     "can rule a drafter out with them, but advises none. Time real drafts."
 )
 

@@ -80,7 +80,7 @@ def hardware(servers: Sequence[Server], machine: Machine) -> str:
     if not all(map(_is_local, servers)):
         return "The serving hardware is not known: the machine that this report names is only the client's."
     if not machine.gpus:
-        return "It was served from an address on the client's machine, where no GPU was recorded."
+        return "The server ran on the client's machine. The run recorded no GPU there, though it may have had one."
     cards = words.listed([*dict.fromkeys(gpu.name for gpu in machine.gpus)])
     count = words.counted(len(machine.gpus), "GPU")
     return f"It was served from an address on the client's machine, which has {count}: {cards}."

@@ -120,7 +120,7 @@ def _headline(run: Run, study: InPlace, costs: pd.DataFrame) -> list[Headline]:
     )
     answer = Point(main.estimate.show(words.PERCENT), " ".join([text, *_context(costs, main, smallest)]))
     advised = [main, smallest] if main.high < _NEGLIGIBLE_SHARE <= smallest.high else [main]
-    shares, lines = select(costs, "sampler_share"), [words.MODEL, words.SAMPLER]
+    shares, lines = select(costs, "sampler_share"), [words.MODEL, Column("sampler", "Sampler", read=_sampler)]
     if costs["concurrency"].max() > 1:
         panel = Panel(label, select(shares, resized=False), _BATCH, _SHARE_AXIS, lines, log_x=True)
     else:

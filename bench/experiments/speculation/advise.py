@@ -15,6 +15,12 @@ from bench.render.tables import tabulate
 from bench.runs.run import Run
 from bench.stats.estimates import Row, find, groups, rows_of, select, table_of
 
+_SAMPLERS = (
+    '"reference" is a plain PyTorch sampler, and "fused" is this library\'s fast one. Drafts are compared with plain '
+    "decoding on the fused sampler, so their gain comes on top of its own."
+)
+_BY_CHANCE = " An interval above 1 is unresolved if, among this many comparisons, it could still be chance."
+
 
 def fastest(estimates: pd.DataFrame) -> Row | None:
     """Of one prompt set's speed-ups, the largest in all, among those that clearly beat their own baseline."""
@@ -87,6 +93,7 @@ def findings(run: Run, estimates: pd.DataFrame) -> Findings:
         wrapped = re.sub(r", (?=decoder\.Sampling\(|sampler=|strategy=)", ",\n    ", line)
         shown += [f"On {name}, the fastest clear win is:", Code(wrapped)]
     shown.append(choices := _choices(speedups))
+    shown.append(_SAMPLERS + (_BY_CHANCE if find(speedups, reason="chance") else ""))
     for row in find(speedups, strategy="optimistic")[:1]:
         shown.append(f"{wording.traits(row).explained.capitalize()} {pays.WHEN_WORTH_IT}")
     data = {

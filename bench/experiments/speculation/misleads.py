@@ -20,6 +20,12 @@ from bench.stats.stand_in import overall
 
 _VERY_DIFFERENT_LENGTH = 2.0
 _HIT_RATE = "The hit rate is how often the likeliest token is the one that is drawn."
+_STRATEGIES = (
+    "The first is what optimistic forward needs, which starts the next step on that token while the sampler is still "
+    "choosing. The second is for a drafter such as prompt lookup, which copies earlier text. A set's verdict covers "
+    "every temperature, so it may rest on another than the table's."
+)
+_BIASED = ["overstates", "understates"]
 _PER_STEP = f"Tokens per step is how many tokens each step of the model yields, with drafts of {DRAFT_LENGTH}."
 _BY_GUESSES = (
     *(words.MODEL, words.PROMPT_SET, words.TEMPERATURE, wording.GUESSES, wording.ANSWERS),
@@ -76,7 +82,7 @@ def _by_set(estimates: pd.DataFrame) -> Table:
                 lines.append([words.short(model), label, name, counted.temperature, counted.estimate, *timed, verdict])
     columns = [words.MODEL, wording.STRATEGY, words.PROMPT_SET, words.TEMPERATURE]
     columns += [Column("counted", "Hit rate or tokens per step", words.RATE), words.SPEEDUP, wording.CROSSOVER]
-    columns.append(Column("verdict", "As a stand-in, over every T"))
+    columns.append(Column("verdict", "As a stand-in"))
     return without_empty_columns(Table("sets-compared", "Each strategy on each prompt set", columns, lines))
 
 
@@ -97,14 +103,16 @@ def _predictability_chart(estimates: pd.DataFrame) -> list[Element]:
 
 def _by_crossover(estimates: pd.DataFrame) -> list[Headline]:
     """A small gap in the hit rate can move a crossover far, so a clear gap between crossovers speaks first."""
-    differences = find(pays.main_design(estimates), "crossover_difference", verdict=["higher", "lower"], resized=False)
+    differences = find(
+        pays.main_configuration(estimates), "crossover_difference", verdict=["higher", "lower"], resized=False
+    )
     if not differences:
         return []
     largest = max(differences, key=lambda row: abs(row.value))
     place = keys_of(largest) | {"real_set": None}
     stand_ins = [row.prompt_set for row in differences if (row.model, row.guesses) == (largest.model, largest.guesses)]
     outcomes = [
-        f"With {name} prompts it {wording.outcome(row)}."
+        f"With {name} prompts it {pays.outcome(row)}."
         for name in (largest.real_set, *stand_ins)
         for row in find(estimates, "crossover", **place | {"prompt_set": name})
     ]
@@ -119,8 +127,9 @@ def _by_crossover(estimates: pd.DataFrame) -> list[Headline]:
 
 
 def _headlines(estimates: pd.DataFrame, compares: bool) -> Iterator[Headline]:
-    shown: list[Element] = [f"{_HIT_RATE} {_PER_STEP}"]
+    shown: list[Element] = [f"{_HIT_RATE} {_PER_STEP}"] if find(estimates, "bias", verdict=_BIASED) else []
     if compares:
+        shown = [f"{_HIT_RATE} {_PER_STEP} {_STRATEGIES}"]
         speedups = chart("speedups", "Speed-up on each prompt set", wording.speedup_panels(estimates))
         shown += [_by_set(estimates), *(speedups or _predictability_chart(estimates))]
     elif {row.verdict for row in find(estimates, "crossover", strategy="optimistic")} == {"never pays"}:

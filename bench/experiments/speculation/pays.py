@@ -12,6 +12,7 @@ from bench.render.charts import Panel, chart
 from bench.render.document import Column, Element, Headline, Point, Table
 from bench.render.tables import tabulate, without_empty_columns
 from bench.runs.run import Run, grouped
+from bench.stats.crossover import Crossover
 from bench.stats.estimates import Row, find, groups, keys_of, rows_of, select, table_of
 from bench.stats.verdict import last_win, lasting_loss
 
@@ -27,7 +28,7 @@ WHEN_WORTH_IT = (
 )
 
 
-def about_the_same(estimates: pd.DataFrame, quantity: str, row: Row) -> list[Row]:
+def with_the_same_keys(estimates: pd.DataFrame, quantity: str, row: Row) -> list[Row]:
     """The rows of `quantity` for the same strategy, model and prompt set as `row`."""
     return find(estimates, quantity, **{key: value for key, value in keys_of(row).items() if key != "temperature"})
 
@@ -41,6 +42,18 @@ def on_the_real_set(run: Run, rows: list[Row]) -> list[Row]:
 
 def at_the_usual_temperature(speedups: Iterable[Row]) -> Row:
     return min(speedups, key=lambda row: abs(row.temperature - words.USUAL_TEMPERATURE))
+
+
+def outcome(crossover: Row) -> str:
+    """What the strategy does, as in "stops paying at T = 0.23 (0.21 to 0.25)"."""
+    found: Crossover = crossover.found
+    if found.outcome == "unresolved":
+        return "shows no clear crossover"
+    if found.outcome in ("never pays", "pays throughout"):
+        pays = "never pays" if found.outcome == "never pays" else "pays at every temperature"
+        return f"{pays} from T = {found.swept[0]:g} to {found.swept[1]:g}"
+    where = f"T = {found.show()}" if math.isfinite(found.value) else f"a temperature {found.show()}"
+    return f"stops paying at {where}" + (", if it pays at all" if found.low == 0 else "")
 
 
 def answer(speedup: Row, more: str = "") -> Point:
@@ -67,22 +80,23 @@ def _action(estimates: pd.DataFrame, advice: list[Row]) -> str:
         if unresolved := [row for row in advice if row.verdict == "unresolved"]:
             return f"On {model}, {name} is not advised yet. {unresolved[0].found.reasons[0]}"
         return f"On {model}, leave {name} off."
-    parts = []
+    parts, limits = [], []
     for row in paying:
-        speedups = about_the_same(estimates, "speedup", row)
-        limit = f"{'up to' if len(speedups) > 1 else 'at'} T = {row.value:g}"
-        for crossover in about_the_same(estimates, "crossover", row):
-            if row.strategy == "optimistic" and 0 < crossover.low < math.inf:
-                limit = f"below T = {crossover.low:.2f}"
-        parts.append(f"on {row.prompt_set} {limit}")
-    condition = {
-        GPU_BASELINE: f" That holds only while {words.sampler(advice[0].sampler)} runs on the host.",
-        "reserved": " That holds only if the sampler has a CPU core that the model's step can't use.",
-    }.get(advice[0].baseline if advice[0].strategy == "optimistic" else "", "")
-    return f"If you decode {model} with this library, switch on {name}: it pays {words.listed(parts)}.{condition}"
+        # It surely pays up to the lower bound of its crossover, which may lie past the last temperature that did.
+        bounds = [found.low for found in with_the_same_keys(estimates, "crossover", row) if math.isfinite(found.low)]
+        limits.append(max([row.value, *(round(low, 2) for low in bounds if row.strategy == "optimistic")]))
+        is_swept = len(with_the_same_keys(estimates, "speedup", row)) > 1
+        parts.append(f"on {row.prompt_set} {'up to' if is_swept else 'at'} T = {limits[-1]:g}")
+    first = paying[0]
+    python = wording.traits(first).as_python(min(limits), first.draft_model, first.guesses or 1)
+    action = f"switch on {name}, which surely pays {words.listed(parts)}. In this library that is strategy={python}."
+    if first.strategy != "optimistic":
+        return f"On {model}, {action}"
+    place = {GPU_BASELINE: " on the host", "reserved": ", and it has a CPU core to itself"}.get(first.baseline, "")
+    return f"On {model}, a faster sampler would gain more. If you must keep this one{place}, {action}"
 
 
-def main_design(estimates: pd.DataFrame) -> pd.DataFrame:
+def main_configuration(estimates: pd.DataFrame) -> pd.DataFrame:
     """Optimistic forward's rows, with each model's first kind of miss and baseline."""
     rows: list[Row] = []
     timed = select(estimates, on_miss=["wait", "cancel"], check=None)
@@ -101,10 +115,9 @@ def best_guesses(run: Run, optimistic: pd.DataFrame) -> dict[tuple[str, int], in
     for place, rows in groups(select(optimistic, "advice"), "model", "vocabulary").items():
 
         def merit(advice: Row) -> tuple[float, float]:
-            crossovers = [row.low for row in about_the_same(optimistic, "crossover", advice)]
-            return max(crossovers, default=0), at_the_usual_temperature(
-                about_the_same(optimistic, "speedup", advice)
-            ).low
+            crossovers = [row.low for row in with_the_same_keys(optimistic, "crossover", advice)]
+            speedup = at_the_usual_temperature(with_the_same_keys(optimistic, "speedup", advice))
+            return max(crossovers, default=0), speedup.low
 
         best[place] = max(on_the_real_set(run, rows_of(rows)) or rows_of(rows), key=merit).guesses
     return best
@@ -130,14 +143,14 @@ def _by_guesses(optimistic: pd.DataFrame) -> Iterator[Element]:
     for row in crossovers:  # these rows are copies
         if row.verdict == "never pays":
             row.value = row.low = row.high = 0.0
-    height = Column("crossover", "Crossover temperature (0 if it never pays)", words.RATE)
+    height = Column("crossover", "Crossover (0 = never pays)", words.RATE)
     axes = Column("guesses", "Guesses in each step"), height
     panels = [
         Panel(wording.model(rows_of(points)[0]), points, *axes, [words.PROMPT_SET], log_x=True)
         for points in groups(table_of(crossovers), "model", "vocabulary").values()
     ]
     yield from chart("guesses", "Where optimistic forward stops paying, by the number of guesses", panels)
-    if not (crossovers and all(math.isfinite(row.value) for row in crossovers)):
+    if rows and not (crossovers and all(math.isfinite(row.value) for row in crossovers)):
         shown = select(tried, temperature=at_the_usual_temperature(find(tried, "speedup")).temperature)
         columns = [words.PROMPT_SET, wording.GUESSES, words.TEMPERATURE, words.SPEEDUP, words.VERDICT]
         columns.append(Column("speedup_over_one_guess", "Over one guess", words.TIMES))
@@ -156,9 +169,12 @@ def _optimistic_forward(optimistic: pd.DataFrame, best: dict[tuple[str, int], in
     yield _crossovers_table(crossovers)
     may_never_pay = " An interval from 0.00 means that it may never pay." if any(r.low == 0 for r in crossovers) else ""
     yield wording.setting(find(optimistic, "advice")[0]) + may_never_pay
-    yield from chart("crossover", "Where optimistic forward stops paying", wording.speedup_panels(shown))
-    if len(find(optimistic, "advice")) > len(groups(select(optimistic, "advice"), "model", "vocabulary", "prompt_set")):
-        yield "It can also step on several likely tokens at once, which hits more often and costs a little more."
+    title = "Where optimistic forward stops paying" if crossovers else "The speed-up of optimistic forward"
+    yield from chart("crossover", title, wording.speedup_panels(shown if crossovers else optimistic))
+    if find(shown, "speedup", warning="loops"):
+        yield "Synthetic prompts keep their looping answers in these figures, since that is how they mislead."
+    if len(groups(optimistic, "guesses")) > 1:
+        yield "It can also step on several likely tokens at once. That hits more often, but each guess slows the step."
         yield from _by_guesses(optimistic)
     yield f"Optimistic forward {WHEN_WORTH_IT}"
 
@@ -173,11 +189,12 @@ def _drafts(drafts: pd.DataFrame) -> Iterator[Element]:
     columns = [wording.STRATEGY, wording.MODEL, words.PROMPT_SET, words.TEMPERATURE, figure, verdict]
     yield tabulate("drafts", "Drafts against plain decoding, on whole answers", select(drafts, "speedup"), columns)
     if not select(drafts, "crossover").empty:
-        yield from chart("drafts", "Where drafts pay", wording.speedup_panels(drafts))
+        names = dict.fromkeys(map(wording.strategy, rows_of(drafts)))
+        yield from chart("drafts", f"The speed-up of {words.listed([*names])}", wording.speedup_panels(drafts))
 
 
 def by_temperature(run: Run, estimates: pd.DataFrame, drafts: pd.DataFrame) -> list[Headline]:
-    optimistic = main_design(estimates)
+    optimistic = main_configuration(estimates)
     best = best_guesses(run, optimistic)
     guessing = [
         row for row in find(optimistic, "advice", resized=False) if row.guesses == best[row.model, row.vocabulary]
@@ -189,8 +206,8 @@ def by_temperature(run: Run, estimates: pd.DataFrame, drafts: pd.DataFrame) -> l
     if not by_strategy:
         return unanswered(shown) if best or not drafts.empty else []
     quoted = on_the_real_set(run, by_strategy[0])[0]
-    more = "".join(f" It {wording.outcome(row)}." for row in about_the_same(estimates, "crossover", quoted))
-    speedup = at_the_usual_temperature(about_the_same(estimates, "speedup", quoted))
+    more = "".join(f" It {outcome(row)}." for row in with_the_same_keys(estimates, "crossover", quoted))
+    speedup = at_the_usual_temperature(with_the_same_keys(estimates, "speedup", quoted))
     actions = [_action(estimates, advice) for advice in by_strategy]
     return [Headline(words.SPECULATION_QUESTION, answer(speedup, more), actions, shown)]
 

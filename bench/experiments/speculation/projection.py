@@ -26,10 +26,10 @@ from bench.stats.bootstrap import Bootstrap, Samples, Unit
 from bench.stats.compare import compare, paired
 from bench.stats.correction import Correction
 
-# The priors of the correction: a quarter of what is projected to be gained or lost, and a tenth for each degree.
-_OF_THE_PROJECTION, _FOR_EACH_DEGREE = 0.25, 0.1
+# The priors of the correction: a quarter of what is projected to be gained or lost, and a tenth for each 1.0 of T.
+_OF_THE_PROJECTION, _BY_TEMPERATURE = 0.25, 0.1
 # And between groups of pairs. What a guess costs hardly depends on the text, but how a drafter adapts does.
-_BETWEEN_SETS, _BETWEEN_CELLS = 0.005, 0.015
+_BETWEEN_SETS, _BETWEEN_SETS_AND_TEMPERATURES = 0.005, 0.015
 
 
 def guess_costs(run: Run, study: Timed, candidate: str, baseline: str) -> GuessCosts | None:
@@ -125,7 +125,7 @@ class CostModel:
 
 
 def cost_model(run: Run, study: Timed, candidate: str, baseline: str, pairs: pd.DataFrame) -> CostModel | None:
-    """None for an arm that only changes the sampler or that remembers, and where the costs weren't timed."""
+    """None for an arm that only changes the sampler or keeps state across requests, or with no timed costs."""
     arm = study.arm(candidate)
     if arm.traits.is_optimistic and (guesses := guess_costs(run, study, candidate, baseline)):
         gaps = np.log(guesses.miss / guesses.hit)
@@ -148,9 +148,9 @@ class CorrectedProjection:
             timed,
             projected,
             np.column_stack([np.log(pairs["projected"]), pairs["temperature"]]),
-            (math.hypot(_OF_THE_PROJECTION, model.relative_error), _FOR_EACH_DEGREE),
+            (math.hypot(_OF_THE_PROJECTION, model.relative_error), _BY_TEMPERATURE),
             [*map(self._group, pairs["prompt_set"], pairs["temperature"])],
-            _BETWEEN_SETS if self._is_optimistic else _BETWEEN_CELLS,
+            _BETWEEN_SETS if self._is_optimistic else _BETWEEN_SETS_AND_TEMPERATURES,
             f"{model.study.name} {model.arm.name} {baseline}",
         )
         self._bootstraps = {

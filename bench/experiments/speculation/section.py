@@ -49,9 +49,8 @@ def _warnings(run: Run, estimates: pd.DataFrame) -> Iterator[Point]:
 def _sampler(estimates: pd.DataFrame) -> Iterator[Point]:
     quantities = "baseline_sampler_microseconds", "baseline_sampler_share"
     for time, share in [*zip(*(find(estimates, quantity) for quantity in quantities), strict=True)][:1]:
-        text = (
-            f"takes {time.estimate.show('{:,.0f}')} µs a token, which is {share.estimate.show('{:.1%}')} of its time."
-        )
+        microseconds, percent = time.estimate.show("{:,.0f}"), share.estimate.show(words.PERCENT)
+        text = f"takes {microseconds} µs, which is {percent} of the time per token."
         yield Point(
             "The sampler.", f"On {wording.model(time)}, {words.sampler(time.baseline_sampler)} {text}", "sampler"
         )

@@ -19,7 +19,7 @@ from bench.stats.advice import decide
 from bench.stats.bootstrap import Bootstrap, Estimate, geometric_mean
 from bench.stats.compare import Comparison, compare, noise_floor, paired
 from bench.stats.crossover import Crossover, crossover_from_zero, find_crossover
-from bench.stats.estimates import Row, estimate, groups
+from bench.stats.estimates import Basis, Row, estimate, groups
 from bench.stats.verdict import WORTH_HAVING, last_win
 
 _LEAST_PROMPTS = 2  # for an interval on counted answers
@@ -50,11 +50,11 @@ def keys(run: Run, study: Timed, candidate: str, baseline: str) -> dict[str, Any
     }
 
 
-def _candidates(run: Run, study: Timed, baseline: str) -> int:
-    """How many things the run could advise, which its advice must allow for.
+def _choices_open(run: Run, study: Timed, baseline: str) -> int:
+    """How many things the run could advise, for Bonferroni's correction.
 
     Advice rests on the best plain baseline, a model's real vocabulary and, where there are any, realistic prompts.
-    With a spare core for the sampler, each number of guesses is one more chance.
+    Against the "reserved" baseline, which leaves a core idle, each number of guesses is one more choice.
     """
     are_realistic = [
         run.is_realistic(name)
@@ -89,9 +89,10 @@ class _Sweep:
         }
         self._answers = self._counted_answers()
         self.speedups = self._speedups()
+        self._basis: Basis = "corrected" if any(row.basis == "corrected" for row in self.speedups) else "timed"
 
     def _counted_answers(self) -> dict[float, list[AnswerBlock]]:
-        """Any speculation wins on a loop, so looping answers are left out where they are common.
+        """Any speculation wins on an answer that repeats itself, so those are left out where they are common.
 
         Synthetic sets keep theirs, since that is how they mislead.
         """
@@ -113,7 +114,7 @@ class _Sweep:
         return estimate(quantity, self._timed[temperature], "timed", answers=0, warning=warning, **about)
 
     def _corrected_row(self, projection: CorrectedProjection, temperature: float) -> Row:
-        """Where enough timed pairs rule the projection out, the clock's own figure stands instead."""
+        """Where enough timed pairs rule the projection out, their measured speed-up is used instead."""
         answers, timed = self._answers[temperature], self._timed.get(temperature)
         floor, where = noise_floor(self._control, projection.pairs), f"at T = {temperature:g}"
         corrected = Comparison.of(projection.speedup(answers), projection.prompts_in(answers), floor, where)
@@ -135,12 +136,12 @@ class _Sweep:
             for temperature, answers in self._answers.items()
             if self._projection and self._projection.prompts_in(answers) >= _LEAST_PROMPTS
         }
-        # A sparse study's stray pairs serve the correction, and are no curve by themselves.
+        # A sparse study times too few pairs at each temperature to draw a curve, so they only serve the correction.
         rows = corrected if self._study.is_sparse and corrected else rows | corrected
         return [rows[temperature] for temperature in sorted(rows)]
 
     def _well_measured(self) -> list[Row]:
-        """A point with no interval is left out, and so is one between two that have over twice its data."""
+        """Without points that have no interval, or under half the data of some point on each side."""
         rows = [row for row in self.speedups if row.found.pairs > 1] or self.speedups
         counts = [row.found.pairs for row in rows]
         beside = [min(max(counts[:at], default=0), max(counts[at + 1 :], default=0)) for at in range(len(rows))]
@@ -152,22 +153,27 @@ class _Sweep:
         at_zero = self._projection.when_every_guess_hits(self._name) if self._projection else None
         if at_zero is not None and sum(row.basis == "corrected" for row in rows) > 1:
             return crossover_from_zero(sweep, at_zero, level)
-        # The cool temperatures may pay when taken together, though each has too few pairs to show it.
-        cool = [
+        # The temperatures below the first loss may pay when pooled, though each has too few pairs to show it.
+        before_a_loss = [
             self._pairs[t] for t in takewhile(lambda t: sweep[t].against(level) != "loses", sweep) if t in self._pairs
         ]
-        pays = bool(cool) and compare(pd.concat(cool), self._bootstrap, self._control).against(level) == "pays"
+        pays = (
+            bool(before_a_loss)
+            and compare(pd.concat(before_a_loss), self._bootstrap, self._control).against(level) == "pays"
+        )
         found = find_crossover(sweep, level, falls, pays_at_first=falls and pays)
-        # Neither can be said of a curve whose end was timed, but has no interval.
+        # Those two outcomes can't be claimed if the curve's first or last point had to be left out.
         has_its_end = {"never pays": rows[0] is self.speedups[0], "pays throughout": rows[-1] is self.speedups[-1]}
         return found if has_its_end.get(found.outcome, True) else replace(found, outcome="bounded")
 
     def _advice(self) -> Row:
         """Its value is the highest advised temperature. A realistic set's verdicts are made to agree with it."""
-        candidates = _candidates(self._run, self._study, self._about["baseline"])
-        cool = list(takewhile(lambda row: row.verdict != "loses", self.speedups)) or self.speedups[:1]
+        candidates = _choices_open(self._run, self._study, self._about["baseline"])
+        before_a_loss = list(takewhile(lambda row: row.verdict != "loses", self.speedups)) or self.speedups[:1]
         speculates = self._about["strategy"] != "plain"
-        gains = [row.found for row in cool if not (speculates and row.warning == "loops" and row.verdict == "pays")]
+        gains = [
+            row.found for row in before_a_loss if not (speculates and row.warning == "loops" and row.verdict == "pays")
+        ]
         doubts = [] if gains else ["It pays only where many answers loop. Try a repetition penalty."]
         advice = decide(gains, doubts=doubts, candidates=candidates)
         limit = last_win({row.temperature: row.verdict for row in self.speedups}) if advice.verdict == "on" else None
@@ -176,7 +182,7 @@ class _Sweep:
             comparisons = candidates * (len(self.speedups) if row.verdict == "pays" else 1)
             if not is_advised and row.found.against(1, comparisons) != row.verdict:
                 row.verdict, row.reason = "unresolved", "chance"
-        return estimate("advice", advice, self.speedups[0].basis, value=limit, **self._about)
+        return estimate("advice", advice, self._basis, value=limit, **self._about)
 
     def _by_category(self, row: Row) -> Iterator[Row]:
         about = self._about | {"temperature": row.temperature}
@@ -191,7 +197,7 @@ class _Sweep:
             yield estimate("category_speedup", speedup, "timed", answers=len(rows), category=name, **about)
 
     def rows(self) -> Iterator[Row]:
-        drafts, basis = self._study.arm(self._about["candidate"]).traits.drafts, self.speedups[0].basis
+        drafts, basis = self._study.arm(self._about["candidate"]).traits.drafts, self._basis
         pairs = sum(timed.pairs for timed in self._timed.values())
         yield self._advice()
         yield from self.speedups
@@ -218,7 +224,7 @@ def _noise(study: Timed, control: pd.DataFrame, about: dict[str, Any]) -> Row:
 
 
 def speedups(run: Run, study: Timed) -> Iterator[Row]:
-    """The way from a study's stored blocks to each of its estimates."""
+    """Every estimate of one timed study. `paired` joins each candidate's rows to its baseline's."""
     timed = measurements(run, [study])
     control = paired(timed, CONTROL, study.comparisons[0][1])
     if not control.empty:

@@ -11,7 +11,8 @@ from bench.stats.estimates import Row, groups, rows_of, select
 
 
 def traits(row: Row) -> Strategy:
-    return STRATEGIES["wait" if row.strategy == "optimistic" else row.strategy]
+    """Optimistic forward has an entry for each thing that it can do on a miss: "wait" and "cancel"."""
+    return STRATEGIES[(getattr(row, "on_miss", None) or "wait") if row.strategy == "optimistic" else row.strategy]
 
 
 def model(row: Row) -> str:
@@ -38,28 +39,15 @@ def baseline(row: Row) -> str:
 
 def setting(row: Row) -> str:
     """How optimistic forward was measured."""
-    on_miss = "left to finish" if row.on_miss == "wait" else "cancelled"
+    on_miss = "not cancelled" if row.on_miss == "wait" else "cancelled"
     where = {
         GPU_BASELINE: "The model ran on the GPU and the sampler on the host",
         "reserved": "The sampler had a core to itself, as it does beside a GPU",
     }.get(row.baseline, "Plain decoding had the same cores")
     return (
         f"This is for {words.sampler(row.sampler)} ({row.filters}), over an answer's first {row.max_new_tokens} "
-        f"tokens. {where}, and a step on a wrong guess was {on_miss}."
+        f"tokens. {where}, and steps on wrong guesses were {on_miss}."
     )
-
-
-def outcome(crossover: Row) -> str:
-    """Follows "it"."""
-    found = crossover.found
-    span = f"from T = {found.swept[0]:g} to {found.swept[1]:g}"
-    return {
-        "crosses": f"stops paying at T = {found.show()}" + (", if it pays at all" if found.low <= 0 else ""),
-        "bounded": f"stops paying at a temperature {found.show().replace('about', 'of about')}",
-        "never pays": f"never pays {span}",
-        "pays throughout": f"pays at every temperature {span}",
-        "unresolved": "shows no clear crossover",
-    }[found.outcome]
 
 
 MODEL = Column("model", "Model", read=model)
@@ -76,12 +64,12 @@ TEMPERATURE_AXIS = Column("temperature", "Temperature", "{:g}")
 
 def speedup_panels(estimates: pd.DataFrame) -> list[Panel]:
     """Speed-up by temperature, with a panel for each model and strategy, and a line for each prompt set."""
-    panels = []
-    for rows in groups(select(estimates, "speedup", "crossover"), "model", "vocabulary", "strategy").values():
-        first, points = rows_of(rows)[0], select(rows, "speedup")
-        title = f"{traits(first).label.capitalize()} on {model(first)}"
-        lines = [words.PROMPT_SET]
-        if len(groups(points, "guesses")) > 1:
-            lines.append(Column("guesses", "Guesses", read=lambda row: words.counted(row.guesses, "guess")))
-        panels.append(Panel(title, points, TEMPERATURE_AXIS, SPEEDUP_AXIS, lines, 1, select(rows, "crossover")))
+    curves, lines, panels = select(estimates, "speedup", "crossover"), [words.PROMPT_SET], []
+    if any((row.guesses or 1) > 1 for row in rows_of(curves)):
+        lines.append(Column("guesses", "Guesses", read=lambda row: words.counted(row.guesses, "guess")))
+    has_several = len(groups(curves, "strategy")) > 1  # whose gains differ so much that they need a logarithmic axis
+    for rows in groups(curves, "model", "vocabulary", "strategy").values():
+        first, points, crossovers = rows_of(rows)[0], select(rows, "speedup"), select(rows, "crossover")
+        title = f"{traits(first).label.capitalize()} on {model(first)}" if has_several else model(first)
+        panels.append(Panel(title, points, TEMPERATURE_AXIS, SPEEDUP_AXIS, lines, 1, crossovers, log_y=has_several))
     return panels

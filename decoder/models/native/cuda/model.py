@@ -95,7 +95,13 @@ class CudaModel(Model):
                 position = step.position if step.rivals else place
                 is_scored = place >= step.position + len(step.tokens) - step.rows
                 # Only a widened head yields ids past the embedding, and any row will do for timing.
-                fields += token % self._shape.vocab_size, position, place, cache.address, next_logits if is_scored else 0
+                fields += (
+                    token % self._shape.vocab_size,
+                    position,
+                    place,
+                    cache.address,
+                    next_logits if is_scored else 0,
+                )
                 next_logits += row_bytes * is_scored
         stopwatch, number = self._runner.launch(self._graphs, fields, overlap == "cancel")
         logits = Logits.of(values, self._device).split([step.rows for step in steps])
