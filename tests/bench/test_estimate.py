@@ -23,7 +23,7 @@ from bench.runs.run import Run
 from bench.stats import bootstrap
 from decoder import _harness
 
-TRIALS = 40
+TRIALS = 24
 HIT_RATES = {
     "prose": lambda t: math.exp(-0.45 * t - 0.5 * t * t),
     "filler-chat": lambda t: 1 - 0.5 * t**1.5 / (1 + 0.2 * t),

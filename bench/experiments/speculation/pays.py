@@ -89,7 +89,9 @@ def _action(estimates: pd.DataFrame, advice: list[Row]) -> str:
         parts.append(f"on {row.prompt_set} {'up to' if is_swept else 'at'} T = {limits[-1]:g}")
     first = paying[0]
     python = wording.traits(first).as_python(min(limits), first.draft_model, first.guesses or 1)
-    action = f"switch on {name}, which surely pays {words.listed(parts)}. In this library that is strategy={python}."
+    action = (
+        f"switch on {name}, which surely pays {words.listed(parts)}. In this library, pass {python} as the strategy."
+    )
     if first.strategy != "optimistic":
         return f"On {model}, {action}"
     place = {GPU_BASELINE: " on the host", "reserved": ", and it has a CPU core to itself"}.get(first.baseline, "")
