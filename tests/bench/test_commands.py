@@ -29,7 +29,6 @@ def texts(folder):
 
 def test_run_then_report_offline_and_without_torch(command, tmp_path, talking_folders, monkeypatch):
     monkeypatch.setenv("NUMBA_NUM_THREADS_UNUSED", "7")
-    monkeypatch.setattr("bench.render.write.FIGURE_FORMATS", ("png",))
     status, out, _ = command("run", "--model", talking_folders[0], "--draft-model", talking_folders[0])
     assert status == 0
     assert "What does my sampler cost?" in out
@@ -38,6 +37,15 @@ def test_run_then_report_offline_and_without_torch(command, tmp_path, talking_fo
     assert all(run.blocks_of(study) for study in run.studies)
     assert run.conditions.environment["NUMBA_NUM_THREADS_UNUSED"] == "7"
     assert "Continue this text" not in (results / "blocks.jsonl").read_text()
+
+    before = texts(report)
+    shutil.rmtree(report)
+    program = "import bench.render.write; bench.render.write.FIGURE_FORMATS = ('png',); "
+    program += "import bench.stats.bootstrap; bench.stats.bootstrap.RESAMPLES = 200; "
+    program += "import sys; from bench.cli import main; assert main(sys.argv[1:]) == 0; "
+    program += "assert not {'torch', 'numba'} & {*sys.modules}"
+    subprocess.run([sys.executable, "-c", program, "report", results, "--out", tmp_path], check=True)
+    assert texts(report) == before
     assert {path.stem for path in report.glob("figures/*.png")} - {"guesses"} == {
         "sampler-share",
         "sampler-cost",
@@ -45,13 +53,6 @@ def test_run_then_report_offline_and_without_torch(command, tmp_path, talking_fo
         "prompt-sets",
     }
     assert 'src="figures' not in (report / "index.html").read_text()
-
-    before = texts(report)
-    shutil.rmtree(report)
-    program = "import sys; from bench.cli import main; assert main(sys.argv[1:]) == 0; "
-    program += "assert not {'torch', 'numba'} & {*sys.modules}"
-    subprocess.run([sys.executable, "-c", program, "report", results, "--out", tmp_path], check=True)
-    assert texts(report) == before
 
 
 @pytest.mark.parametrize("stop", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])
