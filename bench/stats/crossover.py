@@ -13,7 +13,7 @@ from bench.stats.compare import Comparison
 from bench.stats.verdict import Verdict
 
 # The error of interpolating between two temperatures. It allows for a hit rate that falls from 1 to 0 over 0.5 of T.
-_BEND_PER_DEGREE, _MOST_BEND = 3.0, 0.7
+_BEND_PER_UNIT_T, _MOST_BEND = 3.0, 0.7
 
 Outcome = Literal["crosses", "bounded", "never pays", "pays throughout", "unresolved"]
 
@@ -72,7 +72,7 @@ def _with_unknown_bends(temperatures: Sequence[float], crossings: Samples) -> Sa
     above = np.searchsorted(swept, crossings[inside]).clip(1, len(swept) - 1)
     gaps = swept[above] - swept[above - 1]
     along = (crossings[inside] - swept[above - 1]) / gaps
-    bends = np.random.default_rng(0).normal(size=len(inside)) * np.minimum(_BEND_PER_DEGREE * gaps, _MOST_BEND)
+    bends = np.random.default_rng(0).normal(size=len(inside)) * np.minimum(_BEND_PER_UNIT_T * gaps, _MOST_BEND)
     bent = crossings.copy()
     bent[inside] = swept[above - 1] + gaps * np.clip(along + bends * along * (1 - along), 0, 1)
     return bent

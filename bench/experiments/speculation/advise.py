@@ -68,7 +68,7 @@ def _choices(speedups: pd.DataFrame) -> Table:
 
 def _headline(run: Run, estimates: pd.DataFrame, speedups: pd.DataFrame, shown: list[Element]) -> list[Headline]:
     """It quotes its fastest clear win, since that is what it was asked for."""
-    if not (real := pays.on_the_real_set(run, rows_of(speedups))):
+    if not (real := pays.on_the_quoted_set(run, rows_of(speedups))):
         return pays.unanswered(shown)
     best = fastest(select(estimates, prompt_set=real[0].prompt_set))
     speculating = [row for row in real if row.strategy != "plain"]

@@ -33,7 +33,7 @@ def with_the_same_keys(estimates: pd.DataFrame, quantity: str, row: Row) -> list
     return find(estimates, quantity, **{key: value for key, value in keys_of(row).items() if key != "temperature"})
 
 
-def on_the_real_set(run: Run, rows: list[Row]) -> list[Row]:
+def on_the_quoted_set(run: Run, rows: list[Row]) -> list[Row]:
     """The user's own prompts, or else `chat`, or else the last realistic set. Synthetic ones decide nothing."""
     names = [row.prompt_set for row in rows if run.is_realistic(row.prompt_set)]
     best = max(reversed(names), key=lambda name: (run.sets[name].origin == "file", name == "chat"), default=None)
@@ -121,7 +121,7 @@ def best_guesses(run: Run, optimistic: pd.DataFrame) -> dict[tuple[str, int], in
             speedup = at_the_usual_temperature(with_the_same_keys(optimistic, "speedup", advice))
             return max(crossovers, default=0), speedup.low
 
-        best[place] = max(on_the_real_set(run, rows_of(rows)) or rows_of(rows), key=merit).guesses
+        best[place] = max(on_the_quoted_set(run, rows_of(rows)) or rows_of(rows), key=merit).guesses
     return best
 
 
@@ -203,11 +203,11 @@ def by_temperature(run: Run, estimates: pd.DataFrame, drafts: pd.DataFrame) -> l
     ]
     drafting = [row for row in find(drafts, "advice") if run.is_realistic(row.prompt_set)]
     by_strategy = [*grouped(drafting, lambda row: (row.model, row.strategy)).values()]
-    by_strategy += grouped(on_the_real_set(run, guessing), lambda row: row.model).values()
+    by_strategy += grouped(on_the_quoted_set(run, guessing), lambda row: row.model).values()
     shown = [*_drafts(drafts), *_optimistic_forward(optimistic, best)]
     if not by_strategy:
         return unanswered(shown) if best or not drafts.empty else []
-    quoted = on_the_real_set(run, by_strategy[0])[0]
+    quoted = on_the_quoted_set(run, by_strategy[0])[0]
     more = "".join(f" It {outcome(row)}." for row in with_the_same_keys(estimates, "crossover", quoted))
     speedup = at_the_usual_temperature(with_the_same_keys(estimates, "speedup", quoted))
     actions = [_action(estimates, advice) for advice in by_strategy]
@@ -264,7 +264,7 @@ def by_batch(run: Run, estimates: pd.DataFrame) -> list[Headline]:
         tabulate("batches", "Speed-up by batch size", table, columns),
         *chart("batches", "Speed-up by batch size", panels),
     ]
-    real = on_the_real_set(run, rows_of(ordered))
+    real = on_the_quoted_set(run, rows_of(ordered))
     if not (real := [row for row in real if row.strategy != "plain"] or real):
         return unanswered(shown) if len(ordered) else []
     largest = [row for row in real if row.concurrency == max(other.concurrency for other in real)]

@@ -50,7 +50,7 @@ def keys(run: Run, study: Timed, candidate: str, baseline: str) -> dict[str, Any
     }
 
 
-def _choices_open(run: Run, study: Timed, baseline: str) -> int:
+def _comparisons_made(run: Run, study: Timed, baseline: str) -> int:
     """How many things the run could advise, for Bonferroni's correction.
 
     Advice rests on the best plain baseline, a model's real vocabulary and, where there are any, realistic prompts.
@@ -168,7 +168,7 @@ class _Sweep:
 
     def _advice(self) -> Row:
         """Its value is the highest advised temperature. A realistic set's verdicts are made to agree with it."""
-        candidates = _choices_open(self._run, self._study, self._about["baseline"])
+        candidates = _comparisons_made(self._run, self._study, self._about["baseline"])
         before_a_loss = list(takewhile(lambda row: row.verdict != "loses", self.speedups)) or self.speedups[:1]
         speculates = self._about["strategy"] != "plain"
         gains = [
