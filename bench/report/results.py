@@ -37,9 +37,11 @@ class Results:
         if kind not in self.kinds:
             raise InputError(f"run {self._run.name!r} has no results of kind {kind!r}: its kinds are {self.kinds}")
         studies = {study.name: study for study in self._run.studies if study.kind == kind}
-        frame = measurements(self._run, studies.values()).drop(columns=["unit", "text"], errors="ignore")
+        frame = measurements(self._run, studies.values()).drop(columns="text", errors="ignore")
+        if isinstance(frame["unit"].iloc[0], tuple):  # the unit of resampling, where `peers` has a stored field
+            del frame["unit"]
         of_the_study = frame["study"].map(lambda name: filters(studies[name].sampling))
-        labels = frame.pop("filters").fillna(of_the_study) if "filters" in frame else of_the_study
+        labels = frame.pop("filters") if "filters" in frame else of_the_study
         frame.insert(LEADING.index("pair"), "filters", labels)
         return frame.infer_objects()
 

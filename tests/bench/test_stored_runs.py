@@ -43,6 +43,15 @@ def test_a_frame_holds_the_stored_figures():
         run.frame("share")
 
 
+def test_a_frame_of_peers_keeps_its_stored_unit_and_has_no_filters():
+    frame, lines = (
+        bench.load(RELEASE / "peers").frame("peers"),
+        (RELEASE / "peers/blocks.jsonl").read_text().splitlines(),
+    )
+    assert set(frame.unit.dropna()) == {block["unit"] for block in map(json.loads, lines) if block.get("unit")}
+    assert frame.filters.isna().all()
+
+
 def test_predict_takes_a_released_run_of_advise(capsys):
     assert main(["predict", "--step-ms", "4", "--sampler-ms", "1", "--curves", str(RELEASE / "advise")]) == 0
     assert "T = 0.7" in capsys.readouterr().out
