@@ -55,9 +55,7 @@ def sections(run: Run) -> list[ModuleType]:
 def estimates(run: Run) -> pd.DataFrame:
     """Every experiment's, in one table."""
     analyses = [import_module(f"{package}.analyse") for package in _packages(run) if find_spec(f"{package}.analyse")]
-    return table_of(
-        row for module in analyses if hasattr(module, "estimates") for row in rows_of(module.estimates(run))
-    )
+    return table_of(row for module in analyses for row in rows_of(module.estimates(run)))
 
 
 def measurer(study: Study[Any]) -> ModuleType:

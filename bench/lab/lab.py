@@ -101,9 +101,8 @@ class Lab:
             if not any(study.uses_the_clock and study.sets for study in kept):
                 raise InputError(f"{reason}: give another --sampler, such as reference or fused-host")
             note(f"warning: {reason}, so it is left out")
-            kept = [
-                study for study in kept if study.uses_the_clock or not study.builds_on
-            ]  # answers to place its pairs
+            # The answers that were to be counted near its crossovers go with it.
+            kept = [study for study in kept if study.uses_the_clock or not study.builds_on]
         return kept
 
     def _with_one_guess(self, study: Study[Any]) -> Study[Any] | None:

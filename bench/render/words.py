@@ -15,6 +15,7 @@ SPEEDUP, TEMPERATURE, PAIRS = (
 PROMPT_SET = Column("prompt_set", "Prompt set")
 SAMPLER = Column("sampler", "Sampler")
 FILTER = Column("filter", "Filter")
+BATCH = Column("batch", "Batch", shows="concurrency")
 VERDICT = Column("verdict", "Verdict")
 MODEL = Column("model", "Model", read=lambda row: row.model and short(row.model))
 SAMPLER_QUESTION, SPECULATION_QUESTION, PROMPTS_QUESTION = QUESTIONS = (

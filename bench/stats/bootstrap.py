@@ -79,12 +79,6 @@ def widening(count: int) -> float:
     return student_factor(count) / 1.959964 * math.sqrt(count / (count - 1)) if count > 1 else math.nan
 
 
-def resampled_counts(count: int, key: str) -> NDArray[np.float64]:
-    """How often each of `count` things is drawn in each resample, under a first row of ones."""
-    random = np.random.default_rng(zlib.crc32(key.encode()))
-    return np.vstack([np.ones(count), random.multinomial(count, [1 / count] * count, RESAMPLES)])
-
-
 def unit_errors(key: str) -> Samples:
     """Of something that was measured apart, with an interval of ±1."""
     return np.append(0, np.random.default_rng(zlib.crc32(key.encode())).normal(0, 1 / 1.959964, RESAMPLES))

@@ -21,11 +21,7 @@ from bench.stats.bootstrap import Samples
 
 _NOISES = np.geomspace(0.002, 0.8, 28)  # a pair's standard deviation
 _DRIFTS = (1e-3, 0.5, 1.0)  # a stretch's, as a share of the noise
-_DISAGREEMENTS = {
-    1: 0.8,
-    4: 0.15,
-    16: 0.05,
-}  # multiples of the groups' expected spread, each with its prior probability
+_DISAGREEMENTS = {1: 0.8, 4: 0.15, 16: 0.05}  # multiples of the groups' expected spread, with their priors
 
 
 class Correction:

@@ -29,10 +29,6 @@ class Crossover(Estimate):
     samples: Samples
     swept: tuple[float, float]  # the lowest and the highest temperature that it rests on
 
-    @property
-    def temperature(self) -> Estimate:
-        return Estimate(self.value, self.low, self.high)
-
     def show(self, pattern: str = "{:.2f}") -> str:
         """With whichever bounds the data set. No number is invented for what lies off the sweep."""
         if self.outcome in ("never pays", "pays throughout"):

@@ -30,18 +30,22 @@ PUBLIC_RESULTS = "value", "low", "high", "pairs", "answers", "noise_floor", "ver
 RESULTS = *PUBLIC_RESULTS, "estimate", "samples", "found"
 
 
+def _with_bounds(found: Estimate) -> dict[str, Any]:
+    return {"estimate": found, "value": found.value, "low": found.low, "high": found.high}
+
+
 def _results(found: Found) -> dict[str, Any]:
     if isinstance(found, Comparison):
         judged = {"verdict": found.verdict, "reason": found.reason, "noise_floor": found.noise_floor}
         return _results(found.speedup) | judged | {"pairs": found.pairs, "samples": found.samples}
     if isinstance(found, Crossover):
-        return _results(found.temperature) | {"estimate": found, "verdict": found.outcome, "samples": found.samples}
+        return _with_bounds(found) | {"verdict": found.outcome, "samples": found.samples}
     if isinstance(found, Advice):
         return {"verdict": found.verdict, "reason": found.code}
     if isinstance(found, np.ndarray):
         return _results(Estimate.of(found)) | {"samples": found}
     if isinstance(found, Estimate):
-        return {"estimate": found, "value": found.value, "low": found.low, "high": found.high}
+        return _with_bounds(found)
     return {"estimate": found, "value": found}
 
 

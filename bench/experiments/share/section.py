@@ -23,7 +23,6 @@ _QUOTED_FILTERS = GIVEN_SETTINGS, *DEFAULTS_LABELS.values(), "temperature only",
 
 _VOCABULARY = Column("vocabulary", "Vocabulary", "{:,}")
 _FILTER = Column("filter", "Filter", shows="filters")
-_BATCH = Column("batch", "Batch", shows="concurrency")
 _SHARE = Column("share", "Share", words.PERCENT, shows="sampler_share")
 _SHARE_AXIS = Column("share", "Sampler's share of the time per token", "{:.0%}")
 _STEP = Column("step_ms", "Step, ms", "{:.2f}")
@@ -40,7 +39,7 @@ _COST_COLUMNS = [
     Column("copy_microseconds", "Of it, copying, µs", "{:,.0f}"),
 ]
 _BATCH_COLUMNS = [
-    *(words.MODEL, _VOCABULARY, words.SAMPLER, _FILTER, _BATCH, _SHARE),
+    *(words.MODEL, _VOCABULARY, words.SAMPLER, _FILTER, words.BATCH, _SHARE),
     Column("microseconds_a_call", "Microseconds a call", "{:,.0f}", shows="sampler_microseconds"),
     _STEP,
     Column("tokens_a_second", "Tokens a second", "{:,.1f}", shows="tokens_per_second"),
@@ -122,7 +121,7 @@ def _headline(run: Run, study: InPlace, costs: pd.DataFrame) -> list[Headline]:
     advised = [main, smallest] if main.high < _NEGLIGIBLE_SHARE <= smallest.high else [main]
     shares, lines = select(costs, "sampler_share"), [words.MODEL, Column("sampler", "Sampler", read=_sampler)]
     if costs["concurrency"].max() > 1:
-        panel = Panel(label, select(shares, resized=False), _BATCH, _SHARE_AXIS, lines, log_x=True)
+        panel = Panel(label, select(shares, resized=False), words.BATCH, _SHARE_AXIS, lines, log_x=True)
     else:
         panel = Panel(label, shares, _VOCABULARY, _SHARE_AXIS, lines)
     figure = chart("sampler-share", "How much of a token's time does the sampler take?", [panel])
@@ -157,7 +156,7 @@ def _gate_verdict(study: InPlace, ratios: list[Row], outcome: str) -> Point:
 def _gate(run: Run, study: InPlace) -> Findings:
     if not (ratios := find(estimates(run), "time_ratio")):
         return Findings()
-    outcome, keys = gate_outcome(run), [words.MODEL, _VOCABULARY, _BATCH]
+    outcome, keys = gate_outcome(run), [words.MODEL, _VOCABULARY, words.BATCH]
     varying = [column for column in keys if len({column.of(row) for row in ratios}) > 1]  # to fit a terminal
     title = f"One call: {words.counted(min(row.pairs for row in ratios), 'pair')}, joint 95% intervals"
     table = tabulate("sampler-gate", title, estimates(run), [*varying, *_GATE_COLUMNS])

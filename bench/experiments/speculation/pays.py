@@ -252,7 +252,7 @@ def by_batch(run: Run, estimates: pd.DataFrame) -> list[Headline]:
         )
         for rows in groups(ordered, "strategy").values()
     ]
-    columns = [wording.STRATEGY, words.MODEL, words.PROMPT_SET, words.TEMPERATURE, wording.BATCH, words.PAIRS]
+    columns = [wording.STRATEGY, words.MODEL, words.PROMPT_SET, words.TEMPERATURE, words.BATCH, words.PAIRS]
     columns += [words.SPEEDUP, words.VERDICT]
     columns.append(
         Column("baseline_tokens_a_second", "Baseline, tokens a second", "{:.0f}", "baseline_tokens_per_second")

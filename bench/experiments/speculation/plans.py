@@ -163,9 +163,13 @@ def _with_drafts(sampler: str, strategies: list[str]) -> list[tuple[Arm, Arm]]:
     return [(Arm(name, name, "fused", "best"), baseline) for name in strategies]
 
 
+def _guesses_to_try(choices: Choices) -> tuple[int, ...]:
+    return choices.guesses or (_GUESSES_ON_A_GPU if choices.on_gpu else _GUESSES)
+
+
 def _several_guesses(choices: Choices, model: str) -> Studies:
     """On the real prompt set alone. Its answers are counted with those of the one guess."""
-    cells, counts = _cells("several guesses", choices), _GUESSES_ON_A_GPU if choices.on_gpu else _GUESSES
+    cells, counts = _cells("several guesses", choices), _guesses_to_try(choices)
     cells |= {"sets": cells["sets"][-1:], "is_sparse": not choices.temperatures, "control_every": 7}
     study = spec.optimistic(
         f"guesses on {model}", model, choices.sampler or USUAL_SAMPLER, ["original"], counts[1:], **cells
@@ -255,7 +259,7 @@ def advise(choices: Choices, temperature: float, overlaps: bool) -> Studies:
     cells.update(temperatures=(temperature,), purpose="advice", batch=batch)
     seconds, contests = cells.pop("seconds"), _with_the_fused_sampler(sampler)
     if overlaps and temperature > 0 and batch == 1:
-        counts = choices.guesses or (_GUESSES_ON_A_GPU if choices.on_gpu else _GUESSES)
+        counts = _guesses_to_try(choices)
         contests += [(guessing("cancel", sampler, count), plain("best", sampler)) for count in counts]
     studies: Studies = []
     if contests:

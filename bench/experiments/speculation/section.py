@@ -15,7 +15,7 @@ from bench.runs.run import Run
 from bench.stats.estimates import Row, find, groups, select
 
 _CONTEST = [wording.MODEL, wording.STRATEGY, wording.BASELINE, wording.COMPARISON]
-_CELL = [*_CONTEST, wording.BATCH, words.PROMPT_SET, words.TEMPERATURE]
+_CELL = [*_CONTEST, words.BATCH, words.PROMPT_SET, words.TEMPERATURE]
 _DRAFTED = [wording.STRATEGY, wording.MODEL, words.PROMPT_SET, words.TEMPERATURE]
 _COUNTED = Column("answers", "Answers counted")
 _HOW = (
@@ -104,7 +104,7 @@ def _draft_details(drafts: pd.DataFrame) -> Iterator[Element]:
 def _batch_details(estimates: pd.DataFrame) -> Iterator[Element]:
     if select(estimates, "batch_sampler_share").empty:
         return
-    columns = [words.MODEL, words.PROMPT_SET, words.TEMPERATURE, wording.BATCH]
+    columns = [words.MODEL, words.PROMPT_SET, words.TEMPERATURE, words.BATCH]
     columns += [
         Column("sampler", "Sampler", shows="baseline_sampler"),
         Column("its_share", "Its share", words.PERCENT, "batch_sampler_share"),
@@ -128,7 +128,7 @@ def _checks(estimates: pd.DataFrame) -> Iterator[Element]:
         "projection-check",
         "The timed pairs against their projections",
         estimates,
-        [*_CONTEST[:3], wording.BATCH, _COUNTED, words.PAIRS, *errors],
+        [*_CONTEST[:3], words.BATCH, _COUNTED, words.PAIRS, *errors],
     )
     every = [*_CELL, _COUNTED, words.PAIRS, words.SPEEDUP, Column("basis", "Basis"), words.VERDICT]
     yield tabulate("speedups", "Every speed-up", estimates, every, False)
@@ -143,7 +143,7 @@ def _checks(estimates: pd.DataFrame) -> Iterator[Element]:
         Column("plain_against_plain", "Plain against plain", "{:.3f}×", "control_speedup"),
     ]
     noise.append(Column("floor_for_one_pair", "Floor for one pair", "±{:.1%}", "noise_floor"))
-    yield tabulate("noise", "The noise floor", estimates, [*_CONTEST[:3], wording.BATCH, *noise])
+    yield tabulate("noise", "The noise floor", estimates, [*_CONTEST[:3], words.BATCH, *noise])
 
 
 def _self_check(estimates: pd.DataFrame) -> Table:
