@@ -4,7 +4,7 @@
   python -m tools.sweep_server edit --flags='ONE' --flags='OTHER' -- llama-server -m FILE
 
 Each figure is over the command as it is given. With --tuned, the settings are every combination of the levers that
-the run tried, its own choice, and its three best drafters, whose projections are then set against the clock.
+the run tried, its most promising command, and its three best drafters, whose projections are set against the clock.
 All the servers run at once and take turns, and each round launches them afresh.
 """
 
@@ -40,8 +40,8 @@ _TIMEOUT_SECONDS = 120
 
 
 def _drafters(tuning: Tuned) -> list[Candidate]:
-    replayed = [outcome.candidate for outcome in tuning.outcomes if outcome.candidate.origin == "replay"]
-    return [candidate for candidate in replayed if candidate.projected][:_DRAFTERS]
+    """The best by their projections, before any timing."""
+    return [c for c in tuning.search.candidates if c.origin == "replay" and c.projected][:_DRAFTERS]
 
 
 def _choice(tuning: Tuned) -> Flags:
@@ -51,7 +51,8 @@ def _choice(tuning: Tuned) -> Flags:
 def _settings_of(tuning: Tuned) -> Iterator[Flags]:
     levers = [trial.flags for trial in tuning.search.lever_trials if trial.outcome in ("kept", "untimed", "no gain")]
     yield from (tuple(chain(*chosen)) for chosen in product(*(((), flags) for flags in levers)))
-    yield from (_choice(tuning), *(candidate.flags for candidate in _drafters(tuning)))
+    yield from (candidate.flags for candidate in _drafters(tuning))
+    yield from [tuning.best.candidate.flags] if tuning.best else ()
 
 
 def _in_short_turns(plans: Sequence[Plan]) -> Iterator[Plan]:

@@ -66,16 +66,19 @@ def _judge(trial: LeverTrial, blocks: Sequence[ComparisonBlock]) -> bool:
 
 
 def choose_levers(
-    launcher: Launcher, trials: Sequence[LeverTrial], rounds: Iterator[TimedRound], has_time: Callable[[float], bool]
+    launcher: Launcher,
+    trials: Sequence[LeverTrial],
+    rounds: Iterator[TimedRound],
+    has_time: Callable[[int, float], bool],
 ) -> list[ComparisonBlock]:
-    """The baseline has answered the first of the `rounds`. `has_time` says whether so many more seconds may be used."""
+    """The baseline has answered the first of the `rounds`. `has_time` takes the rounds done, and the next's seconds."""
     begun = time.monotonic()
     running = start_each(launcher, trials, round_ := next(rounds))
     blocks, arms = round_.blocks() if running else [], [trial.arm for trial in running]
     round_seconds = (time.monotonic() - begun) * (1 + 1 / max(1, len(arms)))
     for number in range(1, _MOST_ROUNDS + 1):
         are_open = [_judge(trial, blocks) for trial in running]
-        if number == _MOST_ROUNDS or not (any(are_open) and has_time(round_seconds)):
+        if number == _MOST_ROUNDS or not (any(are_open) and has_time(number, round_seconds)):
             break
         note(f"Timing the levers: round {number + 1}")
         round_ = next(rounds)

@@ -1,6 +1,5 @@
 """Choose what is worth timing, on one half of the log: first the levers, and then a drafter on top of them."""
 
-import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -21,13 +20,12 @@ from bench.tune import levers, step_times
 from bench.tune.answers import Answers
 from bench.tune.drafters import Drafters
 from bench.tune.launcher import Failed, Launcher
-from bench.tune.planning import ROUNDS_TO_SETTLE, Share, least_sessions
+from bench.tune.planning import LEAST_ROUNDS, ROUNDS_TO_SETTLE, Share, least_sessions
 from bench.tune.rounds import TimedRound, gains
 from bench.tune.spec import AS_CONFIGURED, Candidate, Origin, Search, Tuning, name_of
 
 _MOST_SINGLE_SESSIONS = 4  # for a launch at concurrency 1, where levers do least and answers take longest
-# In the time of one launch: what the levers and the drafters need, and what leaves room for more than the least.
-_LAUNCHES_TO_CHOOSE, _AMPLE_LAUNCHES = 4, 10
+_LAUNCHES_TO_CHOOSE = 3  # the rest of the search takes about as long as this many
 
 
 @contextmanager
@@ -86,18 +84,22 @@ class Searcher:
             results = first.results[name_of(())]
             for plan, traffic, (_, written) in zip(first.plans, first.traffic, results, strict=True):
                 answers.add(plan.timed, traffic, written)
-            session_seconds = results[-1][0].seconds / len(first.plans[-1].timed)
-            answers.gather(self.study.concurrency[-1], session_seconds, self._seconds(Share.ANSWERS))
         return answers
+
+    def _gather(self, answers: Answers, first: TimedRound) -> None:
+        if answers.endpoint.engine.has_rules:
+            note("Getting more answers to choose a drafter on")
+            session_seconds = first.results[name_of(())][-1][0].seconds / len(first.plans[-1].timed)
+            answers.gather(self.study.concurrency[-1], session_seconds, self._seconds(Share.ANSWERS))
 
     def _time_token_parts(self, endpoint: Endpoint) -> Iterator[SettingBlock]:
         requests = [self.workload.request(entry, None, 2, 0) for entry in self.workload.entries]
         parts, spare_launches = sampling_parts(endpoint.server, requests), self._spare_seconds / self._launch_seconds
-        self.search.skipped_token_parts = bool(parts) and spare_launches < _LAUNCHES_TO_CHOOSE + 1
+        self.search.skipped_token_parts = bool(parts) and spare_launches < _LAUNCHES_TO_CHOOSE
         if parts and not self.search.skipped_token_parts:
             note("Timing where a token's time goes")
-            least = ROUNDS_TO_SETTLE if spare_launches > _AMPLE_LAUNCHES else 0
-            for number, load in step_times.repeats(self.study.concurrency, self._seconds(Share.TOKEN_PARTS), least):
+            seconds = self._seconds(Share.TOKEN_PARTS)
+            for number, load in step_times.repeats(self.study.concurrency, seconds, ROUNDS_TO_SETTLE):
                 for part in parts:
                     yield time_setting(endpoint, self.workload, self.study.sets[0], part, load, number)
 
@@ -110,16 +112,20 @@ class Searcher:
             return step_times.step_seconds(endpoint, self.workload, loads)
         return dict.fromkeys(loads, ())
 
-    def _choose_levers(self, baseline: Server, rounds: Iterator[TimedRound]) -> None:
-        self.search.lever_trials = [*levers.possible_levers(self.launcher, baseline)]
+    def _choose_levers(self, rounds: Iterator[TimedRound]) -> None:
         trials = self.search.kept_trials
         if self._spare_seconds < len(trials) * self._launch_seconds:
             levers.start_each(self.launcher, trials, None)
             return
-        deadline = -math.inf if self.launcher.starts_slowly else time.monotonic() + self._seconds(Share.LEVERS)
-        self.search.lever_blocks = levers.choose_levers(
-            self.launcher, trials, rounds, lambda seconds: time.monotonic() + seconds < deadline
-        )
+        deadline = time.monotonic() + self._seconds(Share.LEVERS)
+
+        def has_time(rounds_done: int, seconds: float) -> bool:
+            """A second round may exceed their share, since one alone can't tell a lever from the machine's drift."""
+            leaves_enough = self._spare_seconds - seconds > _LAUNCHES_TO_CHOOSE * self._launch_seconds
+            fits = time.monotonic() + seconds < deadline or (rounds_done < LEAST_ROUNDS and leaves_enough)
+            return fits and not self.launcher.starts_slowly
+
+        self.search.lever_blocks = levers.choose_levers(self.launcher, trials, rounds, has_time)
 
     def _token_seconds(self, first: TimedRound) -> dict[int, float]:
         """By load, under the log's own traffic, with the levers that were kept."""
@@ -166,13 +172,22 @@ class Searcher:
 
     def run(self) -> Search:
         launcher, search = self.launcher, self.search
-        with _launch_baseline(launcher) as endpoint:
+        with ExitStack() as running:
+            endpoint = running.enter_context(_launch_baseline(launcher))
             baseline, engine = endpoint.server, endpoint.engine
-            note(f"It is {engine.build(baseline)}, with {baseline.model}. Getting answers to choose on")
+            note(f"It is {engine.build(baseline)}, with {baseline.model}. Timing it")
             answers = self._time_baseline(endpoint, first := next(rounds := self._rounds(baseline)))
+            search.lever_trials = [*levers.possible_levers(launcher, baseline)]
+            # The levers are compared with that round, so they follow it at once, unless a further launch is too dear.
+            if are_levers_next := bool(search.kept_trials) and not launcher.starts_slowly:
+                running.close()
+                self._choose_levers(chain([first], rounds))
+                answers.endpoint = endpoint = running.enter_context(launcher.launched(()))
+            self._gather(answers, first)
             search.token_parts = [*self._time_token_parts(endpoint)]
             plain = self._plain_steps(endpoint)
-        self._choose_levers(baseline, chain([first], rounds))
+        if not are_levers_next:
+            self._choose_levers(chain([first], rounds))
         if search.levers and any(plain.values()):
             with suppress(Failed), launcher.launched(search.levers) as endpoint:
                 plain = self._plain_steps(endpoint)

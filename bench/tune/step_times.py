@@ -28,11 +28,11 @@ StepSeconds = Mapping[int, Sequence[float]]  # by load, from each of a few repea
 ByLength = NDArray[np.float64]  # a step's seconds at each draft length from 0
 
 
-def repeats(loads: Sequence[int], seconds: float, least: int = 0) -> Iterator[tuple[int, int]]:
+def repeats(loads: Sequence[int], seconds: float, least: int = _LEAST_REPEATS) -> Iterator[tuple[int, int]]:
     """Each repeat's number with each load: enough for an interval, and more while the time lasts."""
     deadline = time.monotonic() + seconds
     for number in range(_MOST_REPEATS):
-        if number < max(least, _LEAST_REPEATS) or time.monotonic() < deadline:
+        if number < least or time.monotonic() < deadline:
             yield from ((number, load) for load in loads)
 
 

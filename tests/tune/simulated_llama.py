@@ -300,11 +300,13 @@ class Machine:
     draft_ms: float = 0.0
     clock: Clock = field(default_factory=Clock)
     launched: list = field(default_factory=list)
+    launch_times: list = field(default_factory=list)
     checked_loads: list = field(default_factory=list)
 
     @contextmanager
     def serving(self, command, *_):
         self.launched.append(command)
+        self.launch_times.append(self.clock.now)
         if self.lacks in command:
             raise NotStarted("ended with status 1", f"error: invalid argument: {self.lacks}", has_ended=True)
         self.clock.now += START_SECONDS

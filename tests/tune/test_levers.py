@@ -87,6 +87,16 @@ def test_each_part_has_its_own_gain(done):
     assert added(BOTH, 8) == pytest.approx(true_speedup(("-np", "32", *BOTH), "-np 32 -kvu", 8), abs=0.03)
 
 
+def test_the_levers_are_timed_right_after_the_baseline_so_that_little_drift_comes_between(done):
+    baseline, first_lever = done.machine.launch_times[:2]
+    first_round = done.tuning.search.lever_blocks[:2]
+    timed = sum(
+        seconds * len(block.kinds)
+        for seconds, block in zip(done.tuning.search.session_seconds, first_round, strict=True)
+    )
+    assert first_lever - baseline - simulated_llama.START_SECONDS == pytest.approx(timed, abs=1)
+
+
 def test_the_page_begins_with_where_a_tokens_time_goes(done):
     sampler, command = pages.findings(done.run).headlines
     assert (sampler.answer.code, command.answer.code) == ("measured", "gain")
