@@ -56,8 +56,9 @@ advise: setup
 report: setup
 	$(BENCH) report --each results/*/ $(ARGS)
 
+# Each process has one core, which numpy's idle threads would take from the other.
 test: setup
-	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 # On a card if there is one, and otherwise in Triton's interpreter.
 test-device: $(VENV)/.triton

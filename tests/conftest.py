@@ -24,6 +24,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 def few_collections():
     """With every test's imports in the process, the full collection that begins each run takes half a second."""
     gc.freeze()
+    gc.set_threshold(50_000)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("bench.render.write.FIGURE_FORMATS", ())
         patch.setattr("bench.runs.schedule.gc", SimpleNamespace(collect=int, freeze=int, unfreeze=int))
