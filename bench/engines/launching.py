@@ -45,6 +45,7 @@ class Lever:
     set_by: re.Pattern[str]  # the flags and variables with which a user turns it on or off
     can_help: Callable[[Server, Sequence[str], Sequence[Request]], bool]  # given its command's words, and the log
     effect: str  # what to know before deploying it. It follows the flags in a sentence
+    short: str = ""  # another way to write its flags
 
 
 class Launching:

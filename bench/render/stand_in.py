@@ -44,7 +44,12 @@ def headline(estimates: pd.DataFrame, figure: Callable[[Row], str], shown: Seque
         answer = Point("No:", f"{words.listed([*by_set])} can stand in for {real}.", "fair")
         action = f"Go on benchmarking with {words.listed([*by_set])}."
     else:
-        answer = Point("This run can't tell.", f"No set clearly differs from {real}.", "unresolved")
+        answer = Point(
+            "This run can't tell.",
+            f"No set clearly differs from {real}, but the intervals leave room for a bias.",
+            "unresolved",
+        )
         action = "To settle it, give it more --minutes, or more prompts."
-    findings = [finding(rows, figure) for rows in by_set.values()]
+    is_all_unresolved = set(verdicts.values()) == {"unresolved"}  # which the answer has said
+    findings = [] if is_all_unresolved else [finding(rows, figure) for rows in by_set.values()]
     return [Headline(words.PROMPTS_QUESTION, answer, [action], [*findings, *shown])]

@@ -24,6 +24,7 @@ SAMPLER_QUESTION, SPECULATION_QUESTION, PROMPTS_QUESTION = QUESTIONS = (
     "Do my benchmark prompts mislead me?",
 )
 USUAL_TEMPERATURE = 0.7  # at which a first answer is given, where the user named none
+TUNE = "decoder-bench tune requests.jsonl -- YOUR LAUNCH COMMAND"
 _ON_GPU = " on the GPU"
 _SAMPLERS = {
     "reference": "a plain PyTorch sampler",
@@ -61,5 +62,8 @@ def temperatures(values: Sequence[float]) -> str:
 
 
 def filters(sampling: Mapping[Any, Any]) -> str:
-    names = [f"{name.replace('_', '-')} {value:g}" if value is not True else name for name, value in sampling.items()]
+    names = [
+        name.replace("_", " ") if value is True else f"{name.replace('_', '-')} {value:g}"
+        for name, value in sampling.items()
+    ]
     return ", ".join(names) or "temperature only"

@@ -73,16 +73,8 @@ class Change:
         return replace(self, ratio=Estimate(1 / self.ratio.value, *bounds))
 
 
-def ratio_of(new: Row, old: Row) -> Estimate:
-    """Of two independent estimates, by the method of variance estimates recovery (MOVER) on their logarithms."""
-    if not all(is_finite(row.value) and row.value > 0 for row in (new, old)):
-        return Estimate(math.nan, *_NO_INTERVAL)
-    ratio = new.value / old.value
-    if not all(is_finite(bound) and bound > 0 for row in (new, old) for bound in (row.low, row.high)):
-        return Estimate(ratio, *_NO_INTERVAL)
-    below = math.hypot(math.log(new.value / new.low), math.log(old.high / old.value))
-    above = math.hypot(math.log(new.high / new.value), math.log(old.value / old.low))
-    return Estimate(ratio, ratio * math.exp(-below), ratio * math.exp(above))
+def _as_estimate(row: Row) -> Estimate:
+    return Estimate(*(number if is_finite(number) else math.nan for number in (row.value, row.low, row.high)))
 
 
 def lines_up_by_role(old: Run, new: Run) -> bool:
@@ -150,7 +142,7 @@ def _between(runs: Sequence[Run], before: int, after: int) -> Iterator[Change]:
                 after,
                 old=old_row,
                 new=new_row,
-                ratio=ratio_of(new_row, old_row),
+                ratio=_as_estimate(new_row).over(_as_estimate(old_row)),
                 basis=basis_of(old_row) if basis_of(old_row) == basis_of(new_row) else "projected",
                 pairs=min(old_row.pairs or _MANY_PAIRS, new_row.pairs or _MANY_PAIRS),
                 drift=allowance if is_absolute else 0.0,

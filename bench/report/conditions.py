@@ -1,17 +1,17 @@
 """What any run's figures hold for, how far to trust them, and how to make them again."""
 
 import shlex
+from collections.abc import Sequence
 
 import msgspec
 
 from bench.lab.records import AnswerBlock, often_loops
 from bench.prompts.catalogue import DESCRIPTIONS
 from bench.render import words
-from bench.render.document import Code, Column, Element, Point, Table
+from bench.render.charts import basis_of
+from bench.render.document import Code, Column, Element, Plot, Point, Table
 from bench.runs.records import Conditions, ModelFacts
 from bench.runs.run import Run, grouped
-from bench.stats.estimates import select
-from bench.studies import estimates
 
 
 def _ran_on(run: Run, facts: ModelFacts) -> str:
@@ -20,14 +20,19 @@ def _ran_on(run: Run, facts: ModelFacts) -> str:
     return (facts.gpu or facts.device) + "".join(f", driver {gpu.driver}" for gpu in run.conditions.machine.gpus[:1])
 
 
-def legend(run: Run) -> str:
+def legend(run: Run, page: Sequence[Element]) -> str:
     """What a new reader needs before the first figure."""
-    shipped = [f'"{name}" is {DESCRIPTIONS[name]}' for name in run.sets if name in DESCRIPTIONS]
-    sets = f" Of the built-in prompts, {'; '.join(shipped)}." if shipped else ""
-    sets += "".join(f' "{name}" is your own prompt set.' for name, facts in run.sets.items() if facts.origin == "file")
-    hollow = " A hollow point in a figure is projected from counts and the cost of a step, and was not timed."
-    has_projections = not select(estimates(run), basis=["projected", "corrected"]).empty
-    return f"Ranges in brackets are 95% intervals, and T is the sampling temperature.{hollow * has_projections}{sets}"
+    sentences = ["Ranges in brackets are 95% intervals, and T is the sampling temperature."]
+    if not run.conditions.models and any(study.kind in ("server", "tune") for study in run.studies):
+        sentences.append("Concurrency is the number of requests in flight at once.")
+    points = (row for plot in page if isinstance(plot, Plot) for panel in plot.panels for row in panel.rows)
+    if "projected" in map(basis_of, points):
+        sentences.append("A hollow point in a figure was not timed, but projected from token counts and timed steps.")
+    if shipped := [f'"{name}" is {DESCRIPTIONS[name]}' for name in run.sets if name in DESCRIPTIONS]:
+        sentences.append(f"Of the built-in prompts, {'; '.join(shipped)}.")
+    if files := [f'"{name}"' for name, facts in run.sets.items() if facts.origin == "file"]:
+        sentences.append(f"Your own prompts are {words.listed(files)}.")
+    return " ".join(sentences)
 
 
 def holds_for(run: Run) -> Point:
@@ -55,8 +60,8 @@ def _load(run: Run) -> list[Point]:
     timed = sum(block.foreign_cores is not None for block in run.blocks)
     text = (
         f"Other processes or the hypervisor took up to {max(loads, default=0):.2f} cores during {len(loads)} of "
-        f"{timed} timed blocks, which are kept and flagged. That slows optimistic forward most, and the "
-        "noise floor can't show it. Stop them and measure again."
+        f"{timed} timings, which still count. That slows optimistic forward most, and the intervals don't "
+        "show it. Stop them and measure again."
     )
     return [Point("Other load.", text, "other_load")] if loads else []
 

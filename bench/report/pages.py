@@ -42,13 +42,13 @@ def _answers(run: Run) -> Iterator[Element]:
         yield Heading("Other findings" if found.headlines else "Findings")
         yield from found.verdict or ["Nothing was measured that gives a finding."]
     if found.advice:
-        yield from (Heading("What to do"), *found.advice)
+        yield from (Heading("Next steps" if found.headlines else "What to do"), *found.advice)
     yield from found.overview
     if found.headlines and run.conditions.models:
         yield Heading("If you serve with vLLM or llama-server")
         yield "These figures don't carry over, since their samplers, drafters and costs differ."
         yield "To measure your server, give this a log of its requests, with one request's JSON body on each line:"
-        yield Code("decoder-bench tune requests.jsonl -- YOUR LAUNCH COMMAND")
+        yield Code(words.TUNE)
 
 
 def for_terminal(run: Run) -> list[Element]:
@@ -56,10 +56,11 @@ def for_terminal(run: Run) -> list[Element]:
 
 
 def first_page(run: Run) -> list[Element]:
+    answers = [*_answers(run)]
     return [
         Heading(f"decoder-bench: run {run.name}", 1),
-        conditions.legend(run),
-        *_answers(run),
+        conditions.legend(run, answers),
+        *answers,
         Heading("Before you rely on it"),
         _holds_for(run),
         *(list[Element](findings(run).cautions) or ["There are no warnings."]),

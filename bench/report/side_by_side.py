@@ -24,7 +24,15 @@ from bench.stats.estimates import Row, estimate, groups, public, rows_of, table_
 
 _MOST_LISTED, _MOST_ROWS_SHOWN = 10, 40
 _FIGURE, _RATIO = Column("figure", "Figure"), Column("ratio", "New ÷ old", words.TIMES)
-_QUANTITIES = {"speedup": "speed-up", "token_ms": "ms per token"}
+_QUANTITIES = {"speedup": "speed-up", "token_ms": "ms per token", "sampler_microseconds": "sampler's time in µs"}
+_KEYS = {
+    "sampler": "{} sampler",
+    "prompt_set": "{} prompts",
+    "temperature": "T = {:g}",
+    "vocabulary": "vocabulary {:,}",
+    "baseline": "against {}",
+}
+_ALWAYS_NAMED = "model", "strategy", "prompt_set"
 _OBSTACLES = {
     "no_shared_time": "These runs timed nothing in common. Repeat the old run's command, on the same prompts.",
     "partial_run": "The new run stopped early, so what it didn't reach is untested.",
@@ -32,6 +40,10 @@ _OBSTACLES = {
     "answers_unchecked": "These runs have no greedy answers in common, by which a broken model would show. Measure "
     "each server alone with this release, on the same prompts.",
 }
+_CLEAR = (
+    "Ranges in brackets are 95% intervals. Among many figures, some leave their interval by chance, so a change is "
+    "called clear only after Bonferroni's correction for their number."
+)
 _BY_REQUEST = (
     words.PROMPT_SET,
     Column("temperature", "T", read=lambda row: "as logged" if row.temperature is None else f"{row.temperature:g}"),
@@ -48,11 +60,22 @@ def _quantity(name: str) -> str:
 
 
 def _key(name: str, value: Any) -> str:
+    if name in _KEYS:
+        return _KEYS[name].format(value)
     if isinstance(value, str):
         return words.short(value) if name == "model" else value
     if isinstance(value, bool):
         return name.replace("_", " ") * value
-    return f"T = {value:g}" if name == "temperature" else f"{name.replace('_', ' ')} {value}"
+    return f"{name.replace('_', ' ')} {value}"
+
+
+def _telling_apart(alike: Sequence[Change]) -> set[str]:
+    """Each key in turn, if it tells apart figures that those before it don't."""
+    kept, distinct = list[str](), 1
+    for name in dict.fromkeys(name for change in alike for name in change.keys):
+        if (count := len({tuple(map(change.keys.get, (*kept, name))) for change in alike})) > distinct:
+            kept, distinct = [*kept, name], count
+    return {*kept}
 
 
 def _rounded(row: Row | None) -> float | str | None:
@@ -123,19 +146,19 @@ class SideBySide:
         return [(name, rows) for name, run in later if not (rows := by_request(self.runs[0], run)).empty]
 
     @cached_property
-    def _varying_keys(self) -> set[str]:
-        """Those with several values, or that only some rows of a quantity have. The others tell no figures apart."""
-        values = grouped((item for change in self.changes for item in change.keys.items()), lambda item: item[0])
-        varying = {name for name, items in values.items() if len(set(items)) > 1}
-        for alike in grouped(self.changes, lambda change: change.quantity).values():
-            varying |= {name for change in alike for name in change.keys.keys() ^ alike[0].keys.keys()}
-        return varying
+    def _named_keys(self) -> dict[str, set[str]]:
+        """By quantity: the fewest that tell its figures apart, and any main key that varies in these runs."""
+        varying = {
+            name for name in _ALWAYS_NAMED if len({change.keys.get(name) for change in self.changes} - {None}) > 1
+        }
+        by_quantity = grouped(self.changes, lambda change: change.quantity)
+        return {quantity: varying | _telling_apart(alike) for quantity, alike in by_quantity.items()}
 
     def _which_runs(self, change: Change) -> str:
         return f"{self.names[change.new_run]} against {self.names[change.old_run]}"
 
     def _name(self, change: Change) -> str:
-        keys = [_key(name, value) for name, value in change.keys.items() if name in self._varying_keys]
+        keys = [_key(name, value) for name, value in change.keys.items() if name in self._named_keys[change.quantity]]
         about = ", ".join(filter(None, [*keys, self._which_runs(change) * (len(self.runs) > 2)]))
         return _quantity(change.quantity) + f" ({about})" * bool(about)
 
@@ -185,7 +208,8 @@ class SideBySide:
             estimate("ratio", change.interval(), change.basis, figure=self._name(change)) for change in listed
         )
         panel = Panel(title, points, _FIGURE, _RATIO, level=1, log_y=True)
-        return [Table("largest-changes", title, columns, lines), *chart("changes", "What changed?", [panel])]
+        table, figure = Table("largest-changes", title, columns, lines), chart("changes", "What changed?", [panel])
+        return [table, _CLEAR, *figure] if lines else []
 
     def _requests_tables(self) -> list[Element]:
         tables = [
@@ -268,8 +292,6 @@ class SideBySide:
         if self.changes:
             elements += [
                 Heading("Every figure that they share"),
-                "Figures in brackets are 95% intervals. A change is called clear only if it stays so after "
-                "Bonferroni's correction for the number of figures compared.",
                 *map(self._quantity_table, grouped(self.changes, lambda change: change.quantity).values()),
             ]
         return elements

@@ -166,12 +166,12 @@ def _from_2(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def _server_study_from_3(study: _Object) -> _Object:
-    """Servers that described themselves alike were told apart by a number alone."""
+    """Servers that described themselves alike were told apart by a number. Without a label, their URLs do that."""
     added: _Object = {"drafts": None, "settings": {}}
     servers = [added | server for server in msgspec.convert(study["servers"], list[_Object])]
     for place, server in enumerate(servers):
-        if numbered := re.fullmatch(rf"(.+ with .+) \({place + 1}\)", str(server.get("label"))):
-            server["label"] = f"{numbered[1]} ({f'candidate {place}' if place else 'baseline'})"
+        if re.fullmatch(rf".+ with .+ \({place + 1}\)", str(server.get("label"))):
+            server["label"] = None
     return study | {"servers": servers} | ({"max_slowdown": None} if study.get("kind") == "server" else {})
 
 

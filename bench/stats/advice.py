@@ -62,7 +62,7 @@ def decide(
         return Advice("unresolved", [f"It may be slower: {losses[0]}.", *won], "may_be_slower")
     if not wins:
         why = {
-            "no_interval": "there were too few pairs to be sure",
+            "no_interval": "it was timed too few times to be sure",
             "interval_includes_1": "that may be no gain at all",
             "within_noise": "the baseline differs from itself by as much",
         }.get(best.reason, f"a gain under {least} is too small to recommend")

@@ -5,6 +5,7 @@ samples gives the samples of the result, so a difference or a fitted crossover g
 """
 
 import math
+import re
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -55,6 +56,17 @@ class Estimate:
                 self.value, *(self.value * (np.array([self.low, self.high]) / self.value) ** stretch).tolist()
             )
 
+    def over(self, other: "Estimate") -> "Estimate":
+        """Its ratio to an independent one, by the method of variance estimates recovery (MOVER) on logarithms."""
+        if not all(0 < value < math.inf for value in (self.value, other.value)):
+            return Estimate(math.nan, -math.inf, math.inf)
+        ratio = self.value / other.value
+        if not all(0 < bound < math.inf for bound in (self.low, self.high, other.low, other.high)):
+            return Estimate(ratio, -math.inf, math.inf)
+        below = math.hypot(math.log(self.value / self.low), math.log(other.high / other.value))
+        above = math.hypot(math.log(self.high / self.value), math.log(other.value / other.low))
+        return Estimate(ratio, ratio * math.exp(-below), ratio * math.exp(above))
+
     def within(self, least: float, most: float) -> "Estimate":
         """With bounds that can occur."""
         return Estimate(self.value, max(self.low, least), min(self.high, most)) if self.is_bounded else self
@@ -64,6 +76,8 @@ class Estimate:
             return "–"
         if not self.is_bounded:
             return f"{pattern.format(self.value)} (no interval)"
+        if self.low < self.high and pattern.format(self.low) == pattern.format(self.high):
+            pattern = re.sub(r"\.(\d)", lambda digits: f".{int(digits[1]) + 1}", pattern)  # or it would look exact
         bare = pattern.removesuffix("×")
         return f"{pattern.format(self.value)} ({bare.format(self.low)} to {bare.format(self.high)})"
 

@@ -169,7 +169,7 @@ class Tuned:
             self._added.get(flags, {}),
         )
         if self.search.levers and (over_levers := decide([*added.values()])).verdict == "off":
-            harms.append(f"It is no better than the levers alone. {over_levers.reasons[0]}")
+            harms.append(f"It is no better than {name_of(self.search.levers)} alone. {over_levers.reasons[0]}")
         if server := next((server for server in self.comparison.candidates if server.name == name), None):
             biases = [*self._idleness(candidate)]
             advice = advice_on(self._estimates, self.comparison, server, self.synthetic, None, harms, doubts, biases)

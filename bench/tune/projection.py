@@ -18,21 +18,12 @@ def _log_margin(estimate: Estimate) -> float:
     return math.log(estimate.high / estimate.low) / 2 if estimate.is_bounded else math.inf
 
 
-def _differ(first: Estimate, second: Estimate) -> bool:
-    """By a two-sample test on logarithms. Each interval counts on the side that faces the other."""
-    lower, higher = sorted((first, second), key=lambda estimate: estimate.value)
-    if not (lower.is_bounded and higher.is_bounded):
-        return False
-    margins = math.log(lower.high / lower.value), math.log(higher.value / higher.low)
-    return math.log(higher.value / lower.value) > math.hypot(*margins)
-
-
 def misses(candidate: Candidate, timed: Mapping[int, Comparison]) -> list[Miss]:
     """At each load where the timing and the projection differ by more than chance."""
     both = [
         Miss(projected, timed[projected.load].speedup) for projected in candidate.projected if projected.load in timed
     ]
-    return [miss for miss in both if _differ(miss.projected.estimate, miss.timed)]
+    return [miss for miss in both if not miss.timed.over(miss.projected.estimate).includes(1)]
 
 
 def corrected(projected: Projected, every_miss: Iterable[Miss]) -> Estimate | None:

@@ -18,6 +18,7 @@ from bench.render.document import Code, Element, Findings, Heading, Headline, Po
 from bench.runs.run import Run, grouped
 from bench.sampler_check.served import words as check_words
 from bench.stats.estimates import select
+from bench.stats.verdict import WORTH_HAVING
 from bench.tune import tables
 from bench.tune.analyse import Outcome, Tuned, estimates, tuned
 from bench.tune.redaction import FOLDER, HIDDEN
@@ -27,7 +28,11 @@ from bench.tune.spec import AS_CONFIGURED, name_of
 _FLAGS_QUESTION = "Which flags make my server faster?"
 _SERVE = "Start your server with:"
 _MANY_PASSES = 2  # through the same prompts. Then more time adds little
-_AT_A_LOAD = {"pays": "pays", "loses": "loses", "unresolved": "is unresolved", "failed": "failed"}
+_AT_A_LOAD = {"pays": "pays", "unresolved": "is unresolved", "loses": "loses", "failed": "failed"}
+_STAGES = (
+    "Each trial adds one flag to those before it, and is timed briefly on one half of the log. The verdict rests on "
+    "the final timings, which are on the other half."
+)
 _METHOD = (
     "Flags were chosen on the first half of the log. Levers, which are the engine's flags that leave the answers' "
     "distribution unchanged, were timed there. Drafters were projected on top of them, by replaying the answers at "
@@ -68,13 +73,25 @@ def _token_time(run: Run, tuning: Tuned) -> list[Headline]:
 
 
 def _by_load(outcome: Outcome) -> list[str]:
-    """As in "It pays at concurrency 1, and loses at 32", where the loads don't agree."""
-    by_verdict = grouped(outcome.speedups, lambda row: row.verdict)
-    clauses = [
-        f"{_AT_A_LOAD[verdict]} at {'' if place else 'concurrency '}{words.listed([str(r.concurrency) for r in rows])}"
-        for place, (verdict, rows) in enumerate(by_verdict.items())
-    ]
+    """As in "It pays at concurrency 1 (1.24×), and loses at 32 (0.78×)", where the loads don't agree."""
+    clauses = []
+    in_order = sorted(outcome.speedups, key=lambda row: [*_AT_A_LOAD].index(row.verdict))
+    for verdict, rows in grouped(in_order, lambda row: row.verdict).items():
+        loads = [f"{row.concurrency} ({words.TIMES.format(row.value)})" for row in rows]
+        clauses.append(f"{_AT_A_LOAD[verdict]} at {'' if clauses else 'concurrency '}{words.listed(loads)}")
     return [f"It {', '.join(clauses[:-1])}, and {clauses[-1]}."] if len(clauses) > 1 else []
+
+
+def _explained(tuning: Tuned, flags: Sequence[str]) -> Iterator[Point]:
+    """What these flags do, as far as that is known."""
+    server = _server(tuning)
+    for lever in engine_named(server.engine if server else "").launching.levers:
+        if {*lever.flags} <= {*flags}:
+            yield Point(name_of(lever.flags), lever.effect)
+        elif lever.short in flags:
+            yield Point(lever.short, f"is short for {name_of(lever.flags)}. It {lever.effect}")
+    if any(candidate.origin == "replay" and candidate.flags == flags for candidate in tuning.search.candidates):
+        yield Point("The speculation flags", "turn on an n-gram drafter, which guesses tokens by copying earlier text.")
 
 
 def _differences(tuning: Tuned, flags: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -93,23 +110,50 @@ def _to_paste(tuning: Tuned, flags: tuple[str, ...]) -> list[Element]:
         FOLDER: "Put your own folder in place of each '…'.",
         PORT: f"Put your port in place of {PORT}.",
     }
-    line, server = shell_line(tuning.command_with(flags)), _server(tuning)
+    line = shell_line(tuning.command_with(flags))
     changes = zip(("adds", "removes"), _differences(tuning, flags), strict=True)
     differs = " and ".join(f"{verb} {shell_line(changed)}" for verb, changed in changes if changed)
-    levers = engine_named(server.engine if server else "").launching.levers
     return [
         Code(line),
         *(remark for mark, remark in remarks.items() if mark in line),
         f"Compared with your command, it {differs}." if differs else "That is your command as it stands.",
-        *(Point(name_of(lever.flags), lever.effect) for lever in levers if {*lever.flags} <= {*flags}),
+        *_explained(tuning, flags),
     ]
+
+
+def _projection(outcome: Outcome) -> list[str]:
+    at_loads = [f"{words.TIMES.format(at.value)} at concurrency {at.load}" for at in outcome.candidate.projected]
+    return [f"Its drafts are projected to give {words.listed(at_loads)}."] if at_loads else []
+
+
+def _why_not(tuning: Tuned, best: Outcome) -> str:
+    """Why the most promising candidate isn't advised."""
+    flags, advice = _typed(tuning, best), tuning.advice
+    if best.failure:
+        return f"With {flags}: {advice.reasons[0]}"
+    if not best.rounds and advice.verdict == "unresolved":
+        timed = ["Nothing that was timed is faster."] if tuning.rounds else []
+        return " ".join([*timed, f"There was no time left to time {flags}.", *_projection(best)])
+    subject, by_load = f"The most promising was {flags}.", _by_load(best)
+    if _where_it_helps(best):
+        one_command = "One command must serve every load, so it is not advised."
+        may = "" if advice.verdict == "off" else " It may be slower at one of those."
+        return f"{subject} {by_load[0]}{may} {one_command}"
+    return " ".join([subject, advice.reasons[0], *by_load])
+
+
+def _where_it_helps(outcome: Outcome) -> list[str]:
+    """The other loads, where it pays at some load and is only held back by looking slower at another."""
+    others = [row for row in outcome.speedups if row.verdict != "loses" and WORTH_HAVING * row.value >= 1]
+    is_held_back = outcome.advice.code in ("slower", "may_be_slower", "bias") and len(others) < len(outcome.speedups)
+    return [str(row.concurrency) for row in others] if is_held_back and "pays" in {r.verdict for r in others} else []
 
 
 def _verdict(tuning: Tuned) -> tuple[Point, str, list[Element]]:
     """The answer, what to do, and any command that goes with that."""
-    advice, best, keep = tuning.advice, tuning.best, "Keep your command as it is for now."
+    advice, best, keep = tuning.advice, tuning.best, "Keep your command as it is."
     if best and best.is_faster:
-        gains = [f"{words.times(row.estimate)} as fast with {row.concurrency} at once" for row in best.speedups]
+        gains = [f"{words.times(row.estimate)} as fast at concurrency {row.concurrency}" for row in best.speedups]
         gain, pasted = f"Tokens come {words.listed(gains)}.", _to_paste(tuning, best.candidate.flags)
         gain += "" if tuning.baseline_title == "your command" else f" That is against {tuning.baseline_title}."
         if advice.verdict == "on":
@@ -118,19 +162,19 @@ def _verdict(tuning: Tuned) -> tuple[Point, str, list[Element]]:
         return Point("Unresolved.", f"{gain} {advice.reasons[0]}", advice.code), action, pasted
     if not best or advice.code == "out_of_time":
         return Point("Unresolved.", advice.reasons[0], advice.code), keep, []
-    subject = f"With {_typed(tuning, best)}:" if best.failure else f"The best was {_typed(tuning, best)}."
-    text = " ".join([subject, advice.reasons[0], *_by_load(best)])
+    text, explained = _why_not(tuning, best), list[Element](_explained(tuning, best.candidate.flags))
+    if loads := _where_it_helps(best):
+        keep += (
+            f" If you only serve at concurrency {words.listed(loads)}, tune again with --concurrency {','.join(loads)}."
+        )
     if advice.verdict == "unresolved":
         remedy = "A longer log" if _passes(tuning) >= _MANY_PASSES else "More --minutes, or a longer log,"
-        action = keep if best.failure else f"{keep} {remedy} would narrow that."
-        return Point("Unresolved.", text, advice.code), action, []
+        action = keep if best.failure or loads else f"{keep} {remedy} could settle it."
+        return Point("Unresolved.", text, advice.code), action, explained
     answer = Point("Keep your own setting." if tuning.baseline_drafts else "Leave it off.", text, advice.code)
     if tuning.command != tuning.as_typed(tuning.study.command):
         return answer, _SERVE, _to_paste(tuning, ())
-    paying = ",".join(str(row.concurrency) for row in best.speedups if row.verdict == "pays")
-    if paying and advice.code == "slower":
-        return answer, f"Keep your command, or tune again with --concurrency {paying} if you never serve more.", []
-    return answer, "Keep your command as it is.", []
+    return answer, keep, explained
 
 
 def _untried_levers(tuning: Tuned) -> Iterator[str]:
@@ -143,8 +187,11 @@ def _untried_levers(tuning: Tuned) -> Iterator[str]:
 def _evidence(run: Run, tuning: Tuned) -> list[Element]:
     shown: list[Element] = []
     if (best := tuning.best) and best.speedups:
-        shown += tables.gains(tuning, select(estimates(run), candidate=best.name))
-    shown += [tables.parts(tuning, estimates(run)), *_untried_levers(tuning)]
+        speed, waits = tables.gains(tuning, select(estimates(run), candidate=best.name))
+        shown += [speed, server_tables.SPEEDUPS_KEY, waits]
+    if (parts := tables.parts(tuning, estimates(run))).rows:
+        shown += [parts, _STAGES]
+    shown += _untried_levers(tuning)
     if best and best.check:
         load = next(stage.check_load for stage in tuning.stages if stage.check is best.check)
         said = check_words.headline(best.check)
@@ -172,15 +219,18 @@ def _holds_for(tuning: Tuned) -> Point:
 def _missed_projections(tuning: Tuned) -> Iterator[Point]:
     for outcome in tuning.outcomes:
         if misses := tuning.misses(outcome.candidate):
+            drafter = "The chosen drafter" if outcome is tuning.best else _typed(tuning, outcome)
             figures = [
-                f"at concurrency {projected.load} it was {words.times(projected.estimate)}, and the clock gave "
-                f"{words.times(timed)}"
+                f"{words.times(projected.estimate)} at concurrency {projected.load}, and timed at {words.times(timed)}"
                 for projected, timed in misses
             ]
-            text = f"For the drafter of {_typed(tuning, outcome)}, {'; '.join(figures)}. Go by the clock."
+            text = (
+                "Drafters are picked for timing by a projection from the log's answers. "
+                f"{drafter} was projected to give {'; and '.join(figures)}. The verdict rests on the timing."
+            )
             if outcome.candidate.origin == "replay":
-                text += " The other n-gram settings' projections were corrected by that, and ranked again."
-            yield Point("The projection missed.", text, "projection_missed")
+                text += " The other n-gram settings' projections were corrected by that error, and ranked again."
+            yield Point("A projection was wrong.", text, "projection_missed")
 
 
 def _cautions(run: Run, tuning: Tuned) -> Iterator[Point]:
@@ -196,6 +246,11 @@ def _cautions(run: Run, tuning: Tuned) -> Iterator[Point]:
     if skipped:
         text = f"There was no time to {', or to '.join(skipped)}. Give it more --minutes."
         yield Point("The search was cut short.", text, "search_cut_short")
+    drafters = [outcome for outcome in tuning.outcomes if outcome.candidate.origin == "replay"]
+    hopeful = [outcome for outcome in drafters if outcome.advice.verdict == "unresolved" and not outcome.failure]
+    if hopeful and tuning.best not in drafters and not any(outcome.rounds for outcome in drafters):
+        text = " ".join([f"The most promising is {_typed(tuning, hopeful[0])}.", *_projection(hopeful[0])])
+        yield Point("There was no time to time a drafter.", f"{text} Give it more --minutes.", "drafter_untimed")
     if (best := tuning.best) and best.speedups:
         servers = [server for server in tuning.comparison.servers if server.name in (name_of(()), best.name)]
         blocks = [block for block in tuning.blocks if best.name in block.arms]

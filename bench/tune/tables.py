@@ -14,10 +14,10 @@ from bench.stats.estimates import Row, find, select, table_of
 from bench.tune.analyse import Outcome, Tuned
 from bench.tune.spec import name_of
 
-_LOAD = Column("concurrency", "Requests at once")
+_LOAD = Column("concurrency", "Concurrency")
 
 
-def _flags(tuning: Tuned, in_place_of_levers: str | None = None) -> Column:
+def _flags(tuning: Tuned, without_levers: bool = False) -> Column:
     """Estimates name a candidate by its stored flags, and the terminal shows them as they were typed."""
     titles = {name_of(launch.flags): launch.flags for launch in tuning.launches}
     titles |= {outcome.name: outcome.candidate.flags for outcome in tuning.outcomes}
@@ -26,8 +26,7 @@ def _flags(tuning: Tuned, in_place_of_levers: str | None = None) -> Column:
     def title(row: Row) -> str:
         flags = titles[row.candidate]
         typed = name_of(tuning.as_typed(flags)) if flags else tuning.baseline_title
-        is_shortened = in_place_of_levers is not None and typed.startswith(levers)
-        return f"{in_place_of_levers}{typed.removeprefix(levers)}" if is_shortened else typed
+        return typed.removeprefix(levers) if without_levers else typed
 
     return Column("flags", "Flags", read=title)
 
@@ -43,14 +42,14 @@ def _at_each_load(tuning: Tuned, rows: pd.DataFrame, heading: str, *keys: str) -
 def gains(tuning: Tuned, of_best: pd.DataFrame) -> list[Table]:
     speed = [
         _LOAD,
-        Column("measured", "Measured, by token", words.TIMES, "speedup"),
+        Column("measured", "Speed-up", words.TIMES, "speedup"),
         words.VERDICT,
         Column("whole_request", "Whole request", words.TIMES, "request_speedup"),
         *(
             Column(key, heading, "{:.1f}", read=_value(select(of_best, quantity)))
             for key, heading, quantity in (
                 ("token_ms_before", "ms a token, before", "baseline_token_ms"),
-                ("token_ms_after", "After", "token_ms"),
+                ("token_ms_after", "ms a token, after", "token_ms"),
             )
         ),
     ]
@@ -62,7 +61,7 @@ def gains(tuning: Tuned, of_best: pd.DataFrame) -> list[Table]:
         Column("p95_after", "95th percentile, after", "{:,.0f}", "first_token_ms_p95"),
     ]
     return [
-        table("tune-gains", f"The gain over {tuning.baseline_title}", of_best, speed),
+        table("tune-gains", f"Those flags against {tuning.baseline_title}", of_best, speed),
         table("tune-first-token", "The wait for the first token, in ms", of_best, waits),
     ]
 
@@ -75,43 +74,47 @@ def _value(rows: pd.DataFrame) -> Callable[[Row], float | None]:
 
 def gains_chart(tuning: Tuned, estimates: pd.DataFrame, best: Outcome) -> list[Plot]:
     """The whole command, beside the levers alone or else beside its projection."""
-    lines = {"The whole command": find(estimates, "speedup", candidate=best.name)}
+    lines = {"With those flags": find(estimates, "speedup", candidate=best.name)}
     if not tuning.search.levers:
-        lines["Its projection"] = find(estimates, "projected_speedup", candidate=best.name)
+        lines["As projected before timing"] = find(estimates, "projected_speedup", candidate=best.name)
     elif best.candidate.flags != tuning.search.levers:
         levers = name_of(tuning.search.levers)
         lines[f"{levers} alone"] = find(estimates, "speedup", candidate=levers)
     points = table_of(Row(**vars(row), line=line) for line, rows in lines.items() for row in rows if row.value)
     speedup = replace(words.SPEEDUP, name="Speed-up, by time per token")
     panel = Panel("", points, _LOAD, speedup, [Column("line", "Flags")], level=1)
-    return chart("tune-gains", "What does it gain at each load?", [panel])
+    return chart("tune-gains", f"Speed-up over {tuning.baseline_title}", [panel])
 
 
 def parts(tuning: Tuned, estimates: pd.DataFrame) -> Table:
     """Each lever, then those that were kept, and then the best of the candidates that were built on them."""
     search, added = tuning.search, select(estimates, "added_speedup")
     labels = {
-        (name_of(trial.arm), "first"): f"{name_of(trial.flags)}: {trial.outcome}" for trial in search.lever_trials
+        (name_of(trial.arm), "first"): (
+            name_of(trial.flags),
+            "trial: kept" if trial.outcome == "kept" else "trial: dropped",
+        )
+        for trial in search.lever_trials
     }
     if search.levers:
-        labels[name_of(search.levers), "second"] = f"{name_of(search.levers)}: together"
+        labels[name_of(search.levers), "second"] = name_of(search.levers), "final"
         for outcome in [outcome for outcome in tuning.outcomes if outcome.added][:1]:
-            on_top = _flags(tuning, in_place_of_levers="").of(Row(candidate=outcome.name))
-            labels[outcome.name, "second"] = f"{on_top}: on top of those"
+            on_top = _flags(tuning, without_levers=True).of(Row(candidate=outcome.name))
+            labels[outcome.name, "second"] = on_top, "final, on top"
     lines = table_of(row for name, half in labels for row in find(added, candidate=name, half=half)[:1])
     columns = [
-        Column("part", "Part", read=lambda row: labels[row.candidate, row.half]),
-        Column("half", "Half of the log"),
+        Column("part", "Flags", read=lambda row: labels[row.candidate, row.half][0]),
+        Column("stage", "Stage", read=lambda row: labels[row.candidate, row.half][1]),
         *_at_each_load(tuning, added, "Adds", "half"),
     ]
-    return tabulate("tune-parts", "What each part added, by time per token", lines, columns)
+    return tabulate("tune-parts", "What each flag added to the speed-up, at each concurrency", lines, columns)
 
 
 def candidates(tuning: Tuned, estimates: pd.DataFrame) -> Table:
     """Those that were launched."""
     tried = {outcome.name: outcome for outcome in tuning.outcomes if outcome.rounds or outcome.failure}
     columns = [
-        _flags(tuning, in_place_of_levers="the levers, and "),
+        _flags(tuning),
         Column("origin", "From", read=lambda row: tried[row.candidate].candidate.origin),
         *_at_each_load(tuning, select(estimates, "speedup"), "Measured"),
         Column("verdict", "Verdict", read=lambda row: "failed" if tried[row.candidate].failure else row.verdict),
@@ -122,10 +125,10 @@ def candidates(tuning: Tuned, estimates: pd.DataFrame) -> Table:
 
 def projections(tuning: Tuned, estimates: pd.DataFrame) -> list[Table]:
     """The drafters that were timed too. The others are only in a file."""
-    projected, over = select(estimates, "projected_speedup"), "the levers" if tuning.search.levers else "no drafter"
+    projected, over = select(estimates, "projected_speedup"), name_of(tuning.search.levers)
     timed = looked_up(select(estimates, "added_speedup", half="second"), "candidate", "concurrency")
     corrected = looked_up(select(estimates, "corrected_speedup"), "candidate", "concurrency")
-    columns = [_flags(tuning, in_place_of_levers=""), _LOAD, Column("projected", "Projected", words.TIMES, "estimate")]
+    columns = [_flags(tuning, without_levers=True), _LOAD, Column("projected", "Projected", words.TIMES, "estimate")]
     both = select(projected, candidate=[outcome.name for outcome in tuning.outcomes if outcome.added])
     against_the_clock = [*columns, Column("timed", "Timed", words.TIMES, read=timed)]
     every = [*columns, Column("corrected", "Corrected", words.TIMES, read=corrected)]

@@ -58,7 +58,7 @@ def test_a_ratios_interval_covers_the_truth():
     chance, covered = random.Random(0), 0
     for _ in range(2000):
         old, new = (row("token_ms", true * chance.lognormvariate(0, 0.1), math.exp(0.196)) for true in (10, 15))
-        covered += changes.ratio_of(new, old).includes(1.5)
+        covered += new.estimate.over(old.estimate).includes(1.5)
     assert 0.935 < covered / 2000 < 0.965
 
 

@@ -51,7 +51,7 @@ def test_the_step_the_host_sampler_and_the_grammar_are_told_apart(serve, paced, 
 def test_a_sampler_that_cannot_be_switched_is_said_to_be_unmeasured(serve, paced, log, server):
     served = paced(props=props(backend_sampling=False), **server)
     done = serve(served, "--prompts", log, pairs=1, temperatures=None, as_json=False)
-    assert "fixed cost can't be told" in " ".join(done.out.split())
+    assert "not the sampler's whole time" in " ".join(done.out.split())
     assert not any("backend_sampling" in body for body in served.bodies)
 
 
@@ -63,7 +63,7 @@ def test_settings_that_differ_are_listed_and_no_text_is_stored(serve, fake, tmp_
     done = serve(*servers, pairs=1)
     assert done.data["tables"]["server-differences"] == [
         {
-            "candidate": "llama-server with no drafter (candidate 1)",
+            "candidate": servers[1].url,
             "setting": "backend_sampling",
             "baseline": "off",
             "value": "on",

@@ -264,7 +264,7 @@ def test_what_ollama_would_ignore_or_cut_is_refused(serve, fake, tmp_path):
 
 def test_a_report_names_servers_by_what_they_are_or_by_label(serve, fake):
     servers = fake("llama.cpp"), fake("llama.cpp", "ngram-simple"), fake("llama.cpp", "ngram-simple"), fake()
-    labels = [advice["label"] for advice in serve(*servers, pairs=1).data["advice"]]
-    assert labels == [*(f"llama-server with ngram-simple (candidate {n})" for n in (1, 2)), servers[3].url]
+    labels = [server["label"] for server in serve(*servers, pairs=1).data["servers"]]
+    assert labels == ["llama-server with no drafter", None, None, None]
     done = serve(*servers[:2], "--label", "today", "--label", "short drafts", pairs=1, name="labelled")
     assert done.data["advice"][0]["label"] == "short drafts"

@@ -105,7 +105,7 @@ def test_a_drafter_in_a_configuration_file_is_switched_off_for_the_baseline(tune
 def test_a_baseline_that_still_drafts_is_called_the_users_own_setting(tune, tmp_path):
     (config := tmp_path / "sglang.yaml").write_text('{"method": "eagle", "num_speculative_tokens": 1}')
     done = tune(*TRY_EAGLE, "--", *SERVER, "--engine", "sglang", "--config", config, as_json=False)
-    assert "The gain over your own setting" in done.out
+    assert "Those flags against your own setting" in done.out
     assert "no speculation" not in done.out.replace("control with no speculation", "")
 
 
@@ -233,5 +233,7 @@ def test_a_clear_loss_at_one_load_is_off_and_says_where_it_pays():
     assert pages.as_data(run)["verdict"] == "off"
     loads = {load["concurrency"]: load["verdict"] for load in pages.findings(run).data["loads"]}
     assert loads == {1: "pays", 8: "unresolved", 32: "loses"}
-    assert verdict_of(folder).answer.text.endswith("It pays at concurrency 1, is unresolved at 8, and loses at 32.")
+    by_load = "It pays at concurrency 1 (1.24×), is unresolved at 8 (1.05×), and loses at 32 (0.78×)."
+    assert by_load in verdict_of(folder).answer.text
+    assert verdict_of(folder).actions[0].endswith("--concurrency 1,8.")
     assert [row.concurrency for row in find(estimates(run), "projected_speedup", warning="projection_missed")] == [32]

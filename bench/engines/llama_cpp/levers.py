@@ -18,6 +18,7 @@ def _has_a_cache_for_each_slot(server: Server, words: Sequence[str], requests: S
 LEVERS = (
     Lever(
         flags=("--kv-unified",),
+        short="-kvu",
         set_by=named("-kvu", "--kv-unified", "-no-kvu", "--no-kv-unified", "LLAMA_ARG_KV_UNIFIED"),
         can_help=_has_a_cache_for_each_slot,
         effect="lets one pass through the model serve all slots. They then share the whole context, where each had a "
@@ -25,10 +26,12 @@ LEVERS = (
     ),
     Lever(
         flags=("--backend-sampling",),
+        short="-bs",
         set_by=named("-bs", "--backend-sampling", "LLAMA_ARG_BACKEND_SAMPLING"),
         # A grammar turns it off for that request (common/sampling.cpp).
         can_help=lambda server, words, requests: not all(is_structured(request.extra) for request in requests),
-        effect="samples on the model's device. Requests with a schema, a grammar, logprobs or a reasoning budget are "
-        "still sampled on the host. llama.cpp calls it experimental, and a seed may give another answer with it.",
+        effect="moves sampling to the GPU, if the model runs on one. Requests with a schema, a grammar, logprobs or a "
+        "reasoning budget are still sampled on the host. llama.cpp calls it experimental, and a seed may give another "
+        "answer with it.",
     ),
 )

@@ -153,17 +153,21 @@ def _other_model(baseline: Server, server: Server) -> Iterator[Point]:
         yield Point("The models differ.", text, "models_differ")
 
 
-def _greedy_answers(estimates: pd.DataFrame) -> Iterator[Point]:
-    if rows := [row for row in find(estimates, "greedy_unchanged") if row.value < 1]:
-        changed = [f"in {changed_answers(row)} of {row.answers} requests to {row.candidate}" for row in rows]
+def _greedy_answers(study: ServerComparison, estimates: pd.DataFrame) -> Iterator[Point]:
+    titles = [server.title for server in study.candidates]
+    if rows := [row for row in find(estimates, "greedy_unchanged", candidate=titles) if row.value < 1]:
+        changed = [
+            f"{changed_answers(row)} of {row.answers}" + (f" with {row.candidate}" if len(titles) > 1 else "")
+            for row in rows
+        ]
+        text = f"Of the answers at temperature 0, {words.listed(changed)} differ from the baseline's."
         for again in find(estimates, "baseline_greedy_unchanged")[:1]:
-            changed.append(f"and in {changed_answers(again)} of {again.answers} when the baseline ran again")
-        text = (
-            f"from the baseline's {', '.join(changed)}. Another batch size or a verified draft changes floating-point "
-            "rounding, which can tip a near-tie. So can another model, another template or a lossy drafter. To read "
-            "the answers, use --save-log."
+            text += f" Asked twice, the baseline itself changed {changed_answers(again)} of {again.answers}."
+        text += (
+            " A few changes are normal, since batching and drafts alter floating-point rounding. If most differ, check "
+            "the model and the chat template. To read the answers, use --save-log."
         )
-        yield Point("Greedy answers differ", text, "greedy_answers_differ")
+        yield Point("Some greedy answers changed.", text, "greedy_answers_differ")
 
 
 def _memory(server: Server, overall: Figures) -> Iterator[Point]:
@@ -208,7 +212,7 @@ def cautions(study: ServerComparison, blocks: Sequence[RoundBlock], estimates: p
     for server in study.candidates:
         points += [*_other_model(study.baseline, server), *_memory(server, overall_figures(estimates, server))]
         points += _slower_kinds(estimates, server)
-    points += _greedy_answers(estimates)
+    points += _greedy_answers(study, estimates)
     if (share := client_share(study, blocks)) > BUSY_CLIENT:
         text = (
             f"This program was busy for {share:.0%} of the time, so tokens may have waited for it, which hides a "

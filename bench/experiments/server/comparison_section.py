@@ -20,6 +20,7 @@ from bench.stats.estimates import Row, find, groups, select
 from bench.stats.stand_in import overall
 
 _LEADS = {"on": "{} is faster.", "unresolved": "Unresolved for {}.", "off": "{} doesn't pay."}
+_IN_THE_TABLE = "gain", "unclear"
 _METHOD = (
     "Each server got the same requests, one server at a time in a random order, and in some pairs the baseline ran "
     "twice as a control. A request that ends is replaced at once, and those that open and close a round aren't timed. "
@@ -65,10 +66,17 @@ def _finding(estimates: pd.DataFrame, server: Server, advice: Row) -> Point:
     return Point(_LEADS[advice.verdict].format(server.title), " ".join(sentences), advice.reason)
 
 
+def _baseline(study: ServerComparison) -> str:
+    """The first URL that was given."""
+    return f"The baseline is {study.baseline.title}" + (f", at {study.baseline.name}." if study.baseline.label else ".")
+
+
 def _action(study: ServerComparison, best: Server, advice: Row) -> str:
     if advice.verdict == "on":
         check = f"decoder-bench check-sampler {best.name}"
-        return f"Check its sampling with {check}, and then switch to it. {how_it_differs(study.baseline, best)}"
+        return (
+            f"Switch to it, once '{check}' has shown that it samples correctly. {how_it_differs(study.baseline, best)}"
+        )
     if advice.reason in ("unclear", "chance", "may_be_slower"):
         more = "more prompts" if best.may_remember else "more --minutes"
         return f"Keep the baseline for now. To settle it, measure again with {more}."
@@ -76,17 +84,15 @@ def _action(study: ServerComparison, best: Server, advice: Row) -> str:
 
 
 def _is_faster(estimates: pd.DataFrame, study: ServerComparison) -> Findings:
-    ranked = _ranked(estimates, study)
-    answer, *others = (_finding(estimates, server, advice) for server, advice in ranked)
-    shown: list[Element] = [*others, tables.speedups(estimates), *tables.speedup_chart(timed_speedups(estimates))]
-    action = _action(study, *ranked[0])
-    tuning: list[Element] = [
-        "To look for better flags:",
-        Code("decoder-bench tune requests.jsonl -- YOUR LAUNCH COMMAND"),
-    ]
-    if all(server.has_a_drafter for server in study.candidates):
-        return Findings(headlines=[Headline(words.SPECULATION_QUESTION, answer, [action], shown)], advice=tuning)
-    return Findings(verdict=[answer, *shown], advice=[action, *tuning])
+    """A candidate other than the best gets a sentence only where the table doesn't explain its verdict."""
+    best, *others = _ranked(estimates, study)
+    shown: list[Element] = [_finding(estimates, *other) for other in others if other[1].reason not in _IN_THE_TABLE]
+    shown += [tables.speedups(estimates), f"{_baseline(study)} {tables.SPEEDUPS_KEY}"]
+    shown += [*tables.speedup_chart(timed_speedups(estimates)), *differences_table(study.servers)]
+    all_draft = all(server.has_a_drafter for server in study.candidates)
+    question = words.SPECULATION_QUESTION if all_draft else "Which server is fastest?"
+    headline = Headline(question, _finding(estimates, *best), [_action(study, *best)], shown)
+    return Findings(headlines=[headline], advice=["To search for better flags on your own log:", Code(words.TUNE)])
 
 
 def _stand_ins(run: Run, estimates: pd.DataFrame, names: dict[str, str]) -> Findings:
@@ -130,7 +136,7 @@ def _gate(estimates: pd.DataFrame, study: ServerComparison, names: dict[str, str
     ]
     data = {"against": study.baseline.name, "max_slowdown": study.max_slowdown, "outcome": gate.verdict}
     data |= {"passed": gate.verdict == "within", "reasons": reasons, "cells": cells}
-    verdict: list[Element] = [point, tables.gate(estimates)]
+    verdict: list[Element] = [point, tables.gate(estimates), *differences_table(study.servers)]
     return Findings(verdict=verdict, details=tables.speedup_chart(timed_speedups(estimates)), data={"gate": data})
 
 
@@ -157,9 +163,8 @@ def findings(run: Run, study: ServerComparison, estimates: pd.DataFrame) -> Find
     of_baseline = f"The baseline, {study.baseline.title}"
     timings = [tables.timings(0, of_baseline, select(estimates, candidate=first.title), "baseline_")]
     timings += [tables.timings(n, title, select(estimates, candidate=title)) for n, title in enumerate(names, 1)]
-    details: list[Element] = [Heading("Servers against the baseline"), _METHOD, *timings, tables.TIMINGS_KEY]
+    details: list[Element] = [Heading("Servers against the baseline"), _METHOD, *timings, tables.key_to(timings)]
     details += [tables.details(estimates), tables.by_kind(estimates)]
     found = Findings(details=details, data=_as_data(estimates, names))
     found += _is_faster(estimates, study) if study.max_slowdown is None else _gate(estimates, study, names)
-    differences = differences_table(study.servers)
-    return found + _stand_ins(run, estimates, names) + Findings(overview=[differences] if differences.rows else [])
+    return found + _stand_ins(run, estimates, names)

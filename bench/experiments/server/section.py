@@ -30,8 +30,8 @@ _HOW_WIDTHS = {
     "padded": "Steps were timed on the candidates' own drafts, which all have one width, with the drafter's time.",
 }
 _BY_PROMPT = (
-    "They were timed as added prompt tokens, of which only the last is scored, where a draft's all are. So replay "
-    "can rule a drafter out with them, but advises none. Time real drafts."
+    "This server made no drafts, so they were imitated by adding tokens to a cached prompt, which skips part of the "
+    "work. tune times real drafts."
 )
 
 
@@ -48,30 +48,38 @@ def _holds_for(run: Run, study: ServerComparison) -> Point:
 
 
 def _next_steps(run: Run, estimates: pd.DataFrame, load: int) -> list[Element]:
+    """`tune` settles it. `replay` needs no restart, and can only estimate."""
+    tuning: list[Element] = [
+        Point("To learn whether speculation pays,", "stop the server, and give tune a log of its requests:"),
+        Code(words.TUNE),
+    ]
     steps = find(estimates, "step_ms", width=1, concurrency=load)
     if not (plain := steps or find(estimates, "token_ms_without", baseline=GREEDY, concurrency=load)):
-        return []
+        return tuning
     flags, sampler_ms = f"--step-ms {plain[0].value:.3g}", 1e3 * analyse.sampler_seconds(run, load)
     flags += f" --sampler-ms {sampler_ms:.3g}" if sampler_ms else ""
     if steps:
-        text = "replay a log of your traffic, or one from --save-log:"
-        commands = [shlex.join(["decoder-bench", "replay", "LOG", "--costs", f"results/{run.name}"])]
+        text, commands = (
+            "at these costs:",
+            [shlex.join(["decoder-bench", "replay", "LOG", "--costs", f"results/{run.name}"])],
+        )
         if run.measured(Widths)[0].method == "drafts":
             flags += f" --extra-token-ms {find(estimates, 'extra_token_ms', concurrency=load)[0].value:.3g}"
     else:
-        text = "a wider step's cost can't be timed on this server. Add your own as --extra-token-ms, or leave it out:"
+        text = "at these costs. A drafted token's can't be timed here, so add --extra-token-ms if you know it:"
         commands = [f"decoder-bench replay LOG {flags}"]
     commands += [f"decoder-bench predict {flags}"] if sampler_ms else []
-    return [Point("To choose a drafter,", text), Code("\n".join(commands))]
+    return [*tuning, Point("For an estimate with no restart,", f"replay that log {text}"), Code("\n".join(commands))]
 
 
 def _one_server(run: Run, study: ServerComparison, estimates: pd.DataFrame) -> Findings:
     if not (speeds := conditions(estimates, "token_ms")):
         return Findings()
     costs = [cost for cost in conditions(estimates, "setting_share") if cost["setting_share"].setting != HOST_SAMPLER]
+    timings = tables.timings(0, f"Whole answers from {study.baseline.title}", estimates)
     return Findings(
         headlines=token_time.headline(estimates, study.baseline),
-        verdict=[tables.timings(0, f"Whole answers from {study.baseline.title}", estimates), tables.TIMINGS_KEY],
+        verdict=[timings, tables.key_to([timings])],
         advice=_next_steps(run, estimates, min(study.concurrency)),
         details=[Heading("What a token costs on this server"), _HOW_COSTS, *tables.sampling_costs(estimates)],
         data={"speeds": [*map(tables.speed_as_data, speeds)], "filters": [*map(tables.cost_as_data, costs)]},
@@ -86,15 +94,15 @@ def _steps(run: Run, estimates: pd.DataFrame) -> Findings:
         context = median(block.context_tokens for block in run.blocks_of(study))
         how = f"{_HOW_WIDTHS[study.method]} The context was about {context:,.0f} tokens."
         if study.method == "prompt":
-            remedy = engine_named(study.baseline.engine).how_to_time_steps
-            warnings.append(Point("Wide steps may cost more than shown.", f"{_BY_PROMPT} {remedy}", "steps_by_prompt"))
+            how += f" To time real drafts for replay: {engine_named(study.baseline.engine).how_to_time_steps}"
+            warnings.append(Point("A drafted token may cost more than shown.", _BY_PROMPT, "steps_by_prompt"))
     parts = [
         f"{slope.value:.2f} ms to a step of {step.value:.1f} ms at concurrency {step.concurrency}"
         for slope, step in zip(slopes, find(estimates, "step_ms", width=1), strict=True)
     ]
     table, plots = tables.steps(estimates)
     return Findings(
-        verdict=[Point("Each drafted token", f"adds about {words.listed(parts)}.")],
+        verdict=[Point("With speculation, each drafted token", f"would add about {', and '.join(parts)}.")],
         details=[*plots, how, table],
         cautions=warnings,
         data={"steps": as_json.records(table)},

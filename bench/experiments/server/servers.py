@@ -13,11 +13,10 @@ from bench.runs.records import Machine
 
 
 def label_servers(servers: Sequence[Server], given: Sequence[str]) -> None:
-    """By engine, version and drafter, unless names are given. Servers alike in those are told apart by role."""
+    """By engine, version and drafter, unless names are given. Servers alike in those go by their URLs."""
     labels: Sequence[str | None] = given or [engine_named(server.engine).title(server) for server in servers]
-    for place, (server, label) in enumerate(zip(servers, labels, strict=True)):
-        role = f"candidate {place}" if place else "baseline"
-        server.label = label if label is None or labels.count(label) == 1 else f"{label} ({role})"
+    for server, label in zip(servers, labels, strict=True):
+        server.label = label if labels.count(label) == 1 else None
 
 
 def differences(baseline: Server, server: Server) -> dict[str, tuple[Setting, Setting]]:
@@ -38,11 +37,11 @@ def _shown(value: Setting) -> str:
 def how_it_differs(baseline: Server, server: Server) -> str:
     changes = [f"{name} ({_shown(was)} → {_shown(now)})" for name, (was, now) in differences(baseline, server).items()]
     if not changes:
-        return "No setting is known to differ from the baseline's, since servers reveal few: compare their commands."
-    return f"Of the settings that both reveal, it differs from the baseline in {words.listed(changes)}."
+        return "It reports the same settings as the baseline, so look in its launch command for the flags that differ."
+    return f"It differs from the baseline in {words.listed(changes)}, and in any flag that servers don't report."
 
 
-def differences_table(servers: Sequence[Server]) -> Table:
+def differences_table(servers: Sequence[Server]) -> list[Table]:
     rows = [
         [server.title, name, *map(_shown, values)]
         for server in servers[1:]
@@ -54,8 +53,8 @@ def differences_table(servers: Sequence[Server]) -> Table:
         "baseline": "The baseline's",
         "value": "The candidate's",
     }
-    title = "How the servers differ, as far as they reveal it"
-    return Table("server-differences", title, [Column(*column) for column in headings.items()], rows)
+    title = "Settings that the servers report differently"
+    return [Table("server-differences", title, [Column(*column) for column in headings.items()], rows)] if rows else []
 
 
 def servers_table(servers: Sequence[Server]) -> Table:
@@ -80,7 +79,7 @@ def hardware(servers: Sequence[Server], machine: Machine) -> str:
     if not all(map(_is_local, servers)):
         return "The serving hardware is not known: the machine that this report names is only the client's."
     if not machine.gpus:
-        return "The server ran on the client's machine. The run recorded no GPU there, though it may have had one."
+        return "It was served from the same machine, on which the run recorded no GPU's name."
     cards = words.listed([*dict.fromkeys(gpu.name for gpu in machine.gpus)])
     count = words.counted(len(machine.gpus), "GPU")
     return f"It was served from an address on the client's machine, which has {count}: {cards}."

@@ -20,16 +20,18 @@ from bench.stats.stand_in import TOLERANCE
 
 CANDIDATE, CONCURRENCY = Column("candidate", "Candidate"), Column("concurrency", "Concurrency")
 PLACE = [CANDIDATE, words.PROMPT_SET, words.TEMPERATURE, CONCURRENCY]
-TIMINGS_KEY = (
-    "p95 is the 95th percentile over requests. First and Whole are the median times to the first token and to the "
-    "last. Tokens/s is for all streams together, and includes reading the prompts. Accepted is the share of drafted "
-    "tokens that the server accepted. Where no T is given, each request had its own settings."
-)
+SPEEDUPS_KEY = "The speed-up leaves out the wait for the first token, and the whole request includes it."
+_TIMINGS_KEY = {
+    "token_ms_p95": "p95 is the 95th percentile over requests.",
+    "request_ms": "First token and Whole are the median waits for the first token and for the last.",
+    "tokens_per_second": "Tokens/s is for all requests together, and includes the time to read the prompts.",
+    "acceptance": "Accepted is the share of drafted tokens that the server kept.",
+}
 _TIMINGS = [
     Column("token_ms", "ms/token", "{:.1f}"),
     Column("token_ms_p95", "p95", "{:.1f}"),
-    Column("first_token_ms", "First, ms", "{:,.0f}"),
-    Column("first_token_ms_p95", "First p95, ms", "{:,.0f}"),
+    Column("first_token_ms", "First token, ms", "{:,.0f}"),
+    Column("first_token_ms_p95", "Its p95", "{:,.0f}"),
     Column("request_ms", "Whole, ms", "{:,.0f}"),
     Column("tokens_per_second", "Tokens/s", "{:,.1f}"),
     Column("acceptance", "Accepted", "{:.0%}"),
@@ -75,13 +77,18 @@ def speedup_chart(speedups: pd.DataFrame) -> list[Plot]:
             panels.append(Panel(name, rows, CONCURRENCY, words.SPEEDUP, [CANDIDATE], level=1))
         else:
             panels.append(Panel(name, rows, CANDIDATE, words.SPEEDUP, level=1))
-    return chart("server-speedups", "Where does each server beat the baseline?", panels)
+    return chart("server-speedups", "Speed-up over the baseline, by time per token", panels)
 
 
 def timings(number: int, title: str, estimates: pd.DataFrame, prefix: str = "") -> Table:
     """For one candidate's rows. The prefix `baseline_` gives the baseline's figures on the same requests."""
     columns = [*PLACE[1:], *(replace(column, shows=prefix + column.key) for column in _TIMINGS)]
     return table(f"server-timings-{number}", title, estimates, columns)
+
+
+def key_to(timings: Sequence[Table]) -> str:
+    shown = {column.key for table in timings for column in table.columns}
+    return " ".join(sentence for key, sentence in _TIMINGS_KEY.items() if key in shown)
 
 
 def details(estimates: pd.DataFrame) -> Table:
@@ -154,13 +161,13 @@ def steps(estimates: pd.DataFrame) -> tuple[Table, list[Plot]]:
     width, relative = Column("width", "Width"), Column("relative", "In steps of one", words.RATE, "relative_step_time")
     columns = [CONCURRENCY, width, Column("milliseconds", "Step, ms", "{:.1f}", "step_ms"), relative, words.PAIRS]
     x, y = (
-        replace(width, name="Tokens of each request in the step"),
-        replace(relative, name="Time, in steps of one token"),
+        replace(width, name="Tokens per request: one, plus its draft"),
+        replace(relative, name="Step's time, relative to no draft", format=words.TIMES),
     )
     panel = Panel("", select(estimates, "relative_step_time"), x, y, [CONCURRENCY], log_x=True)
     return (
         table("server-steps", "A step's time by its width", estimates, columns),
-        chart("server-steps", "What does a wider step cost?", [panel]),
+        chart("server-steps", "What does it cost to verify a draft?", [panel]),
     )
 
 

@@ -17,9 +17,10 @@ from bench.stats.estimates import select
 
 _MOST_NAMED = 3
 _SHORT_ANSWERS = (
-    "Each part is timed by switching it off, on short answers in which every request at that load uses it. So these "
-    "tokens can take more or less time than the average token of your whole mix."
+    "Each cost was timed on short answers in which every request used that setting. So these times differ from the "
+    "average over your whole log."
 )
+_NOTE = Column("note", "Note", read=lambda row: None if row.verdict == "measured" else "within the noise")
 _STEP_AND_SAMPLER = [
     Column("model_step_ms", "Model's step, ms", "{:.1f}"),
     Column("host_sampler_ms", "Sampler on the host, ms", "{:.2f}"),
@@ -75,12 +76,12 @@ def _unmeasured(server: Server, costs: list[Figures]) -> list[str]:
     if HOST_SAMPLER in map(_name, costs):
         return []
     engine = engine_named(server.engine)
-    why = "this run didn't switch it to the device"
+    why = "this run didn't also time sampling on the GPU"
     if not engine.how_to_sample_on_device:
         why = f"{engine.label} can't switch its sampler for a single request"
     elif server.has_a_drafter:
         why = "a server that drafts may ignore the switch between host and device"
-    return [f"The sampler's fixed cost can't be told from the model's step here, because {why}."]
+    return [f"Only the cost of each setting is known, and not the sampler's whole time, because {why}."]
 
 
 def _actions(server: Server, costs: list[Figures]) -> list[str]:
@@ -104,10 +105,7 @@ def headline(estimates: pd.DataFrame, server: Server) -> list[Headline]:
     if not costs:
         return []
     shown: list[Element] = [*_unmeasured(server, costs)]
-    parts = [
-        table(name, title, estimates, [CONCURRENCY, *columns, words.VERDICT])
-        for name, (title, columns) in _PARTS.items()
-    ]
+    parts = [table(name, title, estimates, [CONCURRENCY, *columns, _NOTE]) for name, (title, columns) in _PARTS.items()]
     if parts := [part for part in parts if part.rows]:
         shown += [*parts, _SHORT_ANSWERS]
     shares = select(estimates, "setting_share", setting=[cost["setting_share"].setting for cost in costs])

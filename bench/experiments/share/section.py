@@ -67,35 +67,35 @@ def _sampler(share: Row) -> str:
     return words.sampler(share.sampler, on_gpu=share.runs_on == "GPU")
 
 
-def _context(costs: pd.DataFrame, main: Row, smallest: Row) -> Iterator[str]:
-    """How the share changes where one thing differs from `main`, a sentence for each."""
+def _percent(share: Row) -> str:
+    return f"{share.value:.1%}" if share.value >= 0.001 else "under 0.1%"
 
-    def differing(*keys: str) -> list[Row]:
-        same = {key: value for key, value in keys_of(main).items() if key not in keys}
-        return [row for row in find(costs, "sampler_share", **same) if keys_of(row) != keys_of(main)]
 
-    if batches := [f"{row.value:.1%} with {row.concurrency} sequences" for row in differing("concurrency")]:
-        yield f"In a batch, the share is {words.listed(batches)}."
-    if wider := [row for row in differing("vocabulary", "resized") if row.vocabulary > main.vocabulary]:
-        yield f"With the vocabulary widened to {wider[-1].vocabulary:,}, it is {wider[-1].value:.1%}."
-    if smallest is not main:
-        yield f"On the smaller {words.short(smallest.model)}, with its own vocabulary, it is {smallest.value:.1%}."
-    if others := [f"{row.value:.1%} for {_sampler(row)}" for row in differing("sampler", "runs_on")]:
-        yield f"By comparison, on {words.short(main.model)} it is {words.listed(others)}."
+def _differing(costs: pd.DataFrame, main: Row, *keys: str) -> list[Row]:
+    """The shares that differ from `main` in those keys alone."""
+    same = {key: value for key, value in keys_of(main).items() if key not in keys}
+    return [row for row in find(costs, "sampler_share", **same) if keys_of(row) != keys_of(main)]
+
+
+def _context(costs: pd.DataFrame, main: Row) -> Iterator[str]:
+    if wider := [row for row in _differing(costs, main, "vocabulary", "resized") if row.vocabulary > main.vocabulary]:
+        yield f"With the vocabulary widened to {wider[-1].vocabulary:,}, it is {_percent(wider[-1])}."
+    if others := [f"{_percent(row)} for {_sampler(row)}" for row in _differing(costs, main, "sampler", "runs_on")]:
+        yield f"With another sampler, it is {words.listed(others)}."
 
 
 def _action(costs: pd.DataFrame, share: Row) -> str:
     if share.high < _NEGLIGIBLE_SHARE:
         gain = f"even one that cost nothing would give under {_NEGLIGIBLE_SHARE:.0%} more tokens a second"
-        return f"Leave the sampler alone on {words.short(share.model)}: {gain}."
+        return f"On {words.short(share.model)}, leave the sampler alone: {gain}."
     for fused in find(costs, "sampler_share", model=share.model, sampler="fused", resized=False, concurrency=1):
         if Estimate.of(share.samples - fused.samples).low > 0:
-            step = "If your engine samples on the CPU, fix the sampler first."
-            if fused.runs_on == "GPU":
-                step = "Fix the sampler first." if share.runs_on == "GPU" else "Move the sampler to the GPU first."
+            step = "use a faster sampler, if yours is like this one"
+            if fused.runs_on == "GPU" and share.runs_on != "GPU":
+                step = "move the sampler to the GPU"
             return (
-                f"{step} On {words.short(share.model)}, {_sampler(fused)} draws from the same distribution in "
-                f"{fused.value:.1%} of the time per token, in place of {share.value:.1%}."
+                f"On {words.short(share.model)}, {step}: {_sampler(fused)} draws from the same distribution, and "
+                f"takes {_percent(fused)} of the time."
             )
     return "The sampler's share is the most that a faster one could save."
 
@@ -117,16 +117,23 @@ def _headline(run: Run, study: InPlace, costs: pd.DataFrame) -> list[Headline]:
         f"with its vocabulary of {main.vocabulary:,} tokens. A call takes {figures['sampler_microseconds']:,.0f} µs"
         + (f", of which {copying:,.0f} go to copying the logits to the host." if copying else ".")
     )
-    answer = Point(main.estimate.show(words.PERCENT), " ".join([text, *_context(costs, main, smallest)]))
+    if batches := [
+        f"{row.value:.1%} with {row.concurrency} sequences" for row in _differing(costs, main, "concurrency")
+    ]:
+        text += f" In a batch, the share is {words.listed(batches)}."
+    if smallest is not main:
+        text += f" On the smaller {words.short(smallest.model)}, its share is {smallest.estimate.show(words.PERCENT)}."
+    answer, context = Point(main.estimate.show(words.PERCENT), text), [*_context(costs, main)]
     advised = [main, smallest] if main.high < _NEGLIGIBLE_SHARE <= smallest.high else [main]
     shares, lines = select(costs, "sampler_share"), [words.MODEL, Column("sampler", "Sampler", read=_sampler)]
     if costs["concurrency"].max() > 1:
         panel = Panel(label, select(shares, resized=False), words.BATCH, _SHARE_AXIS, lines, log_x=True)
     else:
-        panel = Panel(label, shares, _VOCABULARY, _SHARE_AXIS, lines)
+        panel = Panel(label, shares, replace(_VOCABULARY, name="Vocabulary size"), _SHARE_AXIS, lines)
     figure = chart("sampler-share", "How much of a token's time does the sampler take?", [panel])
     actions = [_action(costs, share) for share in advised]
-    return [Headline(words.SAMPLER_QUESTION, answer, actions, [*figure, host.shares(run)])]
+    more = [Point(f"The share on {words.short(main.model)}.", " ".join(context))] if context else []
+    return [Headline(words.SAMPLER_QUESTION, answer, actions, [*figure, *more, host.shares(run)])]
 
 
 def _gate_verdict(study: InPlace, ratios: list[Row], outcome: str) -> Point:

@@ -78,6 +78,8 @@ def _headline(run: Run, estimates: pd.DataFrame, speedups: pd.DataFrame, shown: 
         action = f"Switch to {words.sampler('fused')}, for {words.times(best.estimate)}, and don't speculate."
     else:
         action = f"Switch on {wording.strategy(best)}, with {words.sampler(best.sampler)}."
+        for sampler in (row for row in real if row.candidate == best.baseline):
+            action += f" That sampler alone gives {words.times(sampler.estimate)}, and the drafts' gain comes on top."
     quoted = best if best and best.strategy != "plain" else max(speculating or real, key=lambda row: row.value)
     return [Headline(words.SPECULATION_QUESTION, pays.answer(quoted), [action], shown)]
 
@@ -91,7 +93,7 @@ def findings(run: Run, estimates: pd.DataFrame) -> Findings:
     shown: list[Element] = []
     for name, line in lines.items():
         wrapped = re.sub(r", (?=decoder\.Sampling\(|sampler=|strategy=)", ",\n    ", line)
-        shown += [f"On {name}, the fastest clear win is:", Code(wrapped)]
+        shown += [f"For prompts like those of {name}, the call to use is:", Code(wrapped)]
     shown.append(choices := _choices(speedups))
     shown.append(_SAMPLERS + (_BY_CHANCE if find(speedups, reason="chance") else ""))
     for row in find(speedups, strategy="optimistic")[:1]:

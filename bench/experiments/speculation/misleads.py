@@ -14,16 +14,16 @@ from bench.render import as_json, stand_in, words
 from bench.render.charts import Panel, chart
 from bench.render.document import Column, Element, Findings, Heading, Headline, Point, Table
 from bench.render.tables import tabulate, without_empty_columns
-from bench.runs.run import Run
+from bench.runs.run import Run, grouped
 from bench.stats.estimates import Row, find, groups, keys_of, rows_of, select
 from bench.stats.stand_in import overall
 
 _VERY_DIFFERENT_LENGTH = 2.0
 _HIT_RATE = "The hit rate is how often the likeliest token is the one that is drawn."
-_STRATEGIES = (
-    "The first is what optimistic forward needs, which starts the next step on that token while the sampler is still "
-    "choosing. The second is for a drafter such as prompt lookup, which copies earlier text. A set's verdict covers "
-    "every temperature, so it may rest on another than the table's."
+_KEY = (
+    "Optimistic forward starts the next step on the likeliest token while the sampler is still choosing, and its hit "
+    "rate is how often that token is drawn. Prompt lookup drafts by copying earlier text, and its tokens per step is "
+    "how many tokens one step of the model then yields. The last column covers every temperature in the figure."
 )
 _BIASED = ["overstates", "understates"]
 _PER_STEP = f"Tokens per step is how many tokens each step of the model yields, with drafts of {DRAFT_LENGTH}."
@@ -79,10 +79,11 @@ def _by_set(estimates: pd.DataFrame) -> Table:
                 ]
                 label = wording.traits(Row(strategy=strategy)).label
                 verdict = verdicts.get((model, name, strategy), "the real set")
-                lines.append([words.short(model), label, name, counted.temperature, counted.estimate, *timed, verdict])
+                counts = (counted.estimate, None) if strategy == "optimistic" else (None, counted.estimate)
+                lines.append([words.short(model), label, name, counted.temperature, *counts, *timed, verdict])
     columns = [words.MODEL, wording.STRATEGY, words.PROMPT_SET, words.TEMPERATURE]
-    columns += [Column("counted", "Hit rate or tokens per step", words.RATE), words.SPEEDUP, wording.CROSSOVER]
-    columns.append(Column("verdict", "As a stand-in"))
+    columns += [Column("hit_rate", "Hit rate", words.RATE), Column("tokens_per_step", "Tokens per step", words.RATE)]
+    columns += [words.SPEEDUP, wording.CROSSOVER, Column("verdict", "Against the real set")]
     return without_empty_columns(Table("sets-compared", "Each strategy on each prompt set", columns, lines))
 
 
@@ -129,9 +130,8 @@ def _by_crossover(estimates: pd.DataFrame) -> list[Headline]:
 def _headlines(estimates: pd.DataFrame, compares: bool) -> Iterator[Headline]:
     shown: list[Element] = [f"{_HIT_RATE} {_PER_STEP}"] if find(estimates, "bias", verdict=_BIASED) else []
     if compares:
-        shown = [f"{_HIT_RATE} {_PER_STEP} {_STRATEGIES}"]
         speedups = chart("speedups", "Speed-up on each prompt set", wording.speedup_panels(estimates))
-        shown += [_by_set(estimates), *(speedups or _predictability_chart(estimates))]
+        shown = [_by_set(estimates), _KEY, *(speedups or _predictability_chart(estimates))]
     elif {row.verdict for row in find(estimates, "crossover", strategy="optimistic")} == {"never pays"}:
         shown.insert(0, "Optimistic forward never pays on any of these sets, so none of them misleads about that.")
     for headline in (not compares and _by_crossover(estimates)) or stand_in.headline(estimates, _figure, shown):
@@ -146,19 +146,20 @@ def _headlines(estimates: pd.DataFrame, compares: bool) -> Iterator[Headline]:
 def _confounds(run: Run, estimates: pd.DataFrame) -> Iterator[Point]:
     """What else differs between a stand-in and the real set."""
     pairs = dict.fromkeys((row.prompt_set, row.real_set) for row in find(estimates, "bias"))
-    for name, real in pairs:
-        ours, theirs = run.sets[name], run.sets[real]
-        if ours.chat != theirs.chat:
-            chat, raw = (name, real) if ours.chat else (real, name)
-            remedy = "Some of the gap may be the template's. End a set's name with :chat or :raw to change its mode."
-            yield Point(f"{chat} goes through the chat template, and {raw} is raw text.", remedy, "modes_differ")
-        if max(ours.median_tokens, theirs.median_tokens) > _VERY_DIFFERENT_LENGTH * min(
-            ours.median_tokens, theirs.median_tokens
-        ):
-            lead = (
-                f"The median prompt has {ours.median_tokens:g} tokens in {name} and {theirs.median_tokens:g} in {real}."
-            )
-            yield Point(lead, "Some of the gap may be the length's.", "lengths_differ")
+    for real, of_the_real in grouped(pairs, lambda pair: pair[1]).items():
+        theirs, stand_ins = run.sets[real], {name: run.sets[name] for name, _ in of_the_real}
+        if other_mode := [name for name, facts in stand_ins.items() if facts.chat != theirs.chat]:
+            chat, raw = ([real], other_mode) if theirs.chat else (other_mode, [real])
+            lead = f"The chat template was applied to {words.listed(chat)}, but not to {words.listed(raw)}."
+            remedy = "That may explain part of the gap. End a set's name with :chat or :raw to change it."
+            yield Point(lead, remedy, "modes_differ")
+        if lengths := [
+            f"{facts.median_tokens:g} in {name}"
+            for name, facts in stand_ins.items()
+            if not 1 / _VERY_DIFFERENT_LENGTH <= facts.median_tokens / theirs.median_tokens <= _VERY_DIFFERENT_LENGTH
+        ]:
+            lead = f"The median prompt has {theirs.median_tokens:g} tokens in {real}, but {words.listed(lengths)}."
+            yield Point(lead, "That may explain part of the gap.", "lengths_differ")
     for name in dict.fromkeys(name for pair in pairs for name in pair):
         facts, answers = run.sets[name], min(row.answers for row in find(estimates, "hit_rate", prompt_set=name))
         if facts.prompts < FEW_PROMPTS and facts.origin != "synthetic":

@@ -17,6 +17,7 @@ from bench.stats.estimates import Row, find, groups, keys_of, rows_of, select, t
 from bench.stats.verdict import last_win, lasting_loss
 
 _LEADS = {"pays": "Yes", "loses": "No", "unresolved": "Too close to call"}
+_FEW_ANSWERS = 5
 _OPTIMISTIC_FORWARD = (
     "Optimistic forward starts the model's next step on a guess, the likeliest token, while the sampler is still "
     "choosing. A right guess hides the sampler's time, and a wrong one wastes a step. Right guesses get rarer as the "
@@ -70,16 +71,28 @@ def answer(speedup: Row, more: str = "") -> Point:
         text += f" But plain decoding, timed twice, differed from itself by about ±{speedup.noise_floor:.1%}."
     elif speedup.reason == "chance":
         text += " But among this many comparisons, that could be chance."
+    if (answers := max(speedup.pairs or 0, speedup.answers or 0)) < _FEW_ANSWERS:
+        more += f" That rests on only {words.counted(answers, 'answer')}, so give it more --minutes before you act."
     return Point(f"{_LEADS[speedup.verdict]} {at}", text + more, speedup.verdict)
 
 
+def _is_off(advice: list[Row]) -> bool:
+    return all(row.value is None and row.verdict != "unresolved" for row in advice)
+
+
+def _leave_off(advice: Iterable[Row]) -> Iterator[str]:
+    """Models with the same strategies to leave off share a sentence."""
+    by_model = {model: tuple(map(wording.strategy, rows)) for model, rows in grouped(advice, wording.model).items()}
+    for names, models in grouped(by_model, by_model.__getitem__).items():
+        yield f"On {words.listed(models)}, leave {words.listed(names)} off."
+
+
 def _action(estimates: pd.DataFrame, advice: list[Row]) -> str:
-    """For one strategy on one model, from its advice on each prompt set."""
+    """For one strategy that isn't ruled out on one model, from its advice on each prompt set."""
     model, name = wording.model(advice[0]), wording.strategy(advice[0])
     if not (paying := [row for row in advice if row.value is not None]):
-        if unresolved := [row for row in advice if row.verdict == "unresolved"]:
-            return f"On {model}, {name} is not advised yet. {unresolved[0].found.reasons[0]}"
-        return f"On {model}, leave {name} off."
+        unresolved = next(row for row in advice if row.verdict == "unresolved")
+        return f"On {model}, {name} is not advised yet. {unresolved.found.reasons[0]}"
     parts, limits = [], []
     for row in paying:
         # It surely pays up to the lower bound of its crossover, which may lie past the last temperature that did.
@@ -89,9 +102,7 @@ def _action(estimates: pd.DataFrame, advice: list[Row]) -> str:
         parts.append(f"on {row.prompt_set} {'up to' if is_swept else 'at'} T = {limits[-1]:g}")
     first = paying[0]
     python = wording.traits(first).as_python(min(limits), first.draft_model, first.guesses or 1)
-    action = (
-        f"switch on {name}, which surely pays {words.listed(parts)}. In this library, pass {python} as the strategy."
-    )
+    action = f"switch on {name}, which pays {words.listed(parts)}. In this library, pass {python} as the strategy."
     if first.strategy != "optimistic":
         return f"On {model}, {action}"
     place = {GPU_BASELINE: " on the host", "reserved": ", and it has a CPU core to itself"}.get(first.baseline, "")
@@ -174,7 +185,7 @@ def _optimistic_forward(optimistic: pd.DataFrame, best: dict[tuple[str, int], in
     title = "Where optimistic forward stops paying" if crossovers else "The speed-up of optimistic forward"
     yield from chart("crossover", title, wording.speedup_panels(shown if crossovers else optimistic))
     if find(shown, "speedup", warning="loops"):
-        yield "Synthetic prompts keep their looping answers in these figures, since that is how they mislead."
+        yield "A cross marks where many answers repeat themselves, which is how padded prompts mislead."
     if len(groups(optimistic, "guesses")) > 1:
         yield "It can also step on several likely tokens at once. That hits more often, but each guess slows the step."
         yield from _by_guesses(optimistic)
@@ -210,7 +221,8 @@ def by_temperature(run: Run, estimates: pd.DataFrame, drafts: pd.DataFrame) -> l
     quoted = on_the_quoted_set(run, by_strategy[0])[0]
     more = "".join(f" It {outcome(row)}." for row in with_the_same_keys(estimates, "crossover", quoted))
     speedup = at_the_usual_temperature(with_the_same_keys(estimates, "speedup", quoted))
-    actions = [_action(estimates, advice) for advice in by_strategy]
+    actions = [_action(estimates, advice) for advice in by_strategy if not _is_off(advice)]
+    actions += _leave_off(advice[0] for advice in by_strategy if _is_off(advice))
     return [Headline(words.SPECULATION_QUESTION, answer(speedup, more), actions, shown)]
 
 

@@ -97,6 +97,7 @@ class Looks:
         self._colours = _coloured(preferred, preferred)
         self._dashes = dict(zip(dashed, cycle(_DASHES)))
         self._shapes = dict(zip(dashed, cycle(_SHAPES)))
+        self._names_each_line = all(panel.x.key == "line" for panel in panels)  # down its side
         self._is_joined = not all(panel.lists_names for panel in panels)
 
     def colour(self, line: tuple[str, str]) -> Style:
@@ -113,6 +114,8 @@ class Looks:
         return _POINT | self.colour(line) | shape | self._of_basis(basis_of(row)) | {"zorder": 3}
 
     def lines_legend(self) -> list[tuple[str, Line2D]]:
+        if self._names_each_line:
+            return []
         styles: list[tuple[str, Style]] = [
             (name, {"color": colour, "linewidth": 3}) for name, colour in self._colours.items()
         ]

@@ -34,7 +34,10 @@ class Pen:
         if (low, high) == (row.low, row.high):
             self.explained["95% interval"] = looks.INTERVAL
             return looks.INTERVAL | colour, low, high
-        self.explained["interval runs off the axis"] = looks.OPEN_INTERVAL
+        is_known = math.isfinite(row.low) or math.isfinite(row.high)
+        self.explained["interval runs off the axis" if is_known else "too few samples for an interval"] = (
+            looks.OPEN_INTERVAL
+        )
         return looks.OPEN_INTERVAL | colour, low, high
 
     def put_on(self, axes: Axes) -> None:

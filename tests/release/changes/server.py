@@ -5,6 +5,10 @@ _CANDIDATES = range(1, 5)
 RENAMED = {
     (table, "At once"): (table, "Concurrency")
     for table in ("server-filters", "server-settings", *(f"server-timings-{number}" for number in (0, *_CANDIDATES)))
+} | {
+    (f"server-timings-{number}", was): (f"server-timings-{number}", now)
+    for number in (0, *_CANDIDATES)
+    for was, now in (("First, ms", "First token, ms"), ("First p95, ms", "Its p95"))
 }
 # Each candidate had a table of its own. They are now `server-speedups` and `server-kinds`.
 DROPPED = [f"server-{table}-{number}" for table in ("verdicts", "kinds") for number in _CANDIDATES]
