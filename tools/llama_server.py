@@ -58,7 +58,7 @@ def main(flags: list[str]) -> None:
         sys.exit(str(error))
     if flags != ["install"]:
         tune = [sys.executable, "-m", "bench", "tune", str(LOG), *flags]
-        os.execv(sys.executable, [*tune, "--", server, "-m", str(gguf_of(SMALL)), "-np", "4", "-c", "4096"])
+        os.execv(sys.executable, [*tune, "--", server, "-m", str(gguf_of(SMALL)), "-np", "8", "-c", "8192"])
 
 
 if __name__ == "__main__":

@@ -21,10 +21,11 @@ _JUDGED = {
 
 def finding(rows: list[Row], figure: Callable[[Row], str]) -> str:
     """One stand-in's verdict, with its largest clear bias."""
-    text = f"{rows[0].prompt_set} {_JUDGED[overall(row.verdict for row in rows)]}."
+    text = f"{words.quoted([rows[0].prompt_set])} {_JUDGED[overall(row.verdict for row in rows)]}."
     if clear := [row for row in rows if row.verdict in ("overstates", "understates")]:
         largest = max(clear, key=lambda row: abs(math.log(row.value)))
-        text += f" At the largest gap, {figure(largest)} is {words.times(largest.estimate)} that on {largest.real_set}."
+        real = words.quoted([largest.real_set])
+        text += f" At the largest gap, {figure(largest)} is {words.times(largest.estimate)} that on {real}."
     return text
 
 
@@ -36,13 +37,13 @@ def headline(estimates: pd.DataFrame, figure: Callable[[Row], str], shown: Seque
     by_set = {name: rows_of(rows) for name, rows in groups(biases, "prompt_set").items()}
     verdicts = {name: overall(row.verdict for row in rows) for name, rows in by_set.items()}
     misleading = [name for name, verdict in verdicts.items() if verdict not in ("fair", "unresolved")]
-    real = words.listed([*groups(biases, "real_set")])
+    real = words.quoted(groups(biases, "real_set"))
     if misleading:
-        answer = Point("Yes:", f"{words.listed(misleading)} can't stand in for the prompt set {real}.", "misleads")
-        action = f"Benchmark speculation on prompts like those of {real}, and on the model that you serve."
+        answer = Point("Yes:", f"{words.quoted(misleading)} can't stand in for the real prompts, {real}.", "misleads")
+        action = f"Benchmark speculation on prompts like {real}, and on the model that you serve."
     elif set(verdicts.values()) == {"fair"}:
-        answer = Point("No:", f"{words.listed([*by_set])} can stand in for {real}.", "fair")
-        action = f"Go on benchmarking with {words.listed([*by_set])}."
+        answer = Point("No:", f"{words.quoted(by_set)} can stand in for {real}.", "fair")
+        action = f"Go on benchmarking with {words.quoted(by_set)}."
     else:
         answer = Point(
             "This run can't tell.",

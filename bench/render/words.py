@@ -1,6 +1,6 @@
 """One way to say each thing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from bench.render.document import Column
@@ -51,6 +51,11 @@ def sampler(name: str, on_gpu: bool = False) -> str:
 
 def listed(items: Sequence[str]) -> str:
     return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"
+
+
+def quoted(names: Iterable[str]) -> str:
+    """For names that could be read as ordinary words."""
+    return listed([f'"{name}"' for name in names])
 
 
 def counted(count: int, noun: str) -> str:

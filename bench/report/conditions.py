@@ -30,8 +30,8 @@ def legend(run: Run, page: Sequence[Element]) -> str:
         sentences.append("A hollow point in a figure was not timed, but projected from token counts and timed steps.")
     if shipped := [f'"{name}" is {DESCRIPTIONS[name]}' for name in run.sets if name in DESCRIPTIONS]:
         sentences.append(f"Of the built-in prompts, {'; '.join(shipped)}.")
-    if files := [f'"{name}"' for name, facts in run.sets.items() if facts.origin == "file"]:
-        sentences.append(f"Your own prompts are {words.listed(files)}.")
+    if files := [name for name, facts in run.sets.items() if facts.origin == "file"]:
+        sentences.append(f"Your own prompts are {words.quoted(files)}.")
     return " ".join(sentences)
 
 
@@ -43,8 +43,8 @@ def holds_for(run: Run) -> Point:
     is_batched = any(study.largest_batch > 1 for study in run.studies)
     load = "one request at a time" + (" unless a batch size is named" if is_batched else "")
     files = [name for name, facts in run.sets.items() if facts.origin == "file"]
-    sources = [f"the prompts of {words.listed(files)}"] if files else []
-    prompts = " and ".join(sources + ["built-in prompts"] * (len(files) < len(run.sets)))
+    sources = [f"the prompts of {words.quoted(files)}"] if files else []
+    prompts = " and with ".join(sources + ["built-in prompts"] * (len(files) < len(run.sets)))
     each = " Each figure is for the model that it names." if len(run.conditions.models) > 1 else ""
     text = f"{models} on {engine} ({setup}), with {prompts}, {load}.{each}"
     return Point("This holds for", text)

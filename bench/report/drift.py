@@ -18,6 +18,10 @@ _CONDITIONS = "arm", "model", "vocabulary", "batch", "concurrency", "prompt_set"
 
 def _slowness_by_round(rows: pd.DataFrame) -> "pd.Series[float]":
     """The logarithm of each round's time over the usual time for the same work, in the order of measuring."""
+    if "replies" in rows:  # a server's whole round includes reading the prompts, which varies with their lengths
+        seconds = [sum(response.seconds for response in replies) for replies in rows["replies"]]
+        tokens = [sum(response.timed_tokens for response in replies) for replies in rows["replies"]]
+        rows = rows.assign(seconds=seconds, work=tokens)
     numbers = rows.select_dtypes("number")
     work = next((numbers[name] for name in ("work", "tokens") if name in numbers), 1)
     rows = rows.assign(seconds_each=(rows["seconds"] / work).astype(float))

@@ -24,7 +24,13 @@ from bench.stats.estimates import Row, estimate, groups, public, rows_of, table_
 
 _MOST_LISTED, _MOST_ROWS_SHOWN = 10, 40
 _FIGURE, _RATIO = Column("figure", "Figure"), Column("ratio", "New ÷ old", words.TIMES)
-_QUANTITIES = {"speedup": "speed-up", "token_ms": "ms per token", "sampler_microseconds": "sampler's time in µs"}
+_QUANTITIES = {
+    "speedup": "speed-up",
+    "token_ms": "ms per token",
+    "time_per_token": "time per token on the same requests",
+    "sampler_microseconds": "sampler's time in µs",
+    "relative_step_time": "a wider step's relative time",
+}
 _KEYS = {
     "sampler": "{} sampler",
     "prompt_set": "{} prompts",
@@ -40,6 +46,10 @@ _OBSTACLES = {
     "answers_unchecked": "These runs have no greedy answers in common, by which a broken model would show. Measure "
     "each server alone with this release, on the same prompts.",
 }
+_AGAINST_DRIFT = (
+    "This machine's speed drifts by as much as that limit. Use a quieter one, or time both versions in one run, with "
+    "'server OLD NEW' or 'share --against'."
+)
 _CLEAR = (
     "Ranges in brackets are 95% intervals. Among many figures, some leave their interval by chance, so a change is "
     "called clear only after Bonferroni's correction for their number."
@@ -174,7 +184,7 @@ class SideBySide:
         if gate.outcome == "within":
             return Point(f"{new} is within {limit} of {old}, or faster.", worst, gate.outcome)
         is_drift = time.drift >= gate.max_slowdown
-        remedy = "Drift alone could reach that limit, so raise it." if is_drift else "Measure both for longer."
+        remedy = _AGAINST_DRIFT if is_drift else "Measure both for longer."
         lead = f"These runs can't tell whether {new} is slower by more than {limit}."
         return Point(lead, f"{worst} {remedy}", gate.outcome)
 

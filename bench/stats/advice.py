@@ -62,11 +62,11 @@ def decide(
         return Advice("unresolved", [f"It may be slower: {losses[0]}.", *won], "may_be_slower")
     if not wins:
         why = {
-            "no_interval": "it was timed too few times to be sure",
-            "interval_includes_1": "that may be no gain at all",
-            "within_noise": "the baseline differs from itself by as much",
-        }.get(best.reason, f"a gain under {least} is too small to recommend")
-        return Advice("unresolved", [f"It gives {best}, but {why}."], "unclear")
+            "no_interval": "but it was timed too few times to be sure",
+            "interval_includes_1": "which is no clear gain or loss",
+            "within_noise": "but the baseline differs from itself by as much",
+        }.get(best.reason, f"but a gain under {least} is too small to recommend")
+        return Advice("unresolved", [f"It gives {best}, {why}."], "unclear")
     if not _is_beyond_chance(wins, len(gains), candidates):
         reason = f"Among {len(gains) * candidates} comparisons, a gain of {wins[-1]} could be chance."
         return Advice("unresolved", [reason], "chance")

@@ -142,6 +142,14 @@ def test_the_allowance_follows_slow_variation_and_not_scatter(slowdown, least, m
     assert least <= drift.allowance([run]) <= most
 
 
+def test_a_servers_longer_prompts_are_not_taken_for_drift():
+    steady, with_longer_prompts = open_run(RELEASE / "gpu-one-server"), open_run(RELEASE / "gpu-one-server")
+    for block in with_longer_prompts.blocks:
+        for round_ in block.arms.values() if block.study != "widths" else ():
+            round_.seconds *= 1 + block.pair
+    assert drift.allowance([with_longer_prompts]) == drift.allowance([steady]) < 0.1
+
+
 def report(capsys, tmp_path, *words):
     status = main(["report", *map(str, words), "--json", "--out", str(tmp_path)])
     return status, json.loads(capsys.readouterr().out)

@@ -94,7 +94,7 @@ class LlamaCpp(Engine):
         props = ask("/props")
         defaults = at(props, "default_generation_settings")
         settings = numbers_and_switches(at(defaults, "params")) | numbers_and_switches({"n_ctx": at(defaults, "n_ctx")})
-        settings.pop("seed", None)
+        settings = {name: value for name, value in settings.items() if name not in ("seed", "stream")}  # always sent
         if isinstance(template := at(props, "chat_template"), str):
             settings["chat_template"] = hashlib.sha256(template.encode(errors="replace")).hexdigest()[:8]
         return settings

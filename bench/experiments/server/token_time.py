@@ -20,7 +20,7 @@ _SHORT_ANSWERS = (
     "Each cost was timed on short answers in which every request used that setting. So these times differ from the "
     "average over your whole log."
 )
-_NOTE = Column("note", "Note", read=lambda row: None if row.verdict == "measured" else "within the noise")
+_NOTE = Column("note", "Note", read=lambda row: None if row.verdict == "measured" else "no clear cost")
 _STEP_AND_SAMPLER = [
     Column("model_step_ms", "Model's step, ms", "{:.1f}"),
     Column("host_sampler_ms", "Sampler on the host, ms", "{:.2f}"),

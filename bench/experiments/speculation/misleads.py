@@ -139,7 +139,7 @@ def _headlines(estimates: pd.DataFrame, compares: bool) -> Iterator[Headline]:
         if not compares:
             actions[-1] += " To check a set of your own: decoder-bench compare BENCHMARK REAL --model YOURS"
         elif names := _models_disagree(estimates):
-            actions.append(f"The models disagree on {words.listed(names)}, so pass your own with --model.")
+            actions.append(f"The verdict on {words.quoted(names)} depends on the model, so pass yours with --model.")
         yield replace(headline, actions=actions)
 
 
@@ -150,7 +150,7 @@ def _confounds(run: Run, estimates: pd.DataFrame) -> Iterator[Point]:
         theirs, stand_ins = run.sets[real], {name: run.sets[name] for name, _ in of_the_real}
         if other_mode := [name for name, facts in stand_ins.items() if facts.chat != theirs.chat]:
             chat, raw = ([real], other_mode) if theirs.chat else (other_mode, [real])
-            lead = f"The chat template was applied to {words.listed(chat)}, but not to {words.listed(raw)}."
+            lead = f"The chat template was applied to {words.quoted(chat)}, but not to {words.quoted(raw)}."
             remedy = "That may explain part of the gap. End a set's name with :chat or :raw to change it."
             yield Point(lead, remedy, "modes_differ")
         if lengths := [
