@@ -55,7 +55,7 @@ def test_notes_go_to_stderr_and_say_when_a_file_is_sampled(write, run):
     path = write("a.jsonl", '{"context": "It leaves at nine.", "question": "When?"}\n' * 3)
     assert run(path, "--json", "--limit", 2).err.splitlines() == [
         "Note     2 of the 3 prompts were sampled at random, with seed 0.",
-        "Note     Some text in 'context' (3 of 3 records) is not in the prompts. "
+        "Note     Text in 'context' (3 of 3 records) is not in the prompts. "
         r"--template '{context}\n\n{question}' includes it.",
     ]
     assert "'context'" in run(path).err

@@ -41,7 +41,7 @@ def test_the_note_shows_a_template_that_leaves_nothing_out(read, record, whole):
 def test_the_choices_of_a_quiz_in_a_table(read, texts):
     content = "question,A,B,C,D,answer\nWhen?,nine,10,noon,never,A\nWhy?,tide,wind,,,B\n"
     found = read("a.csv", content)
-    assert "Some text in 'A', 'B', 'C', 'D' (2 of 2 records)" in found.notes[0]
+    assert "Text in 'A', 'B', 'C', 'D' (2 of 2 records)" in found.notes[0]
     assert texts("a.csv", content, template=suggested(found))[0] == "When?\n\nnine\n\n10\n\nnoon\n\nnever"
 
 
