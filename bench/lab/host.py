@@ -9,7 +9,7 @@ _COPYING = "On the host, a sampler's time includes copying the logits there."
 
 def shares(run: Run) -> Point:
     if run.gpu:
-        text = f"A sampler ran on the host CPU, unless it is said to be on the GPU. {_COPYING}"
+        text = f"Unless stated otherwise, a sampler ran on the host CPU. {_COPYING}"
         return Point(f"The model ran on {run.gpu}.", f"{text} On the GPU, it includes fetching the token.")
     return Point("The sampler ran on the host CPU.", f"{_ELSEWHERE}, so these shares don't apply there.")
 

@@ -11,9 +11,9 @@ from bench.stats.estimates import Row, groups, rows_of, select
 from bench.stats.stand_in import TOLERANCE, overall
 
 _JUDGED = {
-    "overstates": "overstates the gain",
-    "understates": "understates the gain",
-    "mixed": "overstates some gains and understates others",
+    "overstates": "can make speculation look better than it is",
+    "understates": "can make speculation look worse than it is",
+    "mixed": "makes speculation look better in some cases, and worse in others",
     "fair": f"is a fair stand-in: every figure is within {TOLERANCE - 1:.0%}",
     "unresolved": "shows no clear bias, though the intervals leave room for one",
 }
@@ -23,9 +23,10 @@ def finding(rows: list[Row], figure: Callable[[Row], str]) -> str:
     """One stand-in's verdict, with its largest clear bias."""
     text = f"{words.quoted([rows[0].prompt_set])} {_JUDGED[overall(row.verdict for row in rows)]}."
     if clear := [row for row in rows if row.verdict in ("overstates", "understates")]:
+        text += f" The bias is clear in {len(clear)} of {words.counted(len(rows), 'comparison')}."
         largest = max(clear, key=lambda row: abs(math.log(row.value)))
         real = words.quoted([largest.real_set])
-        text += f" At the largest gap, {figure(largest)} is {words.times(largest.estimate)} that on {real}."
+        text += f" The largest gap is in {figure(largest)}, which is {words.times(largest.estimate)} that on {real}."
     return text
 
 

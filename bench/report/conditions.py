@@ -20,14 +20,22 @@ def _ran_on(run: Run, facts: ModelFacts) -> str:
     return (facts.gpu or facts.device) + "".join(f", driver {gpu.driver}" for gpu in run.conditions.machine.gpus[:1])
 
 
+def _mentions_t(element: Element) -> bool:
+    if isinstance(element, Table):
+        return any(column.name == "T" for column in element.columns)
+    return isinstance(element, str | Point) and "T = " in str(element)
+
+
 def legend(run: Run, page: Sequence[Element]) -> str:
     """What a new reader needs before the first figure."""
-    sentences = ["Ranges in brackets are 95% intervals, and T is the sampling temperature."]
+    sentences = ["Ranges in brackets are 95% intervals."]
+    if any(map(_mentions_t, page)):
+        sentences.append("T is the sampling temperature.")
     if not run.conditions.models and any(study.kind in ("server", "tune") for study in run.studies):
         sentences.append("Concurrency is the number of requests in flight at once.")
     points = (row for plot in page if isinstance(plot, Plot) for panel in plot.panels for row in panel.rows)
     if "projected" in map(basis_of, points):
-        sentences.append("A hollow point in a figure was not timed, but projected from token counts and timed steps.")
+        sentences.append("A hollow point in a figure is a projection, and was not timed itself.")
     if shipped := [f'"{name}" is {DESCRIPTIONS[name]}' for name in run.sets if name in DESCRIPTIONS]:
         sentences.append(f"Of the built-in prompts, {'; '.join(shipped)}.")
     if files := [name for name, facts in run.sets.items() if facts.origin == "file"]:
@@ -37,7 +45,7 @@ def legend(run: Run, page: Sequence[Element]) -> str:
 
 def holds_for(run: Run) -> Point:
     facts, machine = next(iter(run.conditions.models.values())), run.conditions.machine
-    engine = "decoder-bench's own engine" if facts.backend == "native" else f"decoder-bench's loop on {facts.backend}"
+    engine = "decoder-bench's own engine" if facts.backend == "native" else f"{facts.backend}, run by decoder-bench"
     setup = f"{facts.dtype}, {_ran_on(run, facts)}, {'beside ' * bool(run.gpu)}{machine.cpu}"
     models = words.listed([words.short(name) for name in run.conditions.models])
     is_batched = any(study.largest_batch > 1 for study in run.studies)
@@ -127,7 +135,7 @@ def cautions(run: Run) -> list[Point]:
     points = [*unused_gpu(run.conditions), *_load(run), *_gpu_load(run), *_loops(run), *_thinking(run)]
     if run.header.out_of_time:
         stages = dict.fromkeys(study.stage for study in run.studies if study.name in run.header.out_of_time)
-        text = f"Figures may be missing or imprecise for {words.listed([*map(repr, stages)])}. Give it more --minutes."
+        text = f"The timing of {words.quoted(stages)} was cut short. For more precision, rerun with a larger --minutes."
         points.insert(0, Point("The time ran out.", text, "out_of_time"))
     for name, model in run.conditions.models.items():
         if model.eager:

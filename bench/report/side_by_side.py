@@ -23,11 +23,11 @@ from bench.runs.run import Run, grouped
 from bench.stats.estimates import Row, estimate, groups, public, rows_of, table_of
 
 _MOST_LISTED, _MOST_ROWS_SHOWN = 10, 40
-_FIGURE, _RATIO = Column("figure", "Figure"), Column("ratio", "New ÷ old", words.TIMES)
+_FIGURE, _RATIO = Column("figure", "Measurement"), Column("ratio", "New ÷ old", words.TIMES)
 _QUANTITIES = {
     "speedup": "speed-up",
-    "token_ms": "ms per token",
-    "time_per_token": "time per token on the same requests",
+    "token_ms": "ms per token, over all requests",
+    "time_per_token": "time per token, matched by request",
     "sampler_microseconds": "sampler's time in µs",
     "relative_step_time": "a wider step's relative time",
 }
@@ -51,8 +51,8 @@ _AGAINST_DRIFT = (
     "'server OLD NEW' or 'share --against'."
 )
 _CLEAR = (
-    "Ranges in brackets are 95% intervals. Among many figures, some leave their interval by chance, so a change is "
-    "called clear only after Bonferroni's correction for their number."
+    "Ranges in brackets are 95% intervals. Among many measurements, some leave their interval by chance, so a change "
+    "is called clear only after Bonferroni's correction for their number."
 )
 _BY_REQUEST = (
     words.PROMPT_SET,
@@ -61,6 +61,10 @@ _BY_REQUEST = (
     Column("answer_length_ratio", "Answer length, new ÷ old", words.TIMES),
     Column("acceptance_change", "Change in draft acceptance", "{:+.1%}"),
     Column("greedy_unchanged", "Greedy answers unchanged", "{:.0%}"),
+)
+_BY_REQUEST_KEY = (
+    "What is matched by request has a ratio, and no old or new value. Another build or batch alters floating-point "
+    "rounding, so greedy answers often part ways after some tokens. You are warned if most begin differently."
 )
 
 
@@ -173,19 +177,22 @@ class SideBySide:
         return _quantity(change.quantity) + f" ({about})" * bool(about)
 
     def _gate_verdict(self, gate: Gate) -> Point:
-        old, new, limit = *self.names, f"{gate.max_slowdown * 100:g}%"
+        (old, new), limit = (words.quoted([name]) for name in self.names), f"the limit of {gate.max_slowdown * 100:g}%"
         if gate.reason in _OBSTACLES:
             return Point("The gate can't pass.", _OBSTACLES[gate.reason], gate.reason)
         deciding = [time for time, outcome in gate.times if outcome == gate.outcome]
         time = max(deciding, key=lambda time: time.ratio.value)
         worst = f"{self._name(time)}: the new run takes {words.times(time.interval())} as long."
         if gate.outcome == "slower":
-            return Point(f"{new} is slower than {old} by more than {limit}.", worst, gate.outcome)
+            action = "Hold the change back, and look for the cause in what differs between the runs' conditions."
+            return Point(
+                f"Too slow: run {new} is behind run {old} by more than {limit}.", f"{worst} {action}", "slower"
+            )
         if gate.outcome == "within":
-            return Point(f"{new} is within {limit} of {old}, or faster.", worst, gate.outcome)
+            return Point(f"Passed: run {new} is not behind run {old} by more than {limit}.", worst, gate.outcome)
         is_drift = time.drift >= gate.max_slowdown
         remedy = _AGAINST_DRIFT if is_drift else "Measure both for longer."
-        lead = f"These runs can't tell whether {new} is slower by more than {limit}."
+        lead = f"These runs can't tell whether {new} is behind {old} by more than {limit}."
         return Point(lead, f"{worst} {remedy}", gate.outcome)
 
     def _answer(self) -> Point:
@@ -193,9 +200,9 @@ class SideBySide:
             return Point(
                 "These runs measured nothing in common.", "Repeat one's command to compare it.", "nothing_shared"
             )
-        count = words.counted(len(self.changes), "figure")
+        count = words.counted(len(self.changes), "measurement")
         if not self.clear:
-            return Point("No figure clearly changed.", f"These runs share {count}.", "unchanged")
+            return Point("No measurement clearly changed.", f"These runs share {count}.", "unchanged")
         largest = self.clear[0]
         text = f"{self._name(largest)} changed most"
         if largest.old and largest.new:
@@ -226,7 +233,7 @@ class SideBySide:
             tabulate(f"by-request-{place}", f"{name} against {self.names[0]}, on the same requests", rows, _BY_REQUEST)
             for place, (name, rows) in enumerate(self._by_request, 1)
         ]
-        return [*map(without_empty_columns, tables)]
+        return [*map(without_empty_columns, tables), _BY_REQUEST_KEY] if tables else []
 
     def warnings(self) -> list[Point]:
         points = []
@@ -249,7 +256,7 @@ class SideBySide:
     def summary(self) -> list[Element]:
         points = [*([self._gate_verdict(self.gate)] if self.gate else ()), self._answer(), *self.warnings()]
         verdicts = sorted(points, key=lambda point: point.code != "other_answers")  # which outweigh any figure
-        return [*verdicts, *self._largest(), *self._requests_tables(), *self._on_drift()]
+        return [*verdicts, *self._largest(), *self._on_drift(), *self._requests_tables()]
 
     def _on_drift(self) -> list[str]:
         if not (allowances := [change.drift for change in self.changes if change.is_time]):
@@ -257,7 +264,7 @@ class SideBySide:
         source = "as much as the machine's speed wandered within the runs"
         source = "the least that is ever allowed" if max(allowances) == drift.LEAST_ALLOWANCE else source
         return [
-            "Times from two runs are not paired, so the interval on a ratio of times is widened for drift by "
+            "The runs were made at different times, so the interval on a ratio of times is widened for drift by "
             f"{'up to ' * (len(set(allowances)) > 1)}{max(allowances):.0%} on each side, which is {source}. Counts, "
             "shares and speed-ups need no such allowance."
         ]
@@ -301,7 +308,7 @@ class SideBySide:
         elements.append(differences if differences.rows else "Their recorded conditions are the same.")
         if self.changes:
             elements += [
-                Heading("Every figure that they share"),
+                Heading("Every measurement that they share"),
                 *map(self._quantity_table, grouped(self.changes, lambda change: change.quantity).values()),
             ]
         return elements

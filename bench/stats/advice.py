@@ -47,7 +47,7 @@ def decide(
     every = sorted([*gains, *others], key=lambda gain: gain.speedup.value)
     losses = [gain for gain in every if gain.speedup.high < 1]
     wins = [gain for gain in every if gain in gains and gain.verdict == "pays" and gain.speedup.value >= WORTH_HAVING]
-    won = [f"It pays in {len(wins)} of {len(gains)} conditions, at best {wins[-1]}."] if wins else []
+    won = [f"It pays in {len(wins)} of the {len(gains)} cases that were timed, at best {wins[-1]}."] if wins else []
     if len(gains) == 1 and wins:
         won = [f"It gives {wins[0]}."]
     # The other measures are of the same requests, so only the conditions count as comparisons.

@@ -14,6 +14,7 @@ from bench.stats.estimates import Row, find, select, table_of
 from bench.tune.analyse import Outcome, Tuned
 from bench.tune.spec import name_of
 
+_LONGEST_LABEL = 36
 _LOAD = Column("concurrency", "Concurrency")
 
 
@@ -31,10 +32,10 @@ def _flags(tuning: Tuned, without_levers: bool = False) -> Column:
     return Column("flags", "Flags", read=title)
 
 
-def _at_each_load(tuning: Tuned, rows: pd.DataFrame, heading: str, *keys: str) -> list[Column]:
+def _at_each_load(tuning: Tuned, rows: pd.DataFrame, key: str, heading: str, *keys: str) -> list[Column]:
     def column(load: int) -> Column:
         read = looked_up(select(rows, concurrency=load), "candidate", *keys)
-        return Column(f"{heading.lower()}_{load}", f"{heading} at {load}", words.TIMES, read=read)
+        return Column(f"{key}_{load}", f"{heading} {load}", words.TIMES, read=read)
 
     return [*map(column, tuning.study.concurrency)]
 
@@ -74,7 +75,8 @@ def _value(rows: pd.DataFrame) -> Callable[[Row], float | None]:
 
 def gains_chart(tuning: Tuned, estimates: pd.DataFrame, best: Outcome) -> list[Plot]:
     """The whole command, beside the levers alone or else beside its projection."""
-    lines = {"With those flags": find(estimates, "speedup", candidate=best.name)}
+    is_short = len(best.name) <= _LONGEST_LABEL
+    lines = {f"With {best.name if is_short else 'all those flags'}": find(estimates, "speedup", candidate=best.name)}
     if not tuning.search.levers:
         lines["As projected before timing"] = find(estimates, "projected_speedup", candidate=best.name)
     elif best.candidate.flags != tuning.search.levers:
@@ -92,7 +94,7 @@ def parts(tuning: Tuned, estimates: pd.DataFrame) -> Table:
     labels = {
         (name_of(trial.arm), "first"): (
             name_of(trial.flags),
-            "trial: kept" if trial.outcome == "kept" else "trial: dropped",
+            "screening: passed" if trial.outcome == "kept" else "screening: dropped",
         )
         for trial in search.lever_trials
     }
@@ -100,14 +102,14 @@ def parts(tuning: Tuned, estimates: pd.DataFrame) -> Table:
         labels[name_of(search.levers), "second"] = name_of(search.levers), "final"
         for outcome in [outcome for outcome in tuning.outcomes if outcome.added][:1]:
             on_top = _flags(tuning, without_levers=True).of(Row(candidate=outcome.name))
-            labels[outcome.name, "second"] = on_top, "final, on top"
+            labels[outcome.name, "second"] = on_top, "final, over the row above"
     lines = table_of(row for name, half in labels for row in find(added, candidate=name, half=half)[:1])
     columns = [
         Column("part", "Flags", read=lambda row: labels[row.candidate, row.half][0]),
         Column("stage", "Stage", read=lambda row: labels[row.candidate, row.half][1]),
-        *_at_each_load(tuning, added, "Adds", "half"),
+        *_at_each_load(tuning, added, "adds", "At concurrency", "half"),
     ]
-    return tabulate("tune-parts", "What each flag added to the speed-up, at each concurrency", lines, columns)
+    return tabulate("tune-parts", "The speed-up from each flag", lines, columns)
 
 
 def candidates(tuning: Tuned, estimates: pd.DataFrame) -> Table:
@@ -116,7 +118,7 @@ def candidates(tuning: Tuned, estimates: pd.DataFrame) -> Table:
     columns = [
         _flags(tuning),
         Column("origin", "From", read=lambda row: tried[row.candidate].candidate.origin),
-        *_at_each_load(tuning, select(estimates, "speedup"), "Measured"),
+        *_at_each_load(tuning, select(estimates, "speedup"), "measured", "Measured at"),
         Column("verdict", "Verdict", read=lambda row: "failed" if tried[row.candidate].failure else row.verdict),
     ]
     lines = select(estimates, "advice", candidate=[*tried])

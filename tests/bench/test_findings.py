@@ -169,7 +169,7 @@ def test_each_verdict_on_a_stand_in(change, verdict, code):
 
 def test_compare_answers_for_every_set_in_one_table():
     run = compared(hit_gap=0.2, names=("one", "two", "three", "real"))
-    assert "one, two and three can't stand in for the prompt set real" in reply(run)["answer"]
+    assert '"one", "two" and "three" can\'t stand in' in reply(run)["answer"]
     lines = as_data(run)["tables"]["sets-compared"]
     assert [(line["prompt_set"], line["verdict"]) for line in lines if line["strategy"] == "optimistic forward"] == [
         *((name, "overstates") for name in ("one", "two", "three")),
@@ -291,7 +291,7 @@ def test_each_model_gets_its_own_verdict_and_a_disagreement_is_named():
         {"optimistic": "overstates", "lookup": "fair"},
     ]
     assert as_data(run)["models_disagree"] is True
-    assert "pass your own with --model" in reply(run)["action"]
+    assert "pass yours with --model" in reply(run)["action"]
     assert as_data(on_two_models({"small": 0.2, "large": 0.2}))["models_disagree"] is False
 
 

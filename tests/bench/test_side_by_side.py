@@ -54,6 +54,11 @@ def test_only_a_time_is_widened_for_drift():
     assert vars(compared.changes[2].interval()) == pytest.approx({"value": 1.02, "low": 0.9903, "high": 1.0506}, 1e-4)
 
 
+def test_an_interval_gets_another_digit_where_it_would_look_exact():
+    assert Estimate(1.031, 1.028, 1.034).show("{:.2f}×") == "1.031× (1.028 to 1.034)"
+    assert Estimate(1, 1, 1).show("{:.2f}×") == "1.00× (1.00 to 1.00)"
+
+
 def test_a_ratios_interval_covers_the_truth():
     chance, covered = random.Random(0), 0
     for _ in range(2000):

@@ -90,7 +90,7 @@ def test_servers_in_the_wrong_order_are_noticed(serve, fake, engine):
 def test_other_answers_a_cache_and_too_few_slots_are_noticed(serve, fake):
     odd = fake("llama.cpp", words=WORDS[::-1], cached=5)
     warnings = serve(fake(), odd, "--concurrency", 3, pairs=1, temperatures="0,1").warnings
-    assert "3 of 3 differ from the baseline's. Asked twice, the baseline itself changed 0 of 3." in warnings
+    assert "3 of 3 differ from the baseline's. When the baseline itself was asked again, 0 of 3 changed." in warnings
     assert "A prompt cache was used by llama-server with no drafter" in warnings
     assert "It has 2 slots" in warnings
 

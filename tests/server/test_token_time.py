@@ -51,7 +51,7 @@ def test_the_step_the_host_sampler_and_the_grammar_are_told_apart(serve, paced, 
 def test_a_sampler_that_cannot_be_switched_is_said_to_be_unmeasured(serve, paced, log, server):
     served = paced(props=props(backend_sampling=False), **server)
     done = serve(served, "--prompts", log, pairs=1, temperatures=None, as_json=False)
-    assert "not the sampler's whole time" in " ".join(done.out.split())
+    assert "The sampler's whole time was not measured" in " ".join(done.out.split())
     assert not any("backend_sampling" in body for body in served.bodies)
 
 

@@ -237,3 +237,9 @@ def test_a_clear_loss_at_one_load_is_off_and_says_where_it_pays():
     assert by_load in verdict_of(folder).answer.text
     assert verdict_of(folder).actions[0].endswith("--concurrency 1,8.")
     assert [row.concurrency for row in find(estimates(run), "projected_speedup", warning="projection_missed")] == [32]
+
+
+def test_a_single_round_gives_its_figure_at_every_load_and_explains_a_short_flag():
+    verdict = verdict_of(Path(__file__).parents[1] / "release/ccac70a/gpu-tune-bs")
+    assert "1.19× at concurrency 1 and 1.30× at concurrency 32" in verdict.answer.text
+    assert verdict.shown[0].text.startswith("is short for --backend-sampling")

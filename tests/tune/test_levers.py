@@ -168,6 +168,13 @@ def test_hot_chat_is_off_and_a_lever_that_the_build_lacks_is_no_failure(tmp_path
     assert machine.clock.now < 120  # it was settled
 
 
+def test_a_drafter_that_there_was_no_time_for_is_named(tmp_path, monkeypatch):
+    done = tune(tmp_path, monkeypatch, Machine(), "-np 32", loads="32", minutes=3)
+    (caution,) = pages.findings(done.run).cautions
+    assert (done.verdict, caution.code) == ("on", "drafter_untimed")
+    assert "--spec-type ngram" in caution.text
+
+
 def test_with_little_time_the_levers_are_confirmed_together_and_with_an_interval(tmp_path, monkeypatch):
     done = tune(tmp_path, monkeypatch, Machine(), "-np 32", loads="32", minutes=2.2)
     assert {lever["outcome"] for lever in done.levers} == {"untimed"}

@@ -22,7 +22,8 @@ LEVERS = (
         set_by=named("-kvu", "--kv-unified", "-no-kvu", "--no-kv-unified", "LLAMA_ARG_KV_UNIFIED"),
         can_help=_has_a_cache_for_each_slot,
         effect="lets one pass through the model serve all slots. They then share the whole context, where each had a "
-        "fixed part of it. So a request may be longer than before, but long ones can fill the cache and all fail.",
+        "fixed part of it. So a request may be longer than before, but if long ones fill the cache, all that "
+        "are running fail.",
     ),
     Lever(
         flags=("--backend-sampling",),

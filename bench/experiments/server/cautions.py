@@ -155,17 +155,18 @@ def _other_model(baseline: Server, server: Server) -> Iterator[Point]:
 
 def _greedy_answers(study: ServerComparison, estimates: pd.DataFrame) -> Iterator[Point]:
     titles = [server.title for server in study.candidates]
-    if rows := [row for row in find(estimates, "greedy_unchanged", candidate=titles) if row.value < 1]:
+    rows = find(estimates, "greedy_unchanged", candidate=titles)
+    if any(row.value < 1 for row in rows):
         changed = [
             f"{changed_answers(row)} of {row.answers}" + (f" with {row.candidate}" if len(titles) > 1 else "")
             for row in rows
         ]
         text = f"Of the answers at temperature 0, {words.listed(changed)} differ from the baseline's."
         for again in find(estimates, "baseline_greedy_unchanged")[:1]:
-            text += f" Asked twice, the baseline itself changed {changed_answers(again)} of {again.answers}."
+            text += f" When the baseline itself was asked again, {changed_answers(again)} of {again.answers} changed."
         text += (
-            " A few changes are normal, since batching and drafts alter floating-point rounding. If most differ, check "
-            "the model and the chat template. To read the answers, use --save-log."
+            " A few changes are normal, since another batch or kernel alters floating-point rounding. If most "
+            "differ, check the model and the chat template. To read the answers, use --save-log."
         )
         yield Point("Some greedy answers changed.", text, "greedy_answers_differ")
 

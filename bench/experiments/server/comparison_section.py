@@ -1,6 +1,7 @@
 """Several servers: whether each candidate beats the baseline, and whether it passes --max-slowdown."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from statistics import geometric_mean
 from typing import Any
 
@@ -19,7 +20,7 @@ from bench.runs.run import Run, grouped
 from bench.stats.estimates import Row, find, groups, select
 from bench.stats.stand_in import overall
 
-_LEADS = {"on": "{} is faster.", "unresolved": "Unresolved for {}.", "off": "{} doesn't pay."}
+_LEADS = {"on": "{} is faster than the baseline.", "unresolved": "Unresolved for {}.", "off": "{} doesn't pay."}
 _IN_THE_TABLE = "gain", "unclear"
 _METHOD = (
     "Each server got the same requests, one server at a time in a random order, and in some pairs the baseline ran "
@@ -91,7 +92,10 @@ def _is_faster(estimates: pd.DataFrame, study: ServerComparison) -> Findings:
     shown += [*tables.speedup_chart(timed_speedups(estimates)), *differences_table(study.servers)]
     all_draft = all(server.has_a_drafter for server in study.candidates)
     question = words.SPECULATION_QUESTION if all_draft else "Which server is fastest?"
-    headline = Headline(question, _finding(estimates, *best), [_action(study, *best)], shown)
+    answer = _finding(estimates, *best)
+    if others and best[1].verdict == "on":
+        answer = replace(answer, lead=f"{best[0].title} has the largest speed-up.")
+    headline = Headline(question, answer, [_action(study, *best)], shown)
     return Findings(headlines=[headline], advice=["To search for better flags on your own log:", Code(words.TUNE)])
 
 

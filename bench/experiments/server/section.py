@@ -60,16 +60,20 @@ def _next_steps(run: Run, estimates: pd.DataFrame, load: int) -> list[Element]:
     flags += f" --sampler-ms {sampler_ms:.3g}" if sampler_ms else ""
     if steps:
         text, commands = (
-            "at these costs:",
+            "this server's costs:",
             [shlex.join(["decoder-bench", "replay", "LOG", "--costs", f"results/{run.name}"])],
         )
         if run.measured(Widths)[0].method == "drafts":
             flags += f" --extra-token-ms {find(estimates, 'extra_token_ms', concurrency=load)[0].value:.3g}"
     else:
-        text = "at these costs. A drafted token's can't be timed here, so add --extra-token-ms if you know it:"
+        text = "this server's costs. A drafted token's can't be timed here, so add --extra-token-ms if you know it:"
         commands = [f"decoder-bench replay LOG {flags}"]
     commands += [f"decoder-bench predict {flags}"] if sampler_ms else []
-    return [*tuning, Point("For an estimate with no restart,", f"replay that log {text}"), Code("\n".join(commands))]
+    return [
+        *tuning,
+        Point("To estimate the gain offline,", f"with that log as LOG and {text}"),
+        Code("\n".join(commands)),
+    ]
 
 
 def _one_server(run: Run, study: ServerComparison, estimates: pd.DataFrame) -> Findings:
@@ -102,7 +106,12 @@ def _steps(run: Run, estimates: pd.DataFrame) -> Findings:
     ]
     table, plots = tables.steps(estimates)
     return Findings(
-        verdict=[Point("With speculation, each drafted token", f"would add about {', and '.join(parts)}.")],
+        verdict=[
+            Point(
+                "With speculation, each drafted token",
+                f"would add about {', and '.join(parts)}. Those times are from a separate test.",
+            )
+        ],
         details=[*plots, how, table],
         cautions=warnings,
         data={"steps": as_json.records(table)},

@@ -37,7 +37,7 @@ def _shown(value: Setting) -> str:
 def how_it_differs(baseline: Server, server: Server) -> str:
     changes = [f"{name} ({_shown(was)} → {_shown(now)})" for name, (was, now) in differences(baseline, server).items()]
     if not changes:
-        return "It reports the same settings as the baseline, so look in its launch command for the flags that differ."
+        return "Servers don't report most of their flags, so compare the two launch commands to see what differs."
     return f"It differs from the baseline in {words.listed(changes)}, and in any flag that servers don't report."
 
 
@@ -53,7 +53,7 @@ def differences_table(servers: Sequence[Server]) -> list[Table]:
         "baseline": "The baseline's",
         "value": "The candidate's",
     }
-    title = "Settings that the servers report differently"
+    title = "Known differences. Servers report few of their flags, so there may be more"
     return [Table("server-differences", title, [Column(*column) for column in headings.items()], rows)] if rows else []
 
 
@@ -79,7 +79,7 @@ def hardware(servers: Sequence[Server], machine: Machine) -> str:
     if not all(map(_is_local, servers)):
         return "The serving hardware is not known: the machine that this report names is only the client's."
     if not machine.gpus:
-        return "It was served from the same machine, on which the run recorded no GPU's name."
+        return "Client and server shared a machine, whose GPU, if it has one, is not known."
     cards = words.listed([*dict.fromkeys(gpu.name for gpu in machine.gpus)])
     count = words.counted(len(machine.gpus), "GPU")
     return f"It was served from an address on the client's machine, which has {count}: {cards}."

@@ -20,9 +20,12 @@ from bench.stats.stand_in import TOLERANCE
 
 CANDIDATE, CONCURRENCY = Column("candidate", "Candidate"), Column("concurrency", "Concurrency")
 PLACE = [CANDIDATE, words.PROMPT_SET, words.TEMPERATURE, CONCURRENCY]
-SPEEDUPS_KEY = "The speed-up leaves out the wait for the first token, and the whole request includes it."
+SPEEDUPS_KEY = (
+    'The speed-up and its verdict are by time per token: "pays" is clearly faster, and "unresolved" is no clear '
+    'difference. "Whole request" is the speed-up with the wait for the first token included.'
+)
 _TIMINGS_KEY = {
-    "token_ms_p95": "p95 is the 95th percentile over requests.",
+    "token_ms_p95": "p95 is the 95th percentile over requests, of the column before it.",
     "request_ms": "First token and Whole are the median waits for the first token and for the last.",
     "tokens_per_second": "Tokens/s is for all requests together, and includes the time to read the prompts.",
     "acceptance": "Accepted is the share of drafted tokens that the server kept.",
@@ -31,7 +34,7 @@ _TIMINGS = [
     Column("token_ms", "ms/token", "{:.1f}"),
     Column("token_ms_p95", "p95", "{:.1f}"),
     Column("first_token_ms", "First token, ms", "{:,.0f}"),
-    Column("first_token_ms_p95", "Its p95", "{:,.0f}"),
+    Column("first_token_ms_p95", "First token p95", "{:,.0f}"),
     Column("request_ms", "Whole, ms", "{:,.0f}"),
     Column("tokens_per_second", "Tokens/s", "{:,.1f}"),
     Column("acceptance", "Accepted", "{:.0%}"),

@@ -16,9 +16,10 @@ from bench.runs.run import grouped
 from bench.stats.estimates import select
 
 _MOST_NAMED = 3
+_TOO_WIDE = 0.15  # of a token. An upper bound above this is no reassurance
 _SHORT_ANSWERS = (
-    "Each cost was timed on short answers in which every request used that setting. So these times differ from the "
-    "average over your whole log."
+    "A cost is the time saved by leaving a setting out, or by moving the sampler from the host to the model's device. "
+    "Below zero, that saved nothing. Each was timed on other short answers, so don't compare times between tables."
 )
 _NOTE = Column("note", "Note", read=lambda row: None if row.verdict == "measured" else "no clear cost")
 _STEP_AND_SAMPLER = [
@@ -57,9 +58,10 @@ def _answer(costs: list[Figures]) -> Point:
     ranked = sorted(filter(_is_clear, costs), key=lambda cost: -cost["setting_share"].value)
     clear = {name: at_loads[0] for name, at_loads in grouped(ranked, _name).items()}
     bounds = [_upper_bound(at_loads) for name, at_loads in grouped(costs, _name).items() if name not in clear]
-    unclear = [f"No cost stood out from the noise for {words.listed(bounds)}."] if bounds else []
+    unclear = [f"No clear cost was found for {words.listed(bounds)}."] if bounds else []
     if not clear:
-        return Point("No clear cost.", unclear[0], "unresolved")
+        is_too_wide = any(not cost["setting_share"].high < _TOO_WIDE for cost in costs)
+        return Point("Too noisy to tell." if is_too_wide else "No large cost.", unclear[0], "unresolved")
     largest, *others = [*clear.values()][:_MOST_NAMED]
     before, after = largest["token_ms_without"].value, largest["token_ms_with"].value
     sentences = [f"A token takes {after:.1f} ms with it, and {before:.1f} ms without."]
@@ -76,12 +78,12 @@ def _unmeasured(server: Server, costs: list[Figures]) -> list[str]:
     if HOST_SAMPLER in map(_name, costs):
         return []
     engine = engine_named(server.engine)
-    why = "this run didn't also time sampling on the GPU"
+    why = "that needs a comparison with sampling on the GPU, which this run didn't make"
     if not engine.how_to_sample_on_device:
         why = f"{engine.label} can't switch its sampler for a single request"
     elif server.has_a_drafter:
         why = "a server that drafts may ignore the switch between host and device"
-    return [f"Only the cost of each setting is known, and not the sampler's whole time, because {why}."]
+    return [f"Each setting was timed on and off. The sampler's whole time was not measured, because {why}."]
 
 
 def _actions(server: Server, costs: list[Figures]) -> list[str]:
@@ -107,10 +109,10 @@ def headline(estimates: pd.DataFrame, server: Server) -> list[Headline]:
     shown: list[Element] = [*_unmeasured(server, costs)]
     parts = [table(name, title, estimates, [CONCURRENCY, *columns, _NOTE]) for name, (title, columns) in _PARTS.items()]
     if parts := [part for part in parts if part.rows]:
-        shown += [*parts, _SHORT_ANSWERS]
+        shown += [_SHORT_ANSWERS, *parts]
     shares = select(estimates, "setting_share", setting=[cost["setting_share"].setting for cost in costs])
     panel = Panel(
-        "", shares, CONCURRENCY, Column("value", "Share of a token", "{:.0%}"), [Column("setting", "Setting")]
+        "", shares, CONCURRENCY, Column("value", "Share of a token's time", "{:.0%}"), [Column("setting", "Setting")], 0
     )
-    shown += chart("server-token-time", "How much of a token does sampling take?", [panel])
+    shown += chart("server-token-time", "What each part of sampling costs", [panel])
     return [Headline(words.SAMPLER_QUESTION, _answer(costs), _actions(server, costs), shown)]

@@ -79,9 +79,10 @@ def _differing(costs: pd.DataFrame, main: Row, *keys: str) -> list[Row]:
 
 def _context(costs: pd.DataFrame, main: Row) -> Iterator[str]:
     if wider := [row for row in _differing(costs, main, "vocabulary", "resized") if row.vocabulary > main.vocabulary]:
-        yield f"With the vocabulary widened to {wider[-1].vocabulary:,}, it is {_percent(wider[-1])}."
-    if others := [f"{_percent(row)} for {_sampler(row)}" for row in _differing(costs, main, "sampler", "runs_on")]:
-        yield f"With another sampler, it is {words.listed(others)}."
+        yield f"With a vocabulary of {wider[-1].vocabulary:,}, the same sampler takes {_percent(wider[-1])}."
+    others = [row for row in _differing(costs, main, "sampler", "runs_on") if row.sampler != "fused"]
+    if others:  # the advice gives the fused one's
+        yield f"Other samplers take {words.listed([f'{_percent(row)} ({_sampler(row)})' for row in others])}."
 
 
 def _action(costs: pd.DataFrame, share: Row) -> str:
@@ -90,11 +91,11 @@ def _action(costs: pd.DataFrame, share: Row) -> str:
         return f"On {words.short(share.model)}, leave the sampler alone: {gain}."
     for fused in find(costs, "sampler_share", model=share.model, sampler="fused", resized=False, concurrency=1):
         if Estimate.of(share.samples - fused.samples).low > 0:
-            step = "use a faster sampler, if yours is like this one"
+            step = "Use a faster sampler, if yours is like this one"
             if fused.runs_on == "GPU" and share.runs_on != "GPU":
-                step = "move the sampler to the GPU"
+                step = "Move the sampler to the GPU"
             return (
-                f"On {words.short(share.model)}, {step}: {_sampler(fused)} draws from the same distribution, and "
+                f"{step}. On {words.short(share.model)}, {_sampler(fused)} draws from the same distribution, and "
                 f"takes {_percent(fused)} of the time."
             )
     return "The sampler's share is the most that a faster one could save."
@@ -124,15 +125,16 @@ def _headline(run: Run, study: InPlace, costs: pd.DataFrame) -> list[Headline]:
     if smallest is not main:
         text += f" On the smaller {words.short(smallest.model)}, its share is {smallest.estimate.show(words.PERCENT)}."
     answer, context = Point(main.estimate.show(words.PERCENT), text), [*_context(costs, main)]
-    advised = [main, smallest] if main.high < _NEGLIGIBLE_SHARE <= smallest.high else [main]
     shares, lines = select(costs, "sampler_share"), [words.MODEL, Column("sampler", "Sampler", read=_sampler)]
     if costs["concurrency"].max() > 1:
         panel = Panel(label, select(shares, resized=False), words.BATCH, _SHARE_AXIS, lines, log_x=True)
     else:
         panel = Panel(label, shares, replace(_VOCABULARY, name="Vocabulary size"), _SHARE_AXIS, lines)
     figure = chart("sampler-share", "How much of a token's time does the sampler take?", [panel])
-    actions = [_action(costs, share) for share in advised]
-    more = [Point(f"The share on {words.short(main.model)}.", " ".join(context))] if context else []
+    actions = [_action(costs, main)]
+    if main.high < _NEGLIGIBLE_SHARE <= smallest.high:
+        actions += [f"It matters on smaller models. {_action(costs, smallest)}"]
+    more = [Point(f"More on {words.short(main.model)}.", " ".join(context))] if context else []
     return [Headline(words.SAMPLER_QUESTION, answer, actions, [*figure, *more, host.shares(run)])]
 
 

@@ -23,7 +23,9 @@ _HIT_RATE = "The hit rate is how often the likeliest token is the one that is dr
 _KEY = (
     "Optimistic forward starts the next step on the likeliest token while the sampler is still choosing, and its hit "
     "rate is how often that token is drawn. Prompt lookup drafts by copying earlier text, and its tokens per step is "
-    "how many tokens one step of the model then yields. The last column covers every temperature in the figure."
+    'how many tokens one step of the model then yields. Where a temperature has "above" or "at least", the run found '
+    "no upper limit for it. The last column compares those hit rates and tokens per step with the real set's, at every "
+    'temperature that was tried. "Unresolved" there means too noisy to tell.'
 )
 _BIASED = ["overstates", "understates"]
 _PER_STEP = f"Tokens per step is how many tokens each step of the model yields, with drafts of {DRAFT_LENGTH}."
@@ -83,7 +85,7 @@ def _by_set(estimates: pd.DataFrame) -> Table:
                 lines.append([words.short(model), label, name, counted.temperature, *counts, *timed, verdict])
     columns = [words.MODEL, wording.STRATEGY, words.PROMPT_SET, words.TEMPERATURE]
     columns += [Column("hit_rate", "Hit rate", words.RATE), Column("tokens_per_step", "Tokens per step", words.RATE)]
-    columns += [words.SPEEDUP, wording.CROSSOVER, Column("verdict", "Against the real set")]
+    columns += [words.SPEEDUP, wording.CROSSOVER, Column("verdict", "Bias, at any T")]
     return without_empty_columns(Table("sets-compared", "Each strategy on each prompt set", columns, lines))
 
 
@@ -133,13 +135,13 @@ def _headlines(estimates: pd.DataFrame, compares: bool) -> Iterator[Headline]:
         speedups = chart("speedups", "Speed-up on each prompt set", wording.speedup_panels(estimates))
         shown = [_by_set(estimates), _KEY, *(speedups or _predictability_chart(estimates))]
     elif {row.verdict for row in find(estimates, "crossover", strategy="optimistic")} == {"never pays"}:
-        shown.insert(0, "Optimistic forward never pays on any of these sets, so none of them misleads about that.")
+        shown.insert(0, "One thing holds on every set: optimistic forward never pays.")
     for headline in (not compares and _by_crossover(estimates)) or stand_in.headline(estimates, _figure, shown):
         actions = [*headline.actions]
         if not compares:
             actions[-1] += " To check a set of your own: decoder-bench compare BENCHMARK REAL --model YOURS"
         elif names := _models_disagree(estimates):
-            actions.append(f"The verdict on {words.quoted(names)} depends on the model, so pass yours with --model.")
+            actions.append(f"The models differ in what they make of {words.quoted(names)}, so pass yours with --model.")
         yield replace(headline, actions=actions)
 
 

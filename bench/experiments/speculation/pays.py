@@ -9,7 +9,7 @@ from bench.experiments.speculation import wording
 from bench.experiments.speculation.spec import GPU_BASELINE
 from bench.render import words
 from bench.render.charts import Panel, chart
-from bench.render.document import Column, Element, Headline, Point, Table
+from bench.render.document import Column, Element, Heading, Headline, Point, Table
 from bench.render.tables import tabulate, without_empty_columns
 from bench.runs.run import Run, grouped
 from bench.stats.crossover import Crossover
@@ -71,8 +71,8 @@ def answer(speedup: Row, more: str = "") -> Point:
         text += f" But plain decoding, timed twice, differed from itself by about ±{speedup.noise_floor:.1%}."
     elif speedup.reason == "chance":
         text += " But among this many comparisons, that could be chance."
-    if (answers := max(speedup.pairs or 0, speedup.answers or 0)) < _FEW_ANSWERS:
-        more += f" That rests on only {words.counted(answers, 'answer')}, so give it more --minutes before you act."
+    if speedup.strategy != "optimistic" and 0 < speedup.pairs < _FEW_ANSWERS:
+        more += f" It was timed on only {words.counted(speedup.pairs, 'answer')}, so take it as a first look."
     return Point(f"{_LEADS[speedup.verdict]} {at}", text + more, speedup.verdict)
 
 
@@ -99,14 +99,21 @@ def _action(estimates: pd.DataFrame, advice: list[Row]) -> str:
         bounds = [found.low for found in with_the_same_keys(estimates, "crossover", row) if math.isfinite(found.low)]
         limits.append(max([row.value, *(round(low, 2) for low in bounds if row.strategy == "optimistic")]))
         is_swept = len(with_the_same_keys(estimates, "speedup", row)) > 1
-        parts.append(f"on {row.prompt_set} {'up to' if is_swept else 'at'} T = {limits[-1]:g}")
+        parts.append(f"on {row.prompt_set} prompts {'at least up to' if is_swept else 'at'} T = {limits[-1]:g}")
     first = paying[0]
     python = wording.traits(first).as_python(min(limits), first.draft_model, first.guesses or 1)
     action = f"switch on {name}, which pays {words.listed(parts)}. In this library, pass {python} as the strategy."
     if first.strategy != "optimistic":
         return f"On {model}, {action}"
     place = {GPU_BASELINE: " on the host", "reserved": ", and it has a CPU core to itself"}.get(first.baseline, "")
-    return f"On {model}, a faster sampler would gain more. If you must keep this one{place}, {action}"
+    return (
+        f"On {model}, a faster sampler saves more than optimistic forward. If you must keep this one{place}, {action}"
+    )
+
+
+def _actions(estimates: pd.DataFrame, by_strategy: list[list[Row]]) -> list[str]:
+    actions = [_action(estimates, advice) for advice in by_strategy if not _is_off(advice)]
+    return [*actions, *_leave_off(advice[0] for advice in by_strategy if _is_off(advice))]
 
 
 def main_configuration(estimates: pd.DataFrame) -> pd.DataFrame:
@@ -178,16 +185,22 @@ def _optimistic_forward(optimistic: pd.DataFrame, best: dict[tuple[str, int], in
     crossovers = find(optimistic if len(best) == 1 else shown, "crossover")
     order = [*best]
     crossovers.sort(key=lambda row: (order.index((row.model, row.vocabulary)), row.guesses))
-    yield _OPTIMISTIC_FORWARD
+    yield from (Heading("Optimistic forward", 3), _OPTIMISTIC_FORWARD)
     yield _crossovers_table(crossovers)
     may_never_pay = " An interval from 0.00 means that it may never pay." if any(r.low == 0 for r in crossovers) else ""
     yield wording.setting(find(optimistic, "advice")[0]) + may_never_pay
-    title = "Where optimistic forward stops paying" if crossovers else "The speed-up of optimistic forward"
+    if (hit := min((row.value for row in find(optimistic, "hit_cost")), default=0)) > 1:
+        yield f"Here its overhead outweighs what it hides: even with a right guess, a token took {hit:.2f}× as long."
+    does_cross = any(row.verdict != "never pays" for row in crossovers)
+    title = "Where optimistic forward stops paying" if does_cross else "The speed-up of optimistic forward"
     yield from chart("crossover", title, wording.speedup_panels(shown if crossovers else optimistic))
     if find(shown, "speedup", warning="loops"):
-        yield "A cross marks where many answers repeat themselves, which is how padded prompts mislead."
+        yield (
+            "A crossed point includes answers that repeat themselves, since that is how padded prompts mislead. Points "
+            "for real prompts leave such answers out."
+        )
     if len(groups(optimistic, "guesses")) > 1:
-        yield "It can also step on several likely tokens at once. That hits more often, but each guess slows the step."
+        yield "Optimistic forward can also try several guesses in one step. It is then right more often, but slower."
         yield from _by_guesses(optimistic)
     yield f"Optimistic forward {WHEN_WORTH_IT}"
 
@@ -200,7 +213,7 @@ def _drafts(drafts: pd.DataFrame) -> Iterator[Element]:
         "verdict", "Verdict", read=lambda row: "many answers loop" if row.warning == "loops" else row.verdict
     )
     columns = [wording.STRATEGY, wording.MODEL, words.PROMPT_SET, words.TEMPERATURE, figure, verdict]
-    yield tabulate("drafts", "Drafts against plain decoding, on whole answers", select(drafts, "speedup"), columns)
+    yield tabulate("drafts", "Drafts against plain decoding", select(drafts, "speedup"), columns)
     if not select(drafts, "crossover").empty:
         names = dict.fromkeys(map(wording.strategy, rows_of(drafts)))
         yield from chart("drafts", f"The speed-up of {words.listed([*names])}", wording.speedup_panels(drafts))
@@ -213,17 +226,17 @@ def by_temperature(run: Run, estimates: pd.DataFrame, drafts: pd.DataFrame) -> l
         row for row in find(optimistic, "advice", resized=False) if row.guesses == best[row.model, row.vocabulary]
     ]
     drafting = [row for row in find(drafts, "advice") if run.is_realistic(row.prompt_set)]
-    by_strategy = [*grouped(drafting, lambda row: (row.model, row.strategy)).values()]
-    by_strategy += grouped(on_the_quoted_set(run, guessing), lambda row: row.model).values()
+    on_drafts = [*grouped(drafting, lambda row: (row.model, row.strategy)).values()]
+    on_guesses = [*grouped(on_the_quoted_set(run, guessing), lambda row: row.model).values()]
     shown = [*_drafts(drafts), *_optimistic_forward(optimistic, best)]
-    if not by_strategy:
+    if on_drafts and on_guesses:  # drafts lead, and the advice on optimistic forward follows its explanation
+        shown.append(Point("What to do about it:", " ".join(_actions(estimates, on_guesses))))
+    if not (by_strategy := on_drafts or on_guesses):
         return unanswered(shown) if best or not drafts.empty else []
     quoted = on_the_quoted_set(run, by_strategy[0])[0]
     more = "".join(f" It {outcome(row)}." for row in with_the_same_keys(estimates, "crossover", quoted))
     speedup = at_the_usual_temperature(with_the_same_keys(estimates, "speedup", quoted))
-    actions = [_action(estimates, advice) for advice in by_strategy if not _is_off(advice)]
-    actions += _leave_off(advice[0] for advice in by_strategy if _is_off(advice))
-    return [Headline(words.SPECULATION_QUESTION, answer(speedup, more), actions, shown)]
+    return [Headline(words.SPECULATION_QUESTION, answer(speedup, more), _actions(estimates, by_strategy), shown)]
 
 
 def unanswered(shown: Iterable[Element]) -> list[Headline]:

@@ -42,7 +42,7 @@ def setting(row: Row) -> str:
     on_miss = "not cancelled" if row.on_miss == "wait" else "cancelled"
     where = {
         GPU_BASELINE: "The model ran on the GPU and the sampler on the host",
-        "reserved": "The sampler had a core to itself, as it does beside a GPU",
+        "reserved": "The sampler had a CPU core to itself",
     }.get(row.baseline, "Plain decoding had the same cores")
     return (
         f"This is for {words.sampler(row.sampler)} ({row.filters}), over an answer's first {row.max_new_tokens} "

@@ -89,7 +89,8 @@ class Unused:
         before, after = ([f"{{{path}}}" for path in hinted if self._leads[path] == side] for side in (True, False))
         template = shlex.quote(r"\n\n".join([*before, *prompt, *after]))
         hint = f" --template {template} includes {'it' if hinted == named else listed(hinted)}." if hinted else ""
-        return f"Some text in {listed(named)}{more} ({times:,} of {records:,} records) is not in the prompts.{hint}"
+        text = "Text after the first item of" if named == [turns] and self._template.endswith("[0]}") else "Text in"
+        return f"{text} {listed(named)}{more} ({times:,} of {records:,} records) is not in the prompts.{hint}"
 
     def notes(self, records: int) -> list[str]:
         notes = [self._note([*self._counts][:count], records) for count in range(len(self._counts), 0, -1)]

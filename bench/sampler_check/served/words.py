@@ -14,7 +14,7 @@ def headline(check: SamplingCheck) -> Point:
         lead = "Sampling is wrong." if check.verdict == "wrong" else "Sampling could not be tested."
         return Point(lead, " ".join(check.reasons))
     if check.tests_speculation:
-        return Point("Sampling is right,", "with speculation: no change was found in what users get.")
+        return Point("Sampling is right,", "with speculation: its tokens fit the model's distribution.")
     unknown = "it gives no draft counts" if check.drafted_tokens is None else "nothing was drafted"
     return Point("Sampling is right,", f"but {unknown}, so this says nothing of speculation.")
 

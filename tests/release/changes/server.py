@@ -8,7 +8,7 @@ RENAMED = {
 } | {
     (f"server-timings-{number}", was): (f"server-timings-{number}", now)
     for number in (0, *_CANDIDATES)
-    for was, now in (("First, ms", "First token, ms"), ("First p95, ms", "Its p95"))
+    for was, now in (("First, ms", "First token, ms"), ("First p95, ms", "First token p95"))
 }
 # Each candidate had a table of its own. They are now `server-speedups` and `server-kinds`.
 DROPPED = [f"server-{table}-{number}" for table in ("verdicts", "kinds") for number in _CANDIDATES]
