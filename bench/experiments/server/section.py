@@ -59,10 +59,8 @@ def _next_steps(run: Run, estimates: pd.DataFrame, load: int) -> list[Element]:
     flags, sampler_ms = f"--step-ms {plain[0].value:.3g}", 1e3 * analyse.sampler_seconds(run, load)
     flags += f" --sampler-ms {sampler_ms:.3g}" if sampler_ms else ""
     if steps:
-        text, commands = (
-            "this server's costs:",
-            [shlex.join(["decoder-bench", "replay", "LOG", "--costs", f"results/{run.name}"])],
-        )
+        text = "this server's costs:"
+        commands = [shlex.join(["decoder-bench", "replay", "LOG", "--costs", f"results/{run.name}"])]
         if run.measured(Widths)[0].method == "drafts":
             flags += f" --extra-token-ms {find(estimates, 'extra_token_ms', concurrency=load)[0].value:.3g}"
     else:

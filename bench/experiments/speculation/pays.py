@@ -14,7 +14,7 @@ from bench.render.tables import tabulate, without_empty_columns
 from bench.runs.run import Run, grouped
 from bench.stats.crossover import Crossover
 from bench.stats.estimates import Row, find, groups, keys_of, rows_of, select, table_of
-from bench.stats.verdict import last_win, lasting_loss
+from bench.stats.verdict import WORTH_HAVING, last_win, lasting_loss
 
 _LEADS = {"pays": "Yes", "loses": "No", "unresolved": "Too close to call"}
 _FEW_ANSWERS = 5
@@ -189,9 +189,10 @@ def _optimistic_forward(optimistic: pd.DataFrame, best: dict[tuple[str, int], in
     yield _crossovers_table(crossovers)
     may_never_pay = " An interval from 0.00 means that it may never pay." if any(r.low == 0 for r in crossovers) else ""
     yield wording.setting(find(optimistic, "advice")[0]) + may_never_pay
-    if (hit := min((row.value for row in find(optimistic, "hit_cost")), default=0)) > 1:
-        yield f"Here its overhead outweighs what it hides: even with a right guess, a token took {hit:.2f}× as long."
     does_cross = any(row.verdict != "never pays" for row in crossovers)
+    hit = min((row.value for row in find(optimistic, "hit_cost")), default=0)
+    if hit > WORTH_HAVING and not does_cross:
+        yield f"Here its overhead outweighs what it hides: even with a right guess, a token took {hit:.2f}× as long."
     title = "Where optimistic forward stops paying" if does_cross else "The speed-up of optimistic forward"
     yield from chart("crossover", title, wording.speedup_panels(shown if crossovers else optimistic))
     if find(shown, "speedup", warning="loops"):

@@ -35,9 +35,8 @@ class Pen:
             self.explained["95% interval"] = looks.INTERVAL
             return looks.INTERVAL | colour, low, high
         is_known = math.isfinite(row.low) or math.isfinite(row.high)
-        self.explained["interval runs off the axis" if is_known else "too few samples for an interval"] = (
-            looks.OPEN_INTERVAL
-        )
+        meaning = "interval runs off the axis" if is_known else "too few samples for an interval"
+        self.explained[meaning] = looks.OPEN_INTERVAL
         return looks.OPEN_INTERVAL | colour, low, high
 
     def put_on(self, axes: Axes) -> None:

@@ -69,9 +69,8 @@ def _round_ticks(scale: Scale, column: Column, most: int) -> dict[float, str]:
         steps = (1, 2, 5) if 3 * decades <= most + 1 else (1, 3) if 2 * decades <= most + 1 else (1,)
         powers = range(math.floor(math.log10(scale.low)), math.ceil(math.log10(scale.high)) + 1)
         finer = (1.5, 3, 7) if decades < 1.5 else ()  # they come last, and so only get the room that is left
-        return labels(
-            column, [round(step * 10.0**power, 12) for part in (steps, finer) for power in powers for step in part]
-        )
+        places = [round(step * 10.0**power, 12) for part in (steps, finer) for power in powers for step in part]
+        return labels(column, places)
     ticks = np.asarray(MaxNLocator(most, steps=[1, 2, 5, 10]).tick_values(scale.low, scale.high))
     rounded = np.round(ticks, 1 - math.floor(math.log10(ticks[1] - ticks[0]))) + 0.0  # adding 0 removes a minus zero
     return labels(column, [tick for tick in rounded.tolist() if tick > 0 or not scale.is_log], is_even=True)
