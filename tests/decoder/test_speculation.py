@@ -22,7 +22,7 @@ FILTERED = {"temperature": 0.8, "top_k": 3, "top_p": 0.9, "repetition_penalty": 
 PROMPT = [0, 1, 0, 2, 0]
 
 
-def joint_fit(strategy, settings, table=TARGET, sampler="fused", runs=2500, length=4):
+def joint_fit(strategy, settings, table=TARGET, sampler="fused", runs=1500, length=4):
     model, sampling = BigramModel(table), Sampling(**settings)
     prompt = [token % len(table) for token in PROMPT]
     counts = Counter(

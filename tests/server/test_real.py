@@ -2,6 +2,8 @@
 
 import json
 from dataclasses import replace
+from itertools import count
+from unittest import mock
 
 import pytest
 from helpers import SMOL
@@ -144,7 +146,10 @@ def test_requests_share_a_system_prompt_and_no_arm_gains_from_a_repeat(serve, re
 
 
 def check(capsys, *words):
-    status = main(["check-sampler", *map(str, words), "--raw", "--max-new-tokens", "24", "--minutes", "0.01", "--json"])
+    """It has time for one answer, and a hot one can end early or be unusable, so its seed is fixed."""
+    flags = "--raw", "--max-new-tokens", "24", "--minutes", "0.01", "--json"
+    with mock.patch("secrets.randbelow", side_effect=count(1)):
+        status = main(["check-sampler", *map(str, words), *flags])
     return status, json.loads(capsys.readouterr().out)
 
 
