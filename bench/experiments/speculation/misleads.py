@@ -120,7 +120,9 @@ def _by_crossover(estimates: pd.DataFrame) -> list[Headline]:
         for row in find(estimates, "crossover", **place | {"prompt_set": name})
     ]
     answer = Point(
-        "Yes:", f"take {wording.strategy(largest)} on {wording.model(largest)}. {' '.join(outcomes)}", "misleads"
+        "Yes:",
+        f"they change the answer for {wording.strategy(largest)} on {wording.model(largest)}. {' '.join(outcomes)}",
+        "misleads",
     )
     return [
         Headline(

@@ -197,11 +197,11 @@ def _optimistic_forward(optimistic: pd.DataFrame, best: dict[tuple[str, int], in
     yield from chart("crossover", title, wording.speedup_panels(shown if crossovers else optimistic))
     if find(shown, "speedup", warning="loops"):
         yield (
-            "A crossed point includes answers that repeat themselves, since that is how padded prompts mislead. Points "
+            "A point marked × includes answers that repeat themselves, which is how padded prompts mislead. Points "
             "for real prompts leave such answers out."
         )
     if len(groups(optimistic, "guesses")) > 1:
-        yield "Optimistic forward can also try several guesses in one step. It is then right more often, but slower."
+        yield "Optimistic forward can also try several guesses at once. It then hits more often, but steps are slower."
         yield from _by_guesses(optimistic)
     yield f"Optimistic forward {WHEN_WORTH_IT}"
 
