@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from bench.experiments.server.tables import table
+from bench.experiments.server.tables import CONCURRENCY, table
 from bench.render import words
 from bench.render.charts import Panel, chart
 from bench.render.document import Column, Plot, Table
@@ -15,7 +15,6 @@ from bench.tune.analyse import Outcome, Tuned
 from bench.tune.spec import name_of
 
 _LONGEST_LABEL = 36
-_LOAD = Column("concurrency", "Concurrency")
 
 
 def _flags(tuning: Tuned, without_levers: bool = False) -> Column:
@@ -42,7 +41,7 @@ def _at_each_load(tuning: Tuned, rows: pd.DataFrame, key: str, heading: str, *ke
 
 def gains(tuning: Tuned, of_best: pd.DataFrame) -> list[Table]:
     speed = [
-        _LOAD,
+        CONCURRENCY,
         Column("measured", "Speed-up", words.TIMES, "speedup"),
         words.VERDICT,
         Column("whole_request", "Whole request", words.TIMES, "request_speedup"),
@@ -55,7 +54,7 @@ def gains(tuning: Tuned, of_best: pd.DataFrame) -> list[Table]:
         ),
     ]
     waits = [
-        _LOAD,
+        CONCURRENCY,
         Column("median_before", "Median, before", "{:,.0f}", "baseline_first_token_ms"),
         Column("median_after", "Median, after", "{:,.0f}", "first_token_ms"),
         Column("p95_before", "95th percentile, before", "{:,.0f}", "baseline_first_token_ms_p95"),
@@ -84,7 +83,7 @@ def gains_chart(tuning: Tuned, estimates: pd.DataFrame, best: Outcome) -> list[P
         lines[f"{levers} alone"] = find(estimates, "speedup", candidate=levers)
     points = table_of(Row(**vars(row), line=line) for line, rows in lines.items() for row in rows if row.value)
     speedup = replace(words.SPEEDUP, name="Speed-up, by time per token")
-    panel = Panel("", points, _LOAD, speedup, [Column("line", "Flags")], level=1)
+    panel = Panel("", points, CONCURRENCY, speedup, [Column("line", "Flags")], level=1)
     return chart("tune-gains", f"Speed-up over {tuning.baseline_title}", [panel])
 
 
@@ -130,7 +129,11 @@ def projections(tuning: Tuned, estimates: pd.DataFrame) -> list[Table]:
     projected, over = select(estimates, "projected_speedup"), name_of(tuning.search.levers)
     timed = looked_up(select(estimates, "added_speedup", half="second"), "candidate", "concurrency")
     corrected = looked_up(select(estimates, "corrected_speedup"), "candidate", "concurrency")
-    columns = [_flags(tuning, without_levers=True), _LOAD, Column("projected", "Projected", words.TIMES, "estimate")]
+    columns = [
+        _flags(tuning, without_levers=True),
+        CONCURRENCY,
+        Column("projected", "Projected", words.TIMES, "estimate"),
+    ]
     both = select(projected, candidate=[outcome.name for outcome in tuning.outcomes if outcome.added])
     against_the_clock = [*columns, Column("timed", "Timed", words.TIMES, read=timed)]
     every = [*columns, Column("corrected", "Corrected", words.TIMES, read=corrected)]

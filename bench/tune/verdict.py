@@ -1,6 +1,6 @@
 """The verdict of a tuning run in words: the answer, what to do, and the command to paste."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from bench.engines import engine_named
 from bench.engines.records import Server
@@ -81,9 +81,13 @@ def _to_paste(tuning: Tuned, flags: tuple[str, ...]) -> list[Element]:
     ]
 
 
+def _at_each_load(speedups: Mapping[int, float]) -> str:
+    return words.listed([f"{words.TIMES.format(value)} at concurrency {load}" for load, value in speedups.items()])
+
+
 def projected_gains(outcome: Outcome) -> list[str]:
-    at_loads = [f"{words.TIMES.format(at.value)} at concurrency {at.load}" for at in outcome.candidate.projected]
-    return [f"Its speculation flags are projected to add {words.listed(at_loads)}."] if at_loads else []
+    speedups = {projected.load: projected.value for projected in outcome.candidate.projected}
+    return [f"Its speculation flags are projected to add {_at_each_load(speedups)}."] if speedups else []
 
 
 def _why_not(tuning: Tuned, best: Outcome) -> str:
@@ -100,8 +104,8 @@ def _why_not(tuning: Tuned, best: Outcome) -> str:
         slower, worst = "is" if advice.verdict == "off" else "may be", min(best.speedups, key=lambda row: row.value)
         return f"{subject} {by_load[0]} It is not advised, because it {slower} slower at {worst.concurrency}."
     if len(best.rounds) == 1 and advice.code == "unclear":
-        seen = [f"{words.TIMES.format(row.value)} at concurrency {row.concurrency}" for row in best.speedups]
-        return f"{subject} It gave {words.listed(seen)}, but in only one round of timing, which may be chance."
+        seen = _at_each_load({row.concurrency: row.value for row in best.speedups})
+        return f"{subject} It gave {seen}, but in only one round of timing, which may be chance."
     return " ".join([subject, advice.reasons[0], *by_load])
 
 

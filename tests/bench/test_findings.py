@@ -169,7 +169,7 @@ def test_each_verdict_on_a_stand_in(change, verdict, code):
 
 def test_compare_answers_for_every_set_in_one_table():
     run = compared(hit_gap=0.2, names=("one", "two", "three", "real"))
-    assert '"one", "two" and "three" can\'t stand in' in reply(run)["answer"]
+    assert '"one", "two" and "three" can\'t stand in for the real prompts, "real"' in reply(run)["answer"]
     lines = as_data(run)["tables"]["sets-compared"]
     assert [(line["prompt_set"], line["verdict"]) for line in lines if line["strategy"] == "optimistic forward"] == [
         *((name, "overstates") for name in ("one", "two", "three")),
